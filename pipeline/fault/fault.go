@@ -1,0 +1,46 @@
+// Package fault lets a handler or a sink say what kind of failure it met.
+//
+// An unmarked error is transient: the record is tried again with backoff, for as long as it takes.
+package fault
+
+import (
+	"errors"
+	"time"
+)
+
+type permanent struct {
+	error
+	reason string
+}
+
+func (p *permanent) Unwrap() error { return p.error }
+
+// Permanent marks err as one that no retry can cure. The record is quarantined under reason, a stable
+// snake_case code, and later records of its key wait until an operator repairs it.
+func Permanent(reason string, err error) error { return &permanent{err, reason} }
+
+// Reason returns the code given to [Permanent], and false for a transient error.
+func Reason(err error) (string, bool) {
+	if p, ok := errors.AsType[*permanent](err); ok {
+		return p.reason, true
+	}
+	return "", false
+}
+
+type delayed struct {
+	error
+	wait time.Duration
+}
+
+func (d *delayed) Unwrap() error { return d.error }
+
+// RetryAfter marks err as transient, and not worth trying again before wait has passed.
+func RetryAfter(wait time.Duration, err error) error { return &delayed{err, wait} }
+
+// Wait returns the time given to [RetryAfter], or zero.
+func Wait(err error) time.Duration {
+	if d, ok := errors.AsType[*delayed](err); ok {
+		return d.wait
+	}
+	return 0
+}

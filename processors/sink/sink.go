@@ -1,0 +1,73 @@
+// Package sink delivers events to systems outside Kafka: Postgres, SQLite, HTTP, or your own.
+//
+// Effects outside Kafka are at least once and made idempotent.
+package sink
+
+import (
+	"context"
+	"time"
+)
+
+// Sink is a destination for events.
+//
+// Open is called before any Write, and again after it returns a transient error. An error marked with
+// fault.Permanent stops the stage.
+//
+// Write applies a batch. It is called from up to Limits.Workers goroutines at once, but one order is
+// in only one call at a time, and within a batch its events are in sequence. Write must not keep the
+// batch or its bytes after it returns. Any event can come again, even after later ones, so applying
+// it twice must equal applying it once. The result is:
+//   - nil: every event is durably applied.
+//   - fault.Permanent: some event can never be applied. The batch is halved until that event stands
+//     alone; then it is quarantined and its order is parked. Use it only when the event is to blame.
+//   - any other error: the batch is tried again with backoff, for as long as it takes.
+type Sink interface {
+	Open(ctx context.Context, stream Stream) (Limits, error)
+	Write(ctx context.Context, batch []Event) error
+	Close() error
+}
+
+// Stream describes the events that a sink will get.
+type Stream struct {
+	// Pipeline is the pipeline's name, and Applier the id of the applier that owns the sink.
+	Pipeline, Applier string
+	// IntegerVersions is true when every version fits a signed 64-bit integer.
+	IntegerVersions bool
+	// JSON is true when payloads are JSON, perhaps behind a schema registry's five-byte prefix.
+	JSON bool
+	// Workers is the concurrency that the operator asked for, or zero to let the sink choose.
+	Workers int
+}
+
+// Limits says how a sink wants to be called.
+type Limits struct {
+	// Batch is the most events in one Write.
+	Batch int
+	// Workers is the most Write calls at once.
+	Workers int
+}
+
+// Event is one released event of an order.
+type Event struct {
+	Tenant, Order string
+	// Version is a whole number without leading zeros, or an RFC 3339 time in UTC.
+	Version string
+	// Rank, compared bytewise, and then Tie put an order's events in sequence. Rank is ASCII.
+	Rank string
+	Tie  int64
+	// Key is the idempotency key: the same whenever this event comes again, and no other event's.
+	Key string
+	// Origin is the source record, as TOPIC/PARTITION/OFFSET, and Time is that record's timestamp.
+	Origin string
+	Time   time.Time
+	// Payload is the source record's value, unchanged.
+	Payload []byte
+	// Headers are the source record's, in order.
+	Headers []Header
+}
+
+// Header is a Kafka record header.
+type Header struct {
+	Key   string
+	Value []byte
+}
