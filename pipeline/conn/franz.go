@@ -1,0 +1,70 @@
+package conn
+
+import (
+	"context"
+	"crypto/tls"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+const clientID = "orderly"
+
+// Franz returns a franz-go client, with opts applied after the connection settings. It does not wait for a
+// broker; [Config.Connect] does.
+func (c Config) Franz(opts ...kgo.Opt) (*kgo.Client, error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	tlsConfig, err := c.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	dial := c.dialer().DialContext
+	if c.TLS {
+		dial = (&tls.Dialer{NetDialer: c.dialer(), Config: tlsConfig}).DialContext
+	}
+	mechanisms, err := c.mechanisms()
+	if err != nil {
+		return nil, err
+	}
+	return kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(c.Brokers...),
+		kgo.ClientID(clientID),
+		kgo.Dialer(dial),
+		kgo.SASL(mechanisms...),
+	}, opts...)...)
+}
+
+// mechanisms returns the one chosen mechanism, or none.
+func (c Config) mechanisms() ([]sasl.Mechanism, error) {
+	switch {
+	case c.SASL == OAuthBearer:
+		tokens, err := c.tokens()
+		return []sasl.Mechanism{oauth.Oauth(func(context.Context) (oauth.Auth, error) {
+			token, err := tokens.Token()
+			if err != nil {
+				return oauth.Auth{}, err
+			}
+			return oauth.Auth{Token: token.AccessToken}, nil
+		})}, err
+	case c.SASL == Plain:
+		password, err := c.password()
+		return []sasl.Mechanism{plain.Auth{User: c.SASLUser, Pass: password}.AsMechanism()}, err
+	case c.usesPassword():
+		password, err := c.password()
+		return []sasl.Mechanism{c.scram(password)}, err
+	}
+	return nil, nil
+}
+
+func (c Config) scram(password string) sasl.Mechanism {
+	auth := scram.Auth{User: c.SASLUser, Pass: password}
+	if c.SASL == ScramSHA256 {
+		return auth.AsSha256Mechanism()
+	}
+	return auth.AsSha512Mechanism()
+}

@@ -1,0 +1,88 @@
+package conn
+
+import (
+	"context"
+	"strings"
+
+	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"golang.org/x/oauth2"
+)
+
+// Sarama returns a new sarama configuration with the connection settings and protocol version 2.8. It never
+// creates a topic by asking about it. The rest is sarama's default. Pass it to sarama with c.Brokers.
+func (c Config) Sarama() (*sarama.Config, error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	config := sarama.NewConfig()
+	config.Version = sarama.V2_8_0_0
+	config.ClientID = clientID
+	config.Metadata.AllowAutoTopicCreation = false
+	// The proxy setting is sarama's only place for a dialer.
+	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, c.dialer()
+	config.Net.DialTimeout = dialTimeout
+
+	var err error
+	config.Net.TLS.Enable = c.TLS
+	if config.Net.TLS.Config, err = c.tlsConfig(); err != nil {
+		return nil, err
+	}
+
+	auth := &config.Net.SASL
+	switch {
+	case c.SASL == OAuthBearer:
+		tokens, err := c.tokens()
+		if err != nil {
+			return nil, err
+		}
+		auth.TokenProvider = tokenProvider{tokens}
+	case c.usesPassword():
+		password, err := c.password()
+		if err != nil {
+			return nil, err
+		}
+		auth.User, auth.Password = c.SASLUser, password
+		if c.SASL != Plain {
+			auth.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{mechanism: c.scram(password)} }
+		}
+	default:
+		return config, nil
+	}
+	auth.Enable, auth.Mechanism = true, sarama.SASLMechanism(strings.ToUpper(string(c.SASL)))
+	return config, nil
+}
+
+type tokenProvider struct{ tokens oauth2.TokenSource }
+
+func (p tokenProvider) Token() (*sarama.AccessToken, error) {
+	token, err := p.tokens.Token()
+	if err != nil {
+		return nil, err
+	}
+	return &sarama.AccessToken{Token: token.AccessToken}, nil
+}
+
+// scramClient lends franz-go's SCRAM to sarama, which has none, so both treat a password alike.
+type scramClient struct {
+	mechanism sasl.Mechanism
+	session   sasl.Session
+	done      bool
+}
+
+func (*scramClient) Begin(_, _, _ string) error { return nil }
+
+func (s *scramClient) Step(challenge string) (string, error) {
+	var (
+		response []byte
+		err      error
+	)
+	if s.session == nil {
+		s.session, response, err = s.mechanism.Authenticate(context.Background(), "")
+	} else {
+		s.done, response, err = s.session.Challenge([]byte(challenge))
+	}
+	return string(response), err
+}
+
+func (s *scramClient) Done() bool { return s.done }
