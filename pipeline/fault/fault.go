@@ -44,3 +44,17 @@ func Wait(err error) time.Duration {
 	}
 	return 0
 }
+
+type fatal struct{ error }
+
+func (f fatal) Unwrap() error { return f.error }
+
+// Fatal marks err as one that stops the whole stage, because going on could corrupt its results.
+// The record is not finished, and is read again at the next start.
+func Fatal(err error) error { return fatal{err} }
+
+// IsFatal reports whether err was marked with [Fatal].
+func IsFatal(err error) bool {
+	_, ok := errors.AsType[fatal](err)
+	return ok
+}

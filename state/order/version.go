@@ -1,0 +1,116 @@
+package order
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Mode says what an event's version means.
+type Mode string
+
+const (
+	// Dense versions count 1, 2, 3, so a gap shows that an event is missing.
+	Dense Mode = "dense"
+	// Increasing versions are whole numbers or times that never fall, with gaps and ties.
+	Increasing Mode = "increasing"
+	// Arrival has no version field: events are numbered as they come.
+	Arrival Mode = "arrival"
+)
+
+const (
+	// maxDigits bounds a version, above all one such as 1e999999999.
+	maxDigits = 1024
+	// denseDigits keeps dense versions, and the next one, within a SQL bigint.
+	denseDigits = 18
+	timeLayout  = "2006-01-02T15:04:05.000000000Z"
+)
+
+// Canonical returns the one spelling of a version: a whole number without leading zeros, or a time in UTC
+// with nine decimals. The result may share text's bytes.
+func (m Mode) Canonical(text []byte) ([]byte, error) {
+	number, ok := wholeNumber(text)
+	if ok && (m != Dense || len(number) <= denseDigits) {
+		return number, nil
+	}
+	at, isTime := parseTime(string(text))
+	switch {
+	case isTime && m == Increasing:
+		return at.AppendFormat(nil, timeLayout), nil
+	case isTime || ok:
+		return nil, errors.New("is a time or has over 18 digits, which needs --versions increasing")
+	case m == Dense:
+		return nil, errors.New("is not a whole number of zero or more; see --version-field and --versions")
+	default:
+		return nil, errors.New("is not a whole number of zero or more, or a time in RFC 3339 or SQL style; see --version-field")
+	}
+}
+
+func allDigits(text []byte) bool {
+	for _, c := range text {
+		if c < '0' || c > '9' {
+			return false
+		}
+	}
+	return len(text) > 0
+}
+
+// wholeNumber reads a decimal number exactly, since floats lose digits.
+func wholeNumber(text []byte) ([]byte, bool) {
+	if !allDigits(text) {
+		mantissa, exponent, scaled := strings.Cut(strings.ToLower(string(text)), "e")
+		whole, fraction, _ := strings.Cut(mantissa, ".")
+		shift, err := strconv.ParseInt(exponent, 10, 16)
+		text = []byte(whole + fraction)
+		if whole == "" || !allDigits(text) || scaled && err != nil || shift > maxDigits {
+			return nil, false
+		}
+		point := max(len(whole)+int(shift), 0)
+		text = append(text, bytes.Repeat([]byte{'0'}, max(point-len(text), 0))...)
+		if len(bytes.Trim(text[point:], "0")) > 0 {
+			return nil, false
+		}
+		text = append([]byte{'0'}, text[:point]...)
+	}
+	for len(text) > 1 && text[0] == '0' {
+		text = text[1:]
+	}
+	return text, len(text) <= maxDigits
+}
+
+func parseTime(text string) (time.Time, bool) {
+	text = strings.ToUpper(strings.Replace(text, " ", "T", 1))
+	for _, zone := range [...]string{"Z07:00", "", "Z07", "Z0700", " Z07:00", " Z0700", " UTC"} {
+		if at, err := time.Parse("2006-01-02T15:04:05"+zone, text); err == nil {
+			at = at.UTC()
+			return at, at.Year() >= 0 && at.Year() <= 9999
+		}
+	}
+	return time.Time{}, false
+}
+
+func isTime(version []byte) bool { return len(version) > 0 && version[len(version)-1] == 'Z' }
+
+// compare orders two canonical versions of one kind. Times all have one length.
+func compare(a, b []byte) int { return cmp.Or(cmp.Compare(len(a), len(b)), bytes.Compare(a, b)) }
+
+// Rank returns ASCII text that sorts bytewise as the canonical versions do. It is empty with arrival
+// numbers, which restart when an order expires: there the tie alone decides.
+func (m Mode) Rank(version []byte) string {
+	if m == Arrival {
+		return ""
+	}
+	n := len(version)
+	return string([]byte{'0' + byte(n/1000), '0' + byte(n/100%10), '0' + byte(n/10%10), '0' + byte(n%10)}) + string(version)
+}
+
+// Number returns the value of a canonical dense or arrival version.
+func Number(version []byte) (n uint64) {
+	for _, c := range version {
+		n = n*10 + uint64(c-'0')
+	}
+	return n
+}

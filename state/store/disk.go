@@ -1,0 +1,187 @@
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/syndtr/goleveldb/leveldb"
+	dberrors "github.com/syndtr/goleveldb/leveldb/errors"
+	dbfilter "github.com/syndtr/goleveldb/leveldb/filter"
+	"github.com/syndtr/goleveldb/leveldb/iterator"
+	"github.com/syndtr/goleveldb/leveldb/opt"
+	"github.com/syndtr/goleveldb/leveldb/util"
+)
+
+// ErrDamaged reports a directory whose files are corrupt. Closing the table removes it, and the next Open
+// starts empty.
+var ErrDamaged = errors.New("local state is damaged")
+
+const diskFormat = 1
+
+// Rows get a prefix, so that no key is reserved.
+const markKey, rowPrefix = "m", "r"
+
+func rowKey(stored []byte) []byte { return stored[len(rowPrefix):] }
+
+// mark says what moment of which topic the disk holds. It is written in one transaction with the rows.
+type mark struct {
+	Format  int
+	TopicID [16]byte
+	Next    int64
+	Current time.Time
+}
+
+type disk struct {
+	Options
+	db atomic.Pointer[leveldb.DB] // nil until the first write, so that small tables cost no files
+
+	keys     filter
+	complete atomic.Bool // keys has every key on disk
+	closing  atomic.Bool
+	filling  sync.WaitGroup
+}
+
+func openDisk(o Options) (*disk, mark, error) {
+	d := &disk{Options: o}
+	if m, ok := d.reopen(); ok {
+		d.filling.Go(d.fillFilter)
+		return d, m, nil
+	}
+	err := d.close(true)
+	return &disk{Options: o}, mark{Format: diskFormat, TopicID: o.TopicID}, err
+}
+
+func (d *disk) reopen() (m mark, ok bool) {
+	if _, err := os.Stat(d.Dir); err != nil || d.open() != nil {
+		return m, false
+	}
+	data, err := d.db.Load().Get([]byte(markKey), nil)
+	return m, err == nil && json.Unmarshal(data, &m) == nil && m.Format == diskFormat && m.TopicID == d.TopicID
+}
+
+func (d *disk) open() error {
+	db, err := leveldb.OpenFile(d.Dir, &opt.Options{
+		Strict:                 opt.StrictAll,
+		WriteBuffer:            max(d.CacheBytes/4, 64<<10),
+		BlockCacheCapacity:     max(d.CacheBytes/8, 32<<10),
+		OpenFilesCacheCapacity: 64,
+		Filter:                 dbfilter.NewBloomFilter(10),
+		// Most bytes are fingerprints, which do not compress.
+		Compression: opt.NoCompression,
+		// Most rows are never read again, so merging less often is worth a slower read.
+		DisableSeeksCompaction: true,
+		CompactionL0Trigger:    16,
+		WriteL0SlowdownTrigger: 32,
+		WriteL0PauseTrigger:    48,
+	})
+	if err == nil {
+		d.keys = make(filter, max(d.CacheBytes/32, 1<<10))
+		d.db.Store(db)
+	}
+	return err
+}
+
+func (d *disk) exists() bool { return d.db.Load() != nil }
+
+func (d *disk) fillFilter() {
+	it := d.iterate(nil, nil)
+	defer it.Release()
+	for it.Next() {
+		if d.closing.Load() {
+			return
+		}
+		d.keys.add(rowKey(it.Key()))
+	}
+	d.complete.Store(it.Error() == nil)
+}
+
+func (d *disk) mayHave(key []byte) bool {
+	return d.exists() && (!d.complete.Load() || d.keys.mayHave(key))
+}
+
+func (d *disk) get(key []byte) ([]byte, error) {
+	if !d.mayHave(key) {
+		return nil, nil
+	}
+	value, err := d.db.Load().Get(append([]byte(rowPrefix), key...), nil)
+	switch {
+	case errors.Is(err, leveldb.ErrNotFound):
+		return nil, nil
+	case err != nil:
+		return nil, d.explain(err)
+	case value == nil:
+		return []byte{}, nil
+	}
+	return value, nil
+}
+
+func (d *disk) iterate(prefix, from []byte) iterator.Iterator {
+	db := d.db.Load()
+	if db == nil {
+		return iterator.NewEmptyIterator(nil)
+	}
+	span := util.BytesPrefix(append([]byte(rowPrefix), prefix...))
+	span.Start = append([]byte(rowPrefix), from...)
+	return db.NewIterator(span, &opt.ReadOptions{DontFillCache: true})
+}
+
+// write stores the changes atomically. A transaction writes table files directly, with no journal.
+func (d *disk) write(changes []Change, m mark) error {
+	if !d.exists() {
+		if err := d.open(); err != nil {
+			return d.explain(err)
+		}
+		d.complete.Store(true)
+	}
+	tx, err := d.db.Load().OpenTransaction()
+	if err != nil {
+		return d.explain(err)
+	}
+	defer tx.Discard()
+	data, err := json.Marshal(m)
+	if err == nil {
+		err = tx.Put([]byte(markKey), data, nil)
+	}
+	key := []byte(rowPrefix)
+	for i := 0; i < len(changes) && err == nil; i++ {
+		key = append(key[:len(rowPrefix)], changes[i].Key...)
+		if changes[i].Value != nil {
+			d.keys.add(rowKey(key))
+			err = tx.Put(key, changes[i].Value, nil)
+		} else if d.mayHave(rowKey(key)) {
+			err = tx.Delete(key, nil)
+		}
+	}
+	if err == nil {
+		err = tx.Commit()
+	}
+	return d.explain(err)
+}
+
+func (d *disk) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case dberrors.IsCorrupted(err) || errors.Is(err, os.ErrNotExist):
+		return fmt.Errorf("%w in %s: %w", ErrDamaged, d.Dir, err)
+	default:
+		return fmt.Errorf("local state in %s: %w", d.Dir, err)
+	}
+}
+
+func (d *disk) close(destroy bool) (err error) {
+	d.closing.Store(true)
+	d.filling.Wait()
+	if db := d.db.Swap(nil); db != nil {
+		err = db.Close()
+	}
+	if destroy {
+		err = os.RemoveAll(d.Dir)
+	}
+	return d.explain(err)
+}
