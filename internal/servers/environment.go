@@ -1,0 +1,9 @@
+package servers
+
+// The environment variables that lead tests to running servers.
+const (
+	// KafkaVariable holds broker addresses, separated by commas.
+	KafkaVariable = "ORDERLY_TEST_KAFKA"
+	// PostgresVariable holds the URL of a user who may create databases.
+	PostgresVariable = "ORDERLY_TEST_POSTGRES"
+)
