@@ -1,0 +1,104 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+)
+
+// Mode says what a SQL sink does with an event.
+type Mode string
+
+// The modes of a SQL sink.
+const (
+	// Latest keeps one row per order, holding its newest event.
+	Latest Mode = "latest"
+	// Events keeps one row per event.
+	Events Mode = "events"
+	// Statement runs Config.Statement or Config.Apply once per event.
+	Statement Mode = "statement"
+)
+
+const defaultTimeout = 30 * time.Second
+
+// Config chooses and configures one of the shipped sinks. Only URL is required.
+type Config struct {
+	URL          string        `name:"sink" placeholder:"URL" help:"Where events go: postgres://HOST/DATABASE, sqlite:PATH or http(s)://HOST/PATH."`
+	Password     string        `name:"sink-password" help:"Password of the URL's user. Prefer the environment variable or --sink-password-file."`
+	PasswordFile string        `name:"sink-password-file" placeholder:"FILE" help:"File with the password of the URL's user. A change needs no restart."`
+	Timeout      time.Duration `name:"sink-timeout" default:"30s" help:"Longest time for one batch or request."`
+
+	Mode      Mode   `name:"sql-mode" placeholder:"MODE" help:"latest (a row per order; the default), events (a row per event) or statement (implied by --sql-statement)."`
+	Table     string `name:"sql-table" placeholder:"[SCHEMA.]TABLE" help:"Table to use instead of orderly_NAME, orderly_NAME_events or orderly_NAME_applied."`
+	Statement string `name:"sql-statement" placeholder:"SQL" help:"Statement to run once per event. It can use @tenant, @order, @version, @payload, @key and @origin."`
+	Batch     int    `name:"sql-batch" placeholder:"N" help:"Most events in one transaction (default: 4000, or 100 with a statement)."`
+	// Apply takes the place of Statement. What it does through tx commits together with the event's
+	// deduplication row, so it must not end tx. It may return a fault.Permanent error.
+	Apply func(ctx context.Context, tx *sql.Tx, event Event) error `kong:"-"`
+
+	Headers    []string `name:"http-header" sep:"none" placeholder:"'NAME: VALUE'" help:"Header to send with every request. Repeat the flag for more."`
+	HeaderFile string   `name:"http-header-file" placeholder:"FILE" help:"File with one NAME: VALUE header per line. A change needs no restart."`
+}
+
+// New validates c and returns its sink, which connects to nothing before Open.
+func New(c Config) (Sink, error) { return c.build() }
+
+// Destination identifies where events go. It holds no user name or secret, and stays the same when a
+// password is rotated. It is empty for a Config that New refuses.
+func (c Config) Destination() string {
+	s, err := c.build()
+	if err != nil {
+		return ""
+	}
+	return s.destination()
+}
+
+type shippedSink interface {
+	Sink
+	destination() string
+}
+
+func (c Config) build() (shippedSink, error) {
+	switch {
+	case c.Timeout < 0:
+		return nil, errors.New("--sink-timeout must be positive")
+	case c.Password != "" && c.PasswordFile != "":
+		return nil, errors.New("give --sink-password or --sink-password-file, not both")
+	}
+	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
+
+	switch scheme, _, _ := strings.Cut(c.URL, ":"); scheme {
+	case "postgres", "postgresql":
+		return newSQL(c, newPostgres)
+	case "sqlite":
+		return newSQL(c, newSQLite)
+	case "http", "https":
+		return newHTTP(c)
+	}
+	// Not quoted: whatever was given instead may hold a password.
+	return nil, errors.New("--sink must start with postgres://, postgresql://, sqlite:, http:// or https://")
+}
+
+// password returns the current password, or inURL when no flag gives one.
+func (c Config) password(inURL string) (string, error) {
+	if c.PasswordFile == "" {
+		return cmp.Or(c.Password, inURL), nil
+	}
+	text, err := os.ReadFile(c.PasswordFile)
+	if err != nil {
+		return "", fmt.Errorf("--sink-password-file: %w", err)
+	}
+	return strings.TrimRight(string(text), "\r\n"), nil
+}
+
+// digest stands in for text that identifies a destination but may be secret.
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return fmt.Sprintf("sha256-%x", sum[:8])
+}

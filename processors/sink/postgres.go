@@ -1,0 +1,175 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+type postgres struct {
+	config Config
+	conn   *pgx.ConnConfig
+}
+
+func newPostgres(c Config) (engine, error) {
+	// Unescaped punctuation in a password would turn part of it into the host or database, which are logged.
+	_, rest, isURL := strings.Cut(c.URL, "://")
+	at := strings.LastIndexByte(rest, '@')
+	if !isURL || at >= 0 && strings.ContainsAny(rest[:at], "@/?") {
+		return nil, errors.New("--sink must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any other @, and / or ? in the password, percent-encoded")
+	}
+	conn, err := pgx.ParseConfig(c.URL)
+	if err != nil {
+		// pgx quotes the URL, and cannot always find the password in a malformed one.
+		return nil, errors.New("--sink is not a valid Postgres URL; check its port, its percent-encoding, its parameters (such as sslmode) and the files that they name")
+	}
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "orderly")
+	return &postgres{c, conn}, nil
+}
+
+func (p *postgres) location() string {
+	address := func(host string, port uint16) string {
+		return net.JoinHostPort(strings.ToLower(host), strconv.Itoa(int(port)))
+	}
+	hosts := []string{address(p.conn.Host, p.conn.Port)}
+	for _, f := range p.conn.Fallbacks {
+		hosts = append(hosts, address(f.Host, f.Port))
+	}
+	slices.Sort(hosts)
+	// Without a database the server uses the one named after the user.
+	where := "postgres://" + strings.Join(slices.Compact(hosts), ",") + "/" + cmp.Or(p.conn.Database, digest(p.conn.User))
+	if path := p.conn.RuntimeParams["search_path"]; path != "" {
+		where += "?search_path=" + path
+	}
+	return where
+}
+
+func (*postgres) dialect() dialect {
+	return dialect{
+		text: "text", integer: "bigint", json: "jsonb", bytes: "bytea", time: "timestamp with time zone",
+		bytewise: `"C"`, serial: "GENERATED ALWAYS AS IDENTITY", eventKey: "PRIMARY KEY", maxName: 63,
+	}
+}
+
+func (*postgres) workers(wanted int) int { return wanted }
+
+func (p *postgres) pool() (*sql.DB, error) {
+	if _, err := p.config.password(""); err != nil {
+		return nil, err
+	}
+	return stdlib.OpenDB(*p.conn, stdlib.OptionBeforeConnect(func(_ context.Context, c *pgx.ConnConfig) (err error) {
+		c.Password, err = p.config.password(c.Password)
+		return err
+	})), nil
+}
+
+// begin bounds how long a frozen instance can hold locks, and makes the commit durable even where the
+// server's default is not. The settings are local to the transaction, which suits a connection pooler.
+func (p *postgres) begin(ctx context.Context, db *sql.DB) (*sql.Tx, error) {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	_, err = tx.ExecContext(ctx, `SELECT set_config('idle_in_transaction_session_timeout', $1, true),
+		set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)`,
+		strconv.FormatInt(p.config.Timeout.Milliseconds(), 10))
+	if err != nil {
+		_ = tx.Rollback()
+		return nil, err
+	}
+	return tx, nil
+}
+
+func (*postgres) describe(ctx context.Context, tx *sql.Tx, t *table) (*sql.Rows, error) {
+	return tx.QueryContext(ctx, `SELECT attname, format_type(atttypid, atttypmod), attnotnull AND NOT atthasdef AND attidentity = ''
+		FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped`, t.String())
+}
+
+func (*postgres) create(ctx context.Context, tx *sql.Tx, t *table) error {
+	// IF NOT EXISTS does not see a table that another instance has yet to commit.
+	if _, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock(hashtext($1))", t.name[len(t.name)-1]); err != nil {
+		return err
+	}
+	_, err := tx.ExecContext(ctx, t.definition())
+	return err
+}
+
+// insert sends each column as one array, so the server starts one statement for the whole batch.
+func (*postgres) insert(ctx context.Context, tx *sql.Tx, t *table, events []*Event) error {
+	arrays := []any{
+		pluck(events, func(e *Event) string { return e.Tenant }),
+		pluck(events, func(e *Event) string { return e.Order }),
+		pluck(events, func(e *Event) string { return e.Version }),
+		pluck(events, func(e *Event) string { return e.Rank }),
+		pluck(events, func(e *Event) int64 { return e.Tie }),
+		pluck(events, t.stream.body),
+		pluck(events, func(e *Event) string { return e.Origin }),
+	}
+	payload := "unnest($6::bytea[])"
+	if t.stream.JSON {
+		payload = "convert_from(" + payload + ", 'UTF8')::" + t.payloadKind
+	}
+	// Arrays unnested in the select list advance together and in order, and unlike unnest in FROM are
+	// not first copied to a store that can spill to disk.
+	source := "SELECT unnest($1::text[]), unnest($2::text[]), unnest($3::text[])::" + t.versionKind +
+		", unnest($4::text[]), unnest($5::bigint[]), " + payload + ", unnest($7::text[])"
+	if t.mode == Events {
+		arrays = append(arrays, pluck(events, func(e *Event) string { return e.Key }))
+		source += ", unnest($8::text[])"
+	}
+	_, err := tx.ExecContext(ctx, t.insertFrom(source), arrays...)
+	return err
+}
+
+func (*postgres) claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (*sql.Rows, error) {
+	return tx.QueryContext(ctx, t.insertFrom("SELECT $1::text, $2::text, unnest($3::text[])"), t.stream.Pipeline, t.stream.Applier, keys)
+}
+
+func (*postgres) check(ctx context.Context, db *sql.DB, s *statement) error {
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return conn.Raw(func(raw any) error {
+		described, err := raw.(*stdlib.Conn).Conn().PgConn().Prepare(ctx, "", s.text, nil)
+		if err == nil && len(described.ParamOIDs) != len(s.parameters) {
+			return misconfigured(errors.New("it has numbered parameters"))
+		}
+		// With no event in play, a data exception is a bad literal in the statement.
+		if e, ok := errors.AsType[*pgconn.PgError](err); ok && strings.HasPrefix(e.Code, "22") {
+			return misconfigured(err)
+		}
+		return err
+	})
+}
+
+func (*postgres) blame(err error) culprit {
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return circumstances
+	}
+	// A missing right, a sequence that ran out, and transaction ids about to wrap around share a class
+	// with the errors below, but are the server's state.
+	if e.Code == "42501" || e.Code == "2200H" || strings.HasPrefix(e.Routine, "GetNew") {
+		return circumstances
+	}
+	switch fmt.Sprintf("%.2s", e.Code) {
+	case "22", "23", "44", "54", "P0": // data, constraint, view check, size limit, raised exception
+		return theEvent
+	case "0A", "3F", "42": // unsupported, no such schema, syntax or an unknown name
+		return theSetup
+	}
+	return circumstances
+}

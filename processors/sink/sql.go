@@ -1,0 +1,223 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/orderly/orderly/pipeline/fault"
+)
+
+// engine is what differs between Postgres and SQLite.
+type engine interface {
+	location() string
+	dialect() dialect
+	// workers returns how many transactions to run at once, given how many are wanted.
+	workers(wanted int) int
+	pool() (*sql.DB, error)
+	begin(ctx context.Context, db *sql.DB) (*sql.Tx, error)
+	// describe returns a table's columns, and none if it is missing.
+	describe(ctx context.Context, tx *sql.Tx, t *table) (*sql.Rows, error)
+	create(ctx context.Context, tx *sql.Tx, t *table) error
+	// insert writes events, in the order given, to a table of mode Latest or Events.
+	insert(ctx context.Context, tx *sql.Tx, t *table, events []*Event) error
+	// claim writes deduplication rows and returns the keys that had none.
+	claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (*sql.Rows, error)
+	// check compiles the user's statement and leaves no effect.
+	check(ctx context.Context, db *sql.DB, s *statement) error
+	blame(err error) culprit
+}
+
+// culprit is what caused a database's error.
+type culprit int
+
+const (
+	circumstances culprit = iota
+	theEvent
+	theSetup
+)
+
+const (
+	tableBatch   = 4000
+	tableWorkers = 4
+	// The user's statement takes a round trip per event, and locks rows in an order unknown to the
+	// sink, so that concurrent batches could deadlock.
+	statementBatch   = 100
+	statementWorkers = 1
+)
+
+// sqlSink applies each batch in one transaction.
+type sqlSink struct {
+	config    Config
+	engine    engine
+	statement *statement
+
+	db    *sql.DB
+	table *table
+}
+
+func newSQL(c Config, newEngine func(Config) (engine, error)) (shippedSink, error) {
+	custom := c.Statement != "" || c.Apply != nil
+	if c.Mode == "" && custom {
+		c.Mode = Statement
+	}
+	c.Mode = cmp.Or(c.Mode, Latest)
+	switch {
+	case len(c.Headers) > 0 || c.HeaderFile != "":
+		return nil, errors.New("--http-header and --http-header-file need an http(s):// sink")
+	case c.Mode != Latest && c.Mode != Events && c.Mode != Statement:
+		return nil, fmt.Errorf("--sql-mode is %q; use latest, events or statement", c.Mode)
+	case custom && c.Mode != Statement:
+		return nil, fmt.Errorf("--sql-mode %s runs no --sql-statement; drop one of the two", c.Mode)
+	case !custom && c.Mode == Statement:
+		return nil, errors.New("--sql-mode statement needs --sql-statement")
+	case c.Statement != "" && c.Apply != nil:
+		return nil, errors.New("set Config.Statement or Config.Apply, not both")
+	case c.Batch < 0:
+		return nil, errors.New("--sql-batch must be positive")
+	}
+	e, err := newEngine(c)
+	if err != nil {
+		return nil, err
+	}
+	if c.Table != "" {
+		if _, err := tableName(c, "", e.dialect()); err != nil {
+			return nil, err
+		}
+	}
+	s := &sqlSink{config: c, engine: e}
+	if c.Statement != "" {
+		if s.statement, err = parseStatement(c.Statement); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *sqlSink) destination() string {
+	where := fmt.Sprintf("%s mode=%s", s.engine.location(), s.config.Mode)
+	if s.config.Table != "" {
+		where += " table=" + s.config.Table
+	}
+	return where
+}
+
+func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
+	limits := Limits{Batch: tableBatch, Workers: tableWorkers}
+	if s.config.Mode == Statement {
+		limits = Limits{Batch: statementBatch, Workers: statementWorkers}
+	}
+	limits.Batch = cmp.Or(s.config.Batch, limits.Batch)
+	limits.Workers = s.engine.workers(cmp.Or(stream.Workers, limits.Workers))
+
+	var err error
+	if s.table, err = newTable(s.config, stream, s.engine.dialect()); err != nil {
+		return Limits{}, misconfigured(err)
+	}
+	if s.db == nil {
+		if s.db, err = s.engine.pool(); err != nil {
+			return Limits{}, misconfigured(err)
+		}
+	}
+	s.db.SetMaxOpenConns(limits.Workers)
+	s.db.SetMaxIdleConns(limits.Workers)
+
+	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
+	defer cancel()
+	err = s.transact(ctx, s.prepareTable)
+	if err == nil && s.statement != nil {
+		err = s.checkStatement(ctx)
+	}
+	if err != nil {
+		return Limits{}, s.classify(err, theSetup, misconfigured)
+	}
+	return limits, nil
+}
+
+// prepareTable looks before it creates, since even CREATE TABLE IF NOT EXISTS needs the right to create.
+func (s *sqlSink) prepareTable(ctx context.Context, tx *sql.Tx) error {
+	found, err := scanColumns(s.engine.describe(ctx, tx, s.table))
+	if err != nil {
+		return fmt.Errorf("read the columns of %s: %w", s.table, err)
+	}
+	if len(found) == 0 {
+		if err := s.engine.create(ctx, tx, s.table); err != nil {
+			return fmt.Errorf("create the table: %w; correct --sql-table or the user's rights, or run: %s", err, s.table.definition())
+		}
+		return nil
+	}
+	if err := s.table.matches(found); err != nil {
+		return misconfigured(s.table.wrongShape(err))
+	}
+	// Writing nothing proves that the unique key is there and that the user may write.
+	err = s.apply(ctx, tx, nil)
+	if s.engine.blame(err) == theSetup {
+		return s.table.wrongShape(err)
+	}
+	return err
+}
+
+func (s *sqlSink) Write(ctx context.Context, batch []Event) error {
+	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
+	defer cancel()
+	err := s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error { return s.apply(ctx, tx, batch) })
+	if err != nil {
+		return s.classify(err, theEvent, rejected)
+	}
+	return nil
+}
+
+func (s *sqlSink) apply(ctx context.Context, tx *sql.Tx, batch []Event) error {
+	switch s.config.Mode {
+	case Latest:
+		return s.engine.insert(ctx, tx, s.table, inLockOrder(newest(batch)))
+	case Events:
+		return s.engine.insert(ctx, tx, s.table, inLockOrder(every(batch)))
+	default:
+		return s.runOnce(ctx, tx, inLockOrder(every(batch)))
+	}
+}
+
+func (s *sqlSink) transact(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
+	tx, err := s.engine.begin(ctx, s.db)
+	if err != nil {
+		return &beginError{err}
+	}
+	defer tx.Rollback() //nolint:errcheck // A connection that cannot roll back is discarded.
+	if err = work(ctx, tx); err == nil {
+		err = tx.Commit()
+	}
+	if err != nil && ctx.Err() != nil {
+		// The driver's account of an interrupted call says nothing about the event.
+		return ctx.Err()
+	}
+	return err
+}
+
+// beginError is a failure before any event was sent, so no event is to blame whatever its code.
+type beginError struct{ error }
+
+func (e *beginError) Unwrap() error { return e.error }
+
+// classify marks err with permanent if it is the suspect's fault.
+func (s *sqlSink) classify(err error, suspect culprit, permanent func(error) error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("%w (--sink-timeout is %s)", err, s.config.Timeout)
+	}
+	err = fmt.Errorf("%s: %w", s.engine.location(), err)
+	_, marked := fault.Reason(err)
+	_, early := errors.AsType[*beginError](err)
+	if marked || fault.Wait(err) > 0 || early && suspect == theEvent || s.engine.blame(err) != suspect {
+		return err
+	}
+	return permanent(err)
+}
+
+func (s *sqlSink) Close() error {
+	if s.db == nil {
+		return nil
+	}
+	return s.db.Close()
+}

@@ -1,0 +1,154 @@
+package sink
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+)
+
+const sqliteInteger = "INTEGER"
+
+type sqliteFile struct {
+	config Config
+	path   string
+}
+
+func newSQLite(c Config) (engine, error) {
+	path := strings.TrimPrefix(c.URL, "sqlite:")
+	switch {
+	case path == "" || path == ":memory:" || strings.HasPrefix(path, "//") && !strings.HasPrefix(path, "///"):
+		return nil, errors.New("--sink must name a file, as in sqlite:orders.db or sqlite:/var/lib/orders.db")
+	case c.Password != "" || c.PasswordFile != "":
+		return nil, errors.New("SQLite has no passwords; drop --sink-password and --sink-password-file")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, fmt.Errorf("--sink: %w", err)
+	}
+	return &sqliteFile{c, path}, nil
+}
+
+func (f *sqliteFile) location() string { return "sqlite:" + f.path }
+
+func (*sqliteFile) dialect() dialect {
+	return dialect{
+		text: "TEXT", integer: sqliteInteger, json: "TEXT", bytes: "BLOB", time: "TEXT",
+		bytewise: "BINARY", serial: "PRIMARY KEY AUTOINCREMENT", eventKey: "UNIQUE", maxName: math.MaxInt,
+	}
+}
+
+// A SQLite file has one writer at a time.
+func (*sqliteFile) workers(int) int { return 1 }
+
+func (f *sqliteFile) pool() (*sql.DB, error) {
+	options := url.Values{
+		// A transaction that began as a reader would fail at once on a busy file, instead of waiting.
+		"_txlock": {"immediate"},
+		"_pragma": {
+			fmt.Sprintf("busy_timeout(%d)", f.config.Timeout.Milliseconds()),
+			"journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)", "cache_size(-65536)",
+		},
+	}
+	uri := url.URL{Scheme: "file", Path: filepath.ToSlash(f.path), RawQuery: options.Encode()}
+	return sql.Open("sqlite", uri.String())
+}
+
+func (*sqliteFile) begin(ctx context.Context, db *sql.DB) (*sql.Tx, error) {
+	tx, err := db.BeginTx(ctx, nil)
+	if code := sqliteCode(err); code == sqlite3.SQLITE_CANTOPEN || code == sqlite3.SQLITE_NOTADB {
+		return nil, fmt.Errorf("%w; --sink must name a SQLite database, or a new file in a writable directory", err)
+	}
+	return tx, err
+}
+
+func (*sqliteFile) describe(ctx context.Context, tx *sql.Tx, t *table) (*sql.Rows, error) {
+	schema := "main"
+	if len(t.name) == 2 {
+		schema = t.name[0]
+	}
+	return tx.QueryContext(ctx, `SELECT lower(name), type, "notnull" AND dflt_value IS NULL AND NOT (pk AND type = 'INTEGER')
+		FROM pragma_table_info(?, ?)`, t.name[len(t.name)-1], schema)
+}
+
+func (*sqliteFile) create(ctx context.Context, tx *sql.Tx, t *table) error {
+	_, err := tx.ExecContext(ctx, t.definition())
+	return err
+}
+
+func (*sqliteFile) insert(ctx context.Context, tx *sql.Tx, t *table, events []*Event) error {
+	width := len(t.written())
+	insert, err := tx.PrepareContext(ctx, t.insertFrom("VALUES (?"+strings.Repeat(", ?", width-1)+")"))
+	if err != nil {
+		return err
+	}
+	defer insert.Close()
+	for _, e := range events {
+		row := []any{e.Tenant, e.Order, e.Version, e.Rank, e.Tie, t.stream.sqlPayload(e), e.Origin, e.Key}
+		if _, err := insert.ExecContext(ctx, row[:width]...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (*sqliteFile) claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (*sql.Rows, error) {
+	// Keys travel as hex because JSON would alter one that is not UTF-8.
+	list, err := json.Marshal(pluck(keys, func(key string) string { return fmt.Sprintf("%x", key) }))
+	if err != nil {
+		return nil, err
+	}
+	// Without a WHERE, SQLite reads ON CONFLICT as the start of a join condition.
+	source := "SELECT ?, ?, CAST(unhex(value) AS TEXT) FROM json_each(?) WHERE true"
+	return tx.QueryContext(ctx, t.insertFrom(source), t.stream.Pipeline, t.stream.Applier, string(list))
+}
+
+// check rolls back because EXPLAIN covers only the first statement of several: the others run.
+func (f *sqliteFile) check(ctx context.Context, db *sql.DB, s *statement) error {
+	tx, err := f.begin(ctx, db)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // A connection that cannot roll back is discarded.
+	_, err = tx.ExecContext(ctx, "EXPLAIN "+s.text, make([]any, len(s.parameters))...)
+	switch {
+	case err == nil, f.blame(err) == theEvent:
+		return nil
+	case sqliteCode(err) == sqlite3.SQLITE_OK && ctx.Err() == nil:
+		// The driver found a parameter that it has no value for.
+		return misconfigured(err)
+	}
+	return err
+}
+
+func (*sqliteFile) blame(err error) culprit {
+	switch sqliteCode(err) {
+	case sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG:
+		return theEvent
+	case sqlite3.SQLITE_ERROR:
+		// These data errors have no code of their own.
+		if text := err.Error(); strings.Contains(text, "malformed JSON") || strings.Contains(text, "integer overflow") {
+			return theEvent
+		}
+		return theSetup
+	case sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOTADB:
+		return theSetup
+	}
+	return circumstances
+}
+
+// sqliteCode returns err's primary result code, and SQLITE_OK if it is not SQLite's.
+func sqliteCode(err error) int {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		return e.Code() & 0xff
+	}
+	return sqlite3.SQLITE_OK
+}
