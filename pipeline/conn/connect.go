@@ -90,6 +90,8 @@ func (c Config) likelyCause(err error) string {
 		credentials = "that the token is current and meant for this cluster"
 	}
 	switch {
+	case c.TLS && errors.Is(err, context.DeadlineExceeded):
+		return "no broker answered in time; check --brokers, and that the listener uses --tls"
 	case unreachable(err):
 		return "no broker is reachable; check --brokers, and that Kafka is running"
 	case is[x509.HostnameError](err):
