@@ -114,6 +114,10 @@ func (s *httpSink) post(ctx context.Context, e *Event) error {
 
 	response, err := s.transport.RoundTrip(request)
 	if err != nil {
+		// The transport quotes an answer that is not HTTP.
+		if safe := s.redact(err.Error(), configured); safe != err.Error() {
+			return errors.New(safe)
+		}
 		return err
 	}
 	defer response.Body.Close()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -165,4 +166,11 @@ func TestHTTPQuotesAnEndlessAnswerSafely(t *testing.T) {
 	if len(err.Error()) > 400 {
 		t.Errorf("the error has %d bytes", len(err.Error()))
 	}
+}
+
+func TestHTTPServerThatEchoes(t *testing.T) {
+	address := serveOnce(t, func(conn net.Conn) { _, _ = io.Copy(conn, conn) })
+	err := post(t, sink.Config{URL: "http://" + address + "/hunter2"})
+	wantError(t, err, transient, "malformed")
+	wantNoSecret(t, err.Error())
 }

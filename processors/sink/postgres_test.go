@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
 )
@@ -147,4 +148,16 @@ func TestPostgresPasswordFile(t *testing.T) {
 	if got := <-sent; got != "hunter2" {
 		t.Errorf("the server got password %q", got)
 	}
+}
+
+func TestPostgresRestart(t *testing.T) {
+	server := testenv.OwnPostgres(t)
+	s := open(t, sink.Config{URL: server.URL()}, orders)
+	e := sinktest.Order("acme", "o-1", "1", "2")
+	must(t, s.Write(t.Context(), e[:1]))
+	must(t, server.Stop())
+	wantError(t, s.Write(t.Context(), e[1:]), transient)
+	must(t, server.Start(t.Context()))
+	must(t, s.Write(t.Context(), e[1:]))
+	connect(t, "pgx", server.URL(), "").want(t, "SELECT version FROM orderly_orders", "2")
 }
