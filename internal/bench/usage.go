@@ -1,0 +1,58 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+)
+
+// Linux reports CPU time in hundredths of a second, whatever the kernel's clock.
+const clockTick = 10 * time.Millisecond
+
+// usage is what some processes have used so far.
+type usage struct {
+	cpu     time.Duration // of all, user and system
+	peakMiB float64       // resident, of the largest
+}
+
+func readUsage(pids []int) (usage, error) {
+	var u usage
+	for _, pid := range pids {
+		const userTime, systemTime = 11, 12 // counted from the end of the command's name
+		ticks, err := procNumbers(pid, "stat", ")", userTime, systemTime)
+		if err != nil {
+			return u, err
+		}
+		peakKiB, err := procNumbers(pid, "status", "VmHWM:", 0)
+		if err != nil {
+			return u, err
+		}
+		u.cpu += time.Duration(ticks) * clockTick
+		u.peakMiB = max(u.peakMiB, float64(peakKiB)/1024)
+	}
+	return u, nil
+}
+
+// procNumbers adds up the given fields after the last marker in a file of /proc.
+func procNumbers(pid int, file, marker string, fields ...int) (sum int64, err error) {
+	path := fmt.Sprintf("/proc/%d/%s", pid, file)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	at := bytes.LastIndex(text, []byte(marker))
+	if at < 0 {
+		return 0, fmt.Errorf("%s has no %s", path, marker)
+	}
+	values := bytes.Fields(text[at+len(marker):])
+	for _, field := range fields {
+		n, err := strconv.ParseInt(string(values[field]), 10, 64)
+		if err != nil {
+			return 0, fmt.Errorf("%s: %w", path, err)
+		}
+		sum += n
+	}
+	return sum, nil
+}
