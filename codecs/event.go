@@ -19,6 +19,7 @@ const (
 	HeaderTie     = "orderly.tie"
 	HeaderFinal   = "orderly.final"
 	HeaderKey     = "orderly.key"
+	HeaderSeed    = "orderly.seed"
 )
 
 // Event is a record with the fields that were selected from it. Its slices share the record's bytes.
@@ -32,12 +33,24 @@ type Event struct {
 	Tie int64
 	// Final marks an event that finishes its order.
 	Final bool
+	// Seed is set on an event from before the pipeline's start, which moves its order on but is not sent.
+	Seed Seed
 	// Key, when set, is the idempotency key that the event had before its payload was corrected.
 	Key     []byte
 	Payload []byte
 	// Headers are the source's own.
 	Headers []Header
 }
+
+// Seed says how much of an order's past the source still had at the pipeline's start.
+type Seed string
+
+const (
+	// WholePast means that the event's partition had lost no records.
+	WholePast Seed = "whole"
+	// PartialPast means that the order's first events may have expired.
+	PartialPast Seed = "partial"
+)
 
 var yes = []byte("true")
 
@@ -59,6 +72,9 @@ func (e *Event) AppendHeaders(dst []Header) []Header {
 	}
 	if e.Final {
 		dst = append(dst, Header{Key: HeaderFinal, Value: yes})
+	}
+	if e.Seed != "" {
+		dst = append(dst, Header{Key: HeaderSeed, Value: []byte(e.Seed)})
 	}
 	if e.Key != nil {
 		dst = append(dst, Header{Key: HeaderKey, Value: e.Key})
@@ -89,6 +105,8 @@ func (e *Event) Read(r *Record) bool {
 			}
 		case HeaderFinal:
 			e.Final = true
+		case HeaderSeed:
+			e.Seed = Seed(value)
 		case HeaderKey:
 			e.Key = value
 		}

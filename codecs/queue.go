@@ -27,9 +27,12 @@ func (l Line) AppendQueueKey(dst, key []byte) []byte {
 	return append(append(append(dst, RuntimePrefix...), 'q', byte(l)), key...)
 }
 
+// AllEntries returns what the keys of all entries on the line start with.
+func (l Line) AllEntries() []byte { return append([]byte(RuntimePrefix), 'e', byte(l)) }
+
 // AppendEntryPrefix appends what the keys of a queue's entries start with.
 func (l Line) AppendEntryPrefix(dst, key []byte) []byte {
-	dst = append(append(dst, RuntimePrefix...), 'e', byte(l))
+	dst = append(dst, l.AllEntries()...)
 	return append(binary.AppendUvarint(dst, uint64(len(key))), key...)
 }
 
@@ -119,6 +122,9 @@ func (e *Entry) Encode(limit int) [][]byte {
 	return rows
 }
 
+// EntryContinues reports whether another row of the same entry follows.
+func EntryContinues(row []byte) bool { return len(row) > 0 && row[0] != 0 }
+
 // DecodeEntry reads an entry from the rows that part gives, and says how many there are; none is no entry.
 func DecodeEntry(part func(n int) []byte) (e Entry, parts int, err error) {
 	var data []byte
@@ -134,7 +140,7 @@ func DecodeEntry(part func(n int) []byte) (e Entry, parts int, err error) {
 		default:
 			data = append(data, row[1:]...)
 		}
-		more = row[0] != 0
+		more = EntryContinues(row)
 	}
 	err = decode("queue entry", data, func(in *kbin.Reader) {
 		e.Since = time.UnixMilli(in.Varlong())

@@ -47,16 +47,23 @@ func (p Position) AppendOrigin(dst []byte) []byte {
 
 // ParseOrigin reads what [Position.AppendOrigin] wrote.
 func ParseOrigin(origin []byte) (Position, error) {
+	topic, p, err := SplitOrigin(origin)
+	p.Topic = string(topic)
+	return p, err
+}
+
+// SplitOrigin is [ParseOrigin] with the topic apart, which saves copying it.
+func SplitOrigin(origin []byte) (topic []byte, p Position, err error) {
 	topic, rest, _ := bytes.Cut(origin, []byte{'/'})
 	partition, rest, _ := bytes.Cut(rest, []byte{'/'})
 	offset, millis, _ := bytes.Cut(rest, []byte{'@'})
-	p, errP := strconv.ParseInt(string(partition), 10, 32)
-	o, errO := strconv.ParseInt(string(offset), 10, 64)
-	ms, errT := strconv.ParseInt(string(millis), 10, 64)
-	if errP != nil || errO != nil || errT != nil {
-		return Position{}, fmt.Errorf("origin %.100q: %w", origin, ErrFormat)
+	number, errP := strconv.Atoi(string(partition))
+	o, errO := strconv.Atoi(string(offset))
+	ms, errT := strconv.Atoi(string(millis))
+	if errP != nil || errO != nil || errT != nil || number != int(int32(number)) {
+		return nil, p, fmt.Errorf("origin %.100q: %w", string(origin), ErrFormat)
 	}
-	return Position{string(topic), int32(p), o, time.UnixMilli(ms)}, nil
+	return topic, Position{"", int32(number), int64(o), time.UnixMilli(int64(ms))}, nil
 }
 
 // Record is a whole Kafka record. A nil key or value is Kafka's null, and headers keep order and repeats.

@@ -53,8 +53,18 @@ type Config struct {
 	AllowCleartextSecrets bool `group:"Connection" help:"Allow a password, token or client secret to leave this machine without TLS."`
 }
 
-// Validate reports the first missing or contradictory setting by its flag. It opens no file and no connection.
-func (c Config) Validate() error {
+// Check reports the first missing or contradictory setting by its flag. It opens no file and no connection.
+func (c Config) Check() error {
+	if err := c.check(); err != nil {
+		return SettingError{err}
+	}
+	return nil
+}
+
+// SettingError is what [Config.Check] returns.
+type SettingError struct{ error }
+
+func (c Config) check() error {
 	if len(c.Brokers) == 0 {
 		return errors.New("--brokers is required: give at least one HOST:PORT")
 	}

@@ -16,7 +16,7 @@ const clientID = "orderly"
 // Franz returns a franz-go client, with opts applied after the connection settings. It does not wait for a
 // broker; [Config.Connect] does.
 func (c Config) Franz(opts ...kgo.Opt) (*kgo.Client, error) {
-	if err := c.Validate(); err != nil {
+	if err := c.Check(); err != nil {
 		return nil, err
 	}
 	tlsConfig, err := c.tlsConfig()

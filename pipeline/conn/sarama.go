@@ -12,7 +12,7 @@ import (
 // Sarama returns a new sarama configuration with the connection settings and protocol version 2.8. It never
 // creates a topic by asking about it. The rest is sarama's default. Pass it to sarama with c.Brokers.
 func (c Config) Sarama() (*sarama.Config, error) {
-	if err := c.Validate(); err != nil {
+	if err := c.Check(); err != nil {
 		return nil, err
 	}
 	config := sarama.NewConfig()

@@ -85,7 +85,7 @@ func (e tokenEndpoint) Token() (*oauth2.Token, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), tokenTimeout)
 	defer cancel()
-	// A redirect would carry the secret to an address that Validate never saw.
+	// A redirect would carry the secret to an address that Check never saw.
 	client := &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	credentials := clientcredentials.Config{
 		ClientID:     e.config.OAuthClientID,

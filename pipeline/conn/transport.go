@@ -29,7 +29,7 @@ func isLoopback(host string) bool {
 func (c Config) dialer() *net.Dialer {
 	dialer := &net.Dialer{Timeout: dialTimeout}
 	if c.loopbackOnly() {
-		// Validate sees only the first brokers. One on loopback, such as a tunnel, can advertise others that are not.
+		// Check sees only the first brokers. One on loopback, such as a tunnel, can advertise others that are not.
 		dialer.Control = func(_, address string, _ syscall.RawConn) error {
 			if host, _, _ := net.SplitHostPort(address); !isLoopback(host) {
 				return c.cleartextError(address)

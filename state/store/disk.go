@@ -21,6 +21,9 @@ import (
 // starts empty.
 var ErrDamaged = errors.New("local state is damaged")
 
+// ErrDisk reports any other failure of the disk, such as a full one.
+var ErrDisk = errors.New("cannot use the state directory")
+
 const diskFormat = 1
 
 // Rows get a prefix, so that no key is reserved.
@@ -170,7 +173,7 @@ func (d *disk) explain(err error) error {
 	case dberrors.IsCorrupted(err) || errors.Is(err, os.ErrNotExist):
 		return fmt.Errorf("%w in %s: %w", ErrDamaged, d.Dir, err)
 	default:
-		return fmt.Errorf("local state in %s: %w", d.Dir, err)
+		return fmt.Errorf("%w %s: %w", ErrDisk, d.Dir, err)
 	}
 }
 

@@ -1,0 +1,138 @@
+package codecs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/orderly/orderly/state/order"
+)
+
+// None as the tenant or event id selector says that events have no such field.
+const None = "none"
+
+// Schema says how to read a source's events. A zero field has the default that its flag has.
+type Schema struct {
+	TenantField  string     `json:"tenant_field" group:"Events" default:"tenant_id" placeholder:"PLACE" help:"Where the tenant is: a dotted JSON path, @key or @header:NAME, or several with commas; none for one tenant (default: tenant_id)."`
+	OrderField   string     `json:"order_field" group:"Events" default:"order_id" placeholder:"PLACE" help:"Where the order id is (default: order_id)."`
+	VersionField string     `json:"version_field" group:"Events" default:"version" placeholder:"PLACE" help:"Where the version is (default: version)."`
+	EventIDField string     `json:"event_id_field" group:"Events" name:"event-id-field" default:"event_id" placeholder:"PLACE" help:"Where the optional event id is, or none (default: event_id)."`
+	Versions     order.Mode `json:"versions" group:"Events" enum:"dense,increasing,arrival" default:"dense" help:"dense: 1, 2, 3; increasing: numbers or times that never fall; arrival: no version field."`
+	FirstVersion string     `json:"first_version" group:"Events" enum:"0,1" default:"1" help:"The first dense version: 0 or 1."`
+
+	// The rest does not change what stored state means.
+
+	TypeField  string   `json:"type_field" group:"Events" default:"type" placeholder:"PLACE" help:"Where the event's type is, for settings that name types (default: type)."`
+	FinalTypes []string `json:"final_types,omitempty" group:"Events" placeholder:"TYPE" help:"Types of event that finish an order, for --expire-finished."`
+	Tombstones string   `json:"tombstones" group:"Events" enum:"quarantine,skip" default:"quarantine" help:"What to do with a record whose value is null: quarantine, or count and skip."`
+}
+
+// WithDefaults fills the zero fields.
+func (s Schema) WithDefaults() Schema {
+	s.TenantField, s.OrderField = cmp.Or(s.TenantField, "tenant_id"), cmp.Or(s.OrderField, "order_id")
+	s.VersionField, s.EventIDField = cmp.Or(s.VersionField, "version"), cmp.Or(s.EventIDField, "event_id")
+	s.Versions, s.FirstVersion = cmp.Or(s.Versions, order.Dense), cmp.Or(s.FirstVersion, "1")
+	s.TypeField, s.Tombstones = cmp.Or(s.TypeField, "type"), cmp.Or(s.Tombstones, "quarantine")
+	return s
+}
+
+// Rules returns how the schema's versions are sequenced.
+func (s Schema) Rules() order.Rules {
+	s = s.WithDefaults()
+	return order.Rules{Mode: s.Versions, First: order.Number([]byte(s.FirstVersion))}
+}
+
+// Follows reports why state made under an earlier schema would be misread under s. Adding places at the end of
+// a selector is allowed.
+func (s Schema) Follows(earlier Schema) error {
+	var errs []error
+	for _, f := range []struct{ flag, was, is string }{
+		{"--tenant-field", earlier.TenantField, s.TenantField},
+		{"--order-field", earlier.OrderField, s.OrderField},
+		{"--version-field", earlier.VersionField, s.VersionField},
+		{"--event-id-field", earlier.EventIDField, s.EventIDField},
+		{"--versions", string(earlier.Versions), string(s.Versions)},
+		{"--first-version", earlier.FirstVersion, s.FirstVersion},
+	} {
+		if f.is != f.was && (f.was == None || !strings.HasPrefix(f.is, f.was+",")) {
+			errs = append(errs, fmt.Errorf("%s is %q, but was %q", f.flag, f.is, f.was))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Parser reads source records by a schema. It is safe for concurrent use.
+type Parser struct {
+	Schema
+	fields, typeField *Extractor
+}
+
+// Parser checks the schema and compiles it.
+func (s Schema) Parser() (*Parser, error) {
+	s = s.WithDefaults()
+	switch {
+	case !slices.Contains([]order.Mode{order.Dense, order.Increasing, order.Arrival}, s.Versions):
+		return nil, fmt.Errorf("--versions is %q, and must be dense, increasing or arrival", s.Versions)
+	case s.FirstVersion != "0" && s.FirstVersion != "1":
+		return nil, fmt.Errorf("--first-version is %q, and must be 0 or 1", s.FirstVersion)
+	case s.Tombstones != "quarantine" && s.Tombstones != "skip":
+		return nil, fmt.Errorf("--tombstones is %q, and must be quarantine or skip", s.Tombstones)
+	case s.VersionField == None && s.Versions != order.Arrival:
+		return nil, errors.New("events without a version need --versions arrival")
+	}
+	unless := func(absent bool, selector string) string {
+		if absent {
+			return ""
+		}
+		return selector
+	}
+	kind := Field{"type", "--type-field", s.TypeField, true}
+	typeField, err := NewExtractor(kind)
+	if err != nil {
+		return nil, err
+	}
+	kind.Selector = unless(len(s.FinalTypes) == 0, kind.Selector)
+	fields, err := NewExtractor(
+		Field{"order_id", "--order-field", s.OrderField, false},
+		Field{"tenant", "--tenant-field", unless(s.TenantField == None, s.TenantField), false},
+		Field{"version", "--version-field", unless(s.Versions == order.Arrival, s.VersionField), false},
+		Field{"event_id", "--event-id-field", unless(s.EventIDField == None, s.EventIDField), true},
+		kind,
+	)
+	return &Parser{s, fields, typeField}, err
+}
+
+// JSON reports whether the payloads are read as JSON.
+func (p *Parser) JSON() bool { return p.fields.NeedsJSON() }
+
+// ReasonTombstone is the reason code for a record whose value is null.
+const ReasonTombstone = "tombstone"
+
+// Parse fills e from a source record, or says why it cannot. Even then e has the fields that could be read.
+func (p *Parser) Parse(r *Record, e *Event) *Refusal {
+	var found [5][]byte
+	refusal := p.fields.Extract(r, found[:])
+	*e = Event{Order: found[0], Tenant: found[1], ID: found[3], Payload: r.Value, Headers: r.Headers}
+	e.Origin = r.AppendOrigin(make([]byte, 0, len(r.Topic)+32))
+	e.Final = found[4] != nil && slices.Contains(p.FinalTypes, string(found[4]))
+	if r.Value == nil {
+		return &Refusal{ReasonTombstone, "the value is null; --tombstones skip counts such records and passes over them"}
+	}
+	if refusal != nil || p.Versions == order.Arrival {
+		return refusal
+	}
+	var err error
+	if e.Version, err = p.Versions.Canonical(found[2]); err != nil {
+		return &Refusal{"version_invalid", fmt.Sprintf("version %.60q %v", found[2], err)}
+	}
+	return nil
+}
+
+// Type returns the type of an event, or nil.
+func (p *Parser) Type(r *Record) []byte {
+	var found [1][]byte
+	p.typeField.Extract(r, found[:])
+	return found[0]
+}

@@ -1,0 +1,132 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// ByOrderTopic names the stream that is keyed by order id and not yet in sequence.
+func ByOrderTopic(name string) string { return name + ".by-order" }
+
+// SequencedTopic names the stream of released events.
+func SequencedTopic(name string) string { return name + ".sequenced" }
+
+// RekeyGroup names the group that reads the source.
+func RekeyGroup(name string) string { return name + ".rekey" }
+
+// SequenceGroup names the group whose table has the orders.
+func SequenceGroup(name string) string { return name + ".sequence" }
+
+// ApplyGroup names an applier's group.
+func ApplyGroup(name, id string) string { return name + ".apply." + id }
+
+// Source is what decides the meaning of a pipeline's order state.
+type Source struct {
+	Topic  string        `json:"topic"`
+	Schema codecs.Schema `json:"schema"`
+	// Start is the --start of the first run. Records below Cutoffs, by partition, only seed their orders.
+	Start   string          `json:"start"`
+	Cutoffs map[int32]int64 `json:"cutoffs,omitempty"`
+	// Expired is true if the source had already lost records then.
+	Expired bool `json:"expired,omitempty"`
+	// InPlace is the id of the applier that reads the source itself, in a pipeline that has no rekey.
+	InPlace string `json:"in_place,omitempty"`
+}
+
+// Seed returns the mark for the source record at a position, which is empty from the start on.
+func (s *Source) Seed(at *codecs.Position) codecs.Seed {
+	switch {
+	case len(s.Cutoffs) == 0 || at.Offset >= s.Cutoffs[at.Partition]:
+		return ""
+	case s.Expired:
+		return codecs.PartialPast
+	default:
+		return codecs.WholePast
+	}
+}
+
+const sourceKey = "source"
+
+// Source returns the pipeline's source, or nil if no stage has read one yet.
+func (c *Catalog) Source() (*Source, error) { return kafka.Setting[Source](c.Settings, sourceKey) }
+
+// RequireSource is Source, with an error in place of nil.
+func (c *Catalog) RequireSource() (*Source, error) {
+	source, err := c.Source()
+	if err == nil && source == nil {
+		err = fmt.Errorf("the rekey stage of pipeline %q %w", c.Name, ErrNoPipeline)
+	}
+	return source, err
+}
+
+// OrderGroup names the group whose table has the orders.
+func (s *Source) OrderGroup(name string) string {
+	if s.InPlace != "" {
+		return ApplyGroup(name, s.InPlace)
+	}
+	return SequenceGroup(name)
+}
+
+// Group names the group that reads the source.
+func (s *Source) Group(name string) string {
+	if s.InPlace != "" {
+		return ApplyGroup(name, s.InPlace)
+	}
+	return RekeyGroup(name)
+}
+
+// Applier is where an applier id delivers to.
+type Applier struct {
+	ID string `json:"id"`
+	// Topic and OutputKey are set for Kafka, and Sink, which has no secrets, for anything else.
+	Topic     string `json:"topic,omitempty"`
+	OutputKey string `json:"output_key,omitempty"`
+	Sink      string `json:"sink,omitempty"`
+}
+
+func (a Applier) String() string {
+	if a.Sink != "" {
+		return "sink " + a.Sink
+	}
+	return fmt.Sprintf("topic %s with --output-key %s", a.Topic, a.OutputKey)
+}
+
+const applierSetting = "applier"
+
+// Appliers returns the pipeline's appliers, by id.
+func (c *Catalog) Appliers() (appliers []Applier, err error) {
+	for _, key := range c.Settings.Keys("of/") {
+		if strings.HasSuffix(key, "/"+applierSetting) {
+			applier, err := kafka.Setting[Applier](c.Settings, key)
+			if err != nil {
+				return nil, err
+			}
+			appliers = append(appliers, *applier)
+		}
+	}
+	return appliers, nil
+}
+
+func (c *Catalog) applierKey(id string) string {
+	return StageKey(ApplyGroup(c.Name, id), applierSetting)
+}
+
+// CheckApplier refuses another destination than the applier had at its first start.
+func (c *Catalog) CheckApplier(want Applier) error {
+	recorded, err := kafka.Setting[Applier](c.Settings, c.applierKey(want.ID))
+	if err == nil && recorded != nil && *recorded != want {
+		err = fmt.Errorf("applier %q delivers to %v, so %v would miss all that it has delivered so far; "+
+			"use another --id, or start this one over with `orderly reset --applier %[1]s`", want.ID, recorded, want)
+	}
+	return err
+}
+
+// RecordApplier checks an applier's destination, and records it.
+func (c *Catalog) RecordApplier(ctx context.Context, want Applier) error {
+	_, err := kafka.Update(ctx, c.Settings, c.applierKey(want.ID), func(*Applier) (*Applier, error) { return &want, c.CheckApplier(want) })
+	return err
+}

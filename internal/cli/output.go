@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode/utf8"
+
+	"github.com/mattn/go-isatty"
+)
+
+// Text returns users' text as a terminal may show it: unchanged, or else quoted with escapes.
+func Text[T ~string | ~[]byte](text T) string {
+	s := string(text)
+	if utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return s
+	}
+	return strconv.Quote(s)
+}
+
+// Lines is [Text] for each line of a message.
+func Lines(message string) string {
+	lines := strings.Split(message, "\n")
+	for i, line := range lines {
+		lines[i] = Text(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// JSON writes a command's answer for --json.
+func JSON[T any](streams *IO, answer T) error {
+	encoder := json.NewEncoder(streams.Out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(answer)
+}
+
+// Table writes aligned columns, each cell through [Text].
+func (s *IO) Table(rows [][]string) error {
+	w := tabwriter.NewWriter(s.Out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = Text(cell)
+		}
+		fmt.Fprintln(w, strings.Join(cells, "\t"))
+	}
+	return w.Flush()
+}
+
+// Confirm asks a question, and reports whether the answer is the given word.
+func (s *IO) Confirm(question, word string) bool {
+	fmt.Fprintf(s.Err, "%s Type %s to go on: ", question, word)
+	answer, _ := bufio.NewReader(s.In).ReadString('\n') // no input is no
+	return strings.TrimSpace(answer) == word
+}
+
+// Progress replaces the last progress line, if standard error is a terminal. Empty text clears it.
+func (s *IO) Progress(text string) {
+	if file, ok := s.Err.(*os.File); ok && isatty.IsTerminal(file.Fd()) {
+		fmt.Fprintf(file, "\r\x1b[K%s", Text(text))
+	}
+}

@@ -1,0 +1,159 @@
+// Package admin is the commands that set a pipeline up and start it over: plan, reset, seek and load.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lovoo/goka"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/apply"
+	"github.com/orderly/orderly/processors/intake"
+	"github.com/orderly/orderly/processors/rekey"
+	"github.com/orderly/orderly/processors/sequence"
+)
+
+// Plan lists what a pipeline needs of a cluster.
+type Plan struct {
+	pipeline.Address
+	Source  string `required:"" placeholder:"TOPIC" help:"The topic that has the events."`
+	ID      string `default:"main" help:"The applier's id."`
+	ToTopic string `placeholder:"TOPIC" help:"The applier's output, if it is a topic."`
+	InPlace bool   `help:"Plan for an applier that reads the source itself, with no rekey."`
+	JSON    bool   `help:"Answer in JSON."`
+}
+
+// Needs is the answer of [Plan].
+type Needs struct {
+	Topics []pipeline.Need `json:"topics"`
+	Groups []string        `json:"groups"`
+	ACLs   []ACL           `json:"acls"`
+}
+
+// ACL is the operations that one command needs on one resource.
+type ACL struct {
+	Command  string `json:"command"`
+	Resource string `json:"resource"`
+	Name     string `json:"name"`
+	Prefixed bool   `json:"prefixed"`
+	// Operations include Create, which --no-create makes needless.
+	Operations []string `json:"operations"`
+}
+
+// Run runs the command.
+func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
+	if err := errors.Join(catalog.CheckName("--name", p.Pipeline()), catalog.CheckName("--id", p.ID)); err != nil {
+		return cli.Usage(err)
+	}
+	cluster, err := kafka.Dial(ctx, p.Config)
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	source, err := cluster.Describe(ctx, p.Source)
+	if err != nil {
+		return fmt.Errorf("--source: %w", err)
+	}
+	needs, err := p.For(source.Partitions, source.MaxBytes())
+	if err != nil {
+		return err
+	}
+	if p.JSON {
+		return cli.JSON(streams, needs)
+	}
+	topics := [][]string{{"TOPIC", "PARTITIONS", "CONFIG"}}
+	for _, t := range needs.Topics {
+		var config []string
+		for _, key := range slices.Sorted(maps.Keys(t.Config)) {
+			config = append(config, key+"="+t.Config[key])
+		}
+		topics = append(topics, []string{t.Name, strconv.Itoa(int(t.Partitions)), strings.Join(config, " ")})
+	}
+	acls := [][]string{{"COMMAND", "RESOURCE", "NAME", "OPERATIONS"}}
+	for _, acl := range needs.ACLs {
+		if acl.Prefixed {
+			acl.Name += "*"
+		}
+		acls = append(acls, []string{acl.Command, acl.Resource, acl.Name, strings.Join(acl.Operations, " ")})
+	}
+	if err := streams.Table(topics); err != nil {
+		return err
+	}
+	fmt.Fprintf(streams.Out, "\nWith three brokers or more, give each topic 3 replicas and min.insync.replicas=2.\n\nGroups: %s\n\n", strings.Join(needs.Groups, ", "))
+	err = streams.Table(acls)
+	fmt.Fprintln(streams.Out, "\nA name that ends in * is a prefix. With --no-create, Create is not needed.")
+	return err
+}
+
+// For returns the needs of the stages' own graphs, given the source's partitions and max.message.bytes.
+func (p *Plan) For(partitions int32, maxBytes int) (*Needs, error) {
+	name := p.Pipeline()
+	source, err := intake.Of(&catalog.Source{Topic: p.Source})
+	if err != nil {
+		return nil, err
+	}
+	to := apply.Target{Topic: p.ToTopic}
+	graphs := []*goka.GroupGraph{rekey.Graph(name, source), sequence.Graph(name, source.Rules(), sequence.Timeouts{}, nil), apply.Graph(name, p.ID, to)}
+	if p.InPlace {
+		graphs = []*goka.GroupGraph{apply.InPlaceGraph(name, p.ID, sequence.Sequencer{Source: source}, to)}
+	}
+	needs := &Needs{}
+	for i, graph := range graphs {
+		plan, err := pipeline.PlanFor(name, graph, partitions, maxBytes)
+		if err != nil {
+			return nil, err
+		}
+		command := "rekey"
+		if i == len(graphs)-1 {
+			command = "apply"
+		}
+		needs.add(command, name, plan)
+		maxBytes, _ = strconv.Atoi(plan.Topics[0].Config["max.message.bytes"]) // what the next stage reads
+	}
+	return needs, nil
+}
+
+func (n *Needs) add(command, name string, plan pipeline.Plan) {
+	n.Groups = append(n.Groups, plan.Group)
+	for _, topic := range plan.Reads {
+		n.allow(ACL{command, "Topic", topic, false, []string{"Read", "DescribeConfigs"}})
+	}
+	for _, topic := range plan.Topics {
+		if !slices.ContainsFunc(n.Topics, func(t pipeline.Need) bool { return t.Name == topic.Name }) {
+			n.Topics = append(n.Topics, topic)
+		}
+		operations := []string{"Create", "DescribeConfigs"}
+		switch topic.Name {
+		case catalog.TableTopic(plan.Group), catalog.SettingsTopic(name):
+			operations = append(operations, "Read", "Write")
+		case catalog.RepairTopic(plan.Group):
+			operations = append(operations, "Read")
+		case catalog.ByOrderTopic(name), catalog.SequencedTopic(name):
+			operations = append(operations, "Write", "Delete")
+			// Trimming asks each reader how far it is.
+			n.allow(ACL{command, "Group", name + ".", true, []string{"Describe"}})
+		default:
+			operations = append(operations, "Write")
+		}
+		n.allow(ACL{command, "Topic", topic.Name, false, operations})
+	}
+	n.allow(ACL{command, "Group", plan.Group, false, []string{"Read"}})
+	n.allow(ACL{command, "TransactionalId", plan.Group + ".", true, []string{"Write"}})
+}
+
+func (n *Needs) allow(acl ACL) {
+	i := slices.IndexFunc(n.ACLs, func(a ACL) bool { return a.Command == acl.Command && a.Resource == acl.Resource && a.Name == acl.Name })
+	if i < 0 {
+		i, n.ACLs = len(n.ACLs), append(n.ACLs, acl)
+	}
+	n.ACLs[i].Operations = slices.Compact(slices.Sorted(slices.Values(slices.Concat(n.ACLs[i].Operations, acl.Operations))))
+}

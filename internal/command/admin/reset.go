@@ -1,0 +1,108 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/pipeline"
+)
+
+// Reset starts a pipeline, or one stage of it, over.
+type Reset struct {
+	pipeline.Address
+	Applier string `placeholder:"ID" xor:"part" help:"Reset only this applier, which then no longer holds back trimming."`
+	Group   string `placeholder:"GROUP" xor:"part" help:"Reset only this processor of your own."`
+	Yes     bool   `help:"Do not ask."`
+}
+
+// Run runs the command.
+func (r *Reset) Run(ctx context.Context, streams *cli.IO) error {
+	records, err := catalog.Dial(ctx, r.Config, r.Pipeline())
+	if err != nil {
+		return err
+	}
+	defer records.Cluster.Close()
+	only := r.Group
+	if r.Applier != "" {
+		only = catalog.ApplyGroup(records.Name, r.Applier)
+	}
+	groups, topics, err := doomed(records, only)
+	if err != nil {
+		return err
+	}
+	if err := records.Cluster.RequireStopped(ctx, groups...); err != nil {
+		return err
+	}
+	var rows [][]string
+	for _, group := range groups {
+		rows = append(rows, []string{"delete group", group})
+	}
+	for _, topic := range topics {
+		rows = append(rows, []string{"delete topic", topic})
+	}
+	if err := streams.Table(rows); err != nil {
+		return err
+	}
+	warning := "What is held, parked or quarantined there is lost, and the next start delivers again what it reads. The source and the destinations are not touched."
+	if !r.Yes && !streams.Confirm(warning, "yes") {
+		return errors.New("nothing was deleted; answer yes, or give --yes")
+	}
+	// Deleting a group fails if a member has joined meanwhile. The settings go last, so that a reset that is
+	// interrupted can be run again, and no stage starts on half of its state.
+	admin := records.Cluster.Admin
+	for _, group := range groups {
+		if _, err := admin.DeleteGroup(ctx, group); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+			return fmt.Errorf("delete group %s: %w", group, err)
+		}
+	}
+	for _, topic := range topics {
+		if err := records.Cluster.Delete(ctx, topic); err != nil {
+			return err
+		}
+	}
+	if only != "" {
+		return records.Forget(ctx, only)
+	}
+	return nil
+}
+
+// doomed lists what belongs to one stage, or with only empty to the whole pipeline.
+func doomed(records *catalog.Catalog, only string) (groups, topics []string, err error) {
+	stages, err := records.Stages()
+	if err != nil {
+		return nil, nil, err
+	}
+	source, err := records.Source()
+	if err != nil {
+		return nil, nil, err
+	}
+	if source != nil && (only == source.Group(records.Name) || only == source.OrderGroup(records.Name)) {
+		return nil, nil, fmt.Errorf("%s has the pipeline's orders, so it can only be reset with the whole pipeline", only)
+	}
+	shared := map[string]bool{}
+	for _, stage := range stages {
+		if only == "" || stage.Group == only {
+			groups = append(groups, stage.Group)
+		}
+		for name, topic := range stage.Topics {
+			if only != "" && stage.Group != only {
+				shared[name] = true
+			} else if topic.Own {
+				topics = append(topics, name)
+			}
+		}
+	}
+	topics = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(topics))), func(name string) bool { return shared[name] })
+	if only == "" {
+		topics = append(topics, catalog.SettingsTopic(records.Name))
+	} else if len(groups) == 0 {
+		err = fmt.Errorf("pipeline %q has no stage %s", records.Name, only)
+	}
+	return groups, topics, err
+}

@@ -1,0 +1,143 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/embedded"
+	"github.com/orderly/orderly/internal/eventfile"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/pipeline/conn"
+	"github.com/orderly/orderly/processors/apply"
+	"github.com/orderly/orderly/processors/intake"
+	"github.com/orderly/orderly/processors/rekey"
+	"github.com/orderly/orderly/processors/sequence"
+)
+
+const (
+	sourceTopic, outputTopic = "source", "output"
+	partitions               = 8
+	// indexHeader carries an event's place in the file through the pipeline.
+	indexHeader = "index"
+	// sinkPatience is how long a sink may be down at the start. A stage would wait for ever.
+	sinkPatience = 5 * time.Second
+)
+
+// process runs the real stages over the events.
+func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfile.Event) (*outcome, error) {
+	dir, err := os.MkdirTemp("", "orderly-run-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	broker, err := embedded.Start()
+	if err != nil {
+		return nil, err
+	}
+	defer broker.Close()
+	stage := pipeline.Config{
+		Address:  pipeline.Address{Config: conn.Config{Brokers: broker.ListenAddrs()}, Name: c.Name},
+		StateDir: dir, Logger: cli.Service{LogLevel: slog.LevelWarn}.Logger(streams),
+	}
+	cluster, err := kafka.Dial(ctx, stage.Config)
+	if err != nil {
+		return nil, err
+	}
+	defer cluster.Close()
+	streams.Progress(fmt.Sprintf("producing %d events", len(events)))
+	if err := c.produce(ctx, cluster, events); err != nil {
+		return nil, err
+	}
+	group, err := c.open(ctx, stage)
+	if err != nil {
+		return nil, err
+	}
+	if err := drain(ctx, streams, group, len(events)); err != nil {
+		return nil, err
+	}
+	return c.collect(ctx, cluster, dir, int(group.Stages[1].Status().Counts[sequence.CountDuplicates]))
+}
+
+func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []eventfile.Event) error {
+	parser, err := c.Parser()
+	if err != nil {
+		return err
+	}
+	limit := 1 << 20
+	for _, e := range events {
+		limit = max(limit, len(e.Value)+2*codecs.MaxField)
+	}
+	if _, err := cluster.Create(ctx, sourceTopic, partitions, 1, map[string]string{"max.message.bytes": strconv.Itoa(limit)}); err != nil {
+		return err
+	}
+	client, err := cluster.NewClient(kgo.ProducerBatchMaxBytes(int32(limit)), kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	failure := kgo.AbortingFirstErrPromise(client)
+	for i, event := range events {
+		var e codecs.Event
+		parser.Parse(&codecs.Record{Value: event.Value}, &e) // the rekey reports what is wrong
+		client.Produce(ctx, &kgo.Record{
+			Topic: sourceTopic, Key: append([]byte{}, e.Tenant...), Value: event.Value,
+			Headers: []codecs.Header{{Key: indexHeader, Value: strconv.AppendInt(nil, int64(i), 10)}},
+		}, failure.Promise())
+	}
+	return errors.Join(client.Flush(ctx), failure.Err())
+}
+
+// open returns the rekey, sequence and apply stages.
+func (c *Command) open(ctx context.Context, stage pipeline.Config) (*pipeline.Group, error) {
+	group, err := rekey.Config{Stage: stage, Events: intake.Config{Source: sourceTopic, Start: "oldest", Schema: c.Schema}, Timeouts: c.timeouts()}.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	applier := apply.Config{Stage: stage, Sink: c.Sink}
+	if c.Sink.URL == "" {
+		applier.ToTopic = outputTopic
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, sinkPatience, fmt.Errorf("gave up after %v", sinkPatience))
+	defer cancel()
+	applying, err := applier.Open(ctx)
+	if err != nil {
+		group.Close()
+		return nil, err
+	}
+	group.Stages, group.Cleanup = append(group.Stages, applying.Stages...), append(group.Cleanup, applying.Cleanup...)
+	return group, nil
+}
+
+// drain runs the stages until each in turn has nothing left to do.
+func drain(ctx context.Context, streams *cli.IO, group *pipeline.Group, total int) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var drainErr error
+	group.Background = append(group.Background, func(ctx context.Context) {
+		defer stop()
+		for _, stage := range group.Stages {
+			if drainErr = stage.Drain(ctx); drainErr != nil {
+				return
+			}
+		}
+	}, func(ctx context.Context) {
+		for kafka.Sleep(ctx, 200*time.Millisecond) == nil {
+			count := func(stage int) int64 { return group.Stages[stage].Status().Counts["records"] }
+			streams.Progress(fmt.Sprintf("of %d events: rekeyed %d, sequenced %d, applied %d", total, count(0), count(1), count(2)))
+		}
+	})
+	if err := group.Run(ctx); err != nil {
+		return err
+	}
+	return drainErr
+}

@@ -1,0 +1,41 @@
+package kafka
+
+import (
+	"context"
+	"time"
+)
+
+// Hop is a topic with a group that reads it.
+type Hop struct{ Topic, Group string }
+
+// AwaitHops returns once all that the first topic has now has passed each hop in turn.
+func (c *Cluster) AwaitHops(ctx context.Context, hops ...Hop) error {
+	for _, hop := range hops {
+		ends, err := c.Ends(ctx, hop.Topic)
+		if err != nil {
+			return err
+		}
+		topic := &Topic{Name: hop.Topic, Partitions: int32(len(ends[hop.Topic]))}
+		for wait := 10 * time.Millisecond; ; wait = min(2*wait, 500*time.Millisecond) {
+			committed, err := c.CommittedIn(ctx, hop.Group, topic)
+			if err != nil {
+				return err
+			}
+			if Unread(ends[hop.Topic], committed) == 0 {
+				break
+			}
+			if err := Sleep(ctx, wait); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Unread returns how many offsets lie between the committed ones and the ends.
+func Unread(ends, committed map[int32]int64) (unread int64) {
+	for p, end := range ends {
+		unread += max(end-committed[p], 0)
+	}
+	return unread
+}

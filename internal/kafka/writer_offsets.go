@@ -1,0 +1,83 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The offset requests are made by hand, because franz-go sends them only for a group that it runs itself.
+
+// commitOffsets moves offsets that have no records to go with them.
+func (w *Writer) commitOffsets(ctx context.Context, offsets Offsets) error {
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Group, req.Generation, req.MemberID, req.InstanceID = w.member.Group, w.member.ID, w.member.Member, &w.member.Instance
+	for topic, partitions := range offsets {
+		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
+		for p, offset := range partitions {
+			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: -1})
+		}
+		req.Topics = append(req.Topics, t)
+	}
+	req.Topics[0].Partitions[0].Metadata = &w.Note
+	return retry(ctx, func() error {
+		resp, err := req.RequestWith(ctx, w.client)
+		if err != nil {
+			return fmt.Errorf("commit offsets: %w", err)
+		}
+		for _, t := range resp.Topics {
+			for _, p := range t.Partitions {
+				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+					return fmt.Errorf("commit the offset of %s/%d: %w", t.Topic, p.Partition, err)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// addOffsets puts offsets into the open transaction. It names the epoch that the transaction began with, so it
+// fails if franz-go has restarted the producer since, which aborts what was written before.
+func (w *Writer) addOffsets(ctx context.Context, id int64, epoch int16, offsets Offsets) error {
+	if !w.implicit {
+		add := kmsg.AddOffsetsToTxnRequest{TransactionalID: w.member.Instance, ProducerID: id, ProducerEpoch: epoch, Group: w.member.Group}
+		err := retry(ctx, func() error {
+			resp, err := add.RequestWith(ctx, w.client)
+			if err != nil {
+				return err
+			}
+			return kerr.ErrorForCode(resp.ErrorCode)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	req := kmsg.TxnOffsetCommitRequest{
+		TransactionalID: w.member.Instance, ProducerID: id, ProducerEpoch: epoch,
+		Group: w.member.Group, Generation: w.member.ID, MemberID: w.member.Member, InstanceID: &w.member.Instance,
+	}
+	for topic, partitions := range offsets {
+		t := kmsg.TxnOffsetCommitRequestTopic{Topic: topic}
+		for p, offset := range partitions {
+			t.Partitions = append(t.Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: -1})
+		}
+		req.Topics = append(req.Topics, t)
+	}
+	req.Topics[0].Partitions[0].Metadata = &w.Note
+	return retry(ctx, func() error {
+		resp, err := req.RequestWith(ctx, w.client)
+		if err != nil {
+			return err
+		}
+		for _, t := range resp.Topics {
+			for _, p := range t.Partitions {
+				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+					return fmt.Errorf("%s/%d: %w", t.Topic, p.Partition, err)
+				}
+			}
+		}
+		return nil
+	})
+}

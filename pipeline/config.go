@@ -1,0 +1,94 @@
+package pipeline
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/pipeline/conn"
+)
+
+// Address says which pipeline on which cluster is meant.
+type Address struct {
+	conn.Config
+	Name string `default:"orders" help:"The pipeline's name, which starts the names of its topics and groups."`
+}
+
+// Pipeline returns the name, or the default one.
+func (a Address) Pipeline() string { return cmp.Or(a.Name, "orders") }
+
+// Creation says whether and how missing topics are made.
+type Creation = catalog.Creation
+
+// Config is how a stage runs. Only Brokers is required; a zero field has the default that its flag has.
+type Config struct {
+	Address
+	Creation
+	Retain           time.Duration `group:"Topics" default:"168h" help:"How long internal streams keep records that every stage has read."`
+	AcceptPartitions int32         `group:"Topics" placeholder:"N" help:"Accept that an output topic now has N partitions, although keys move between them."`
+
+	StateDir       string        `group:"Runtime" placeholder:"DIR" help:"Where the instance keeps its identity and its copy of the tables. The default is in the user's cache directory."`
+	SessionTimeout time.Duration `group:"Runtime" default:"10s" help:"How long after an instance dies the others take its partitions."`
+	DrainTimeout   time.Duration `group:"Runtime" default:"25s" help:"How long a stop or a rebalance waits for running handlers before it cancels them."`
+	Workers        int           `group:"Runtime" placeholder:"N" help:"Handlers that run at once, each key in order. The default is one per partition, or what a sink asks for."`
+	WindowRecords  int           `group:"Runtime" default:"50000" help:"Records that may be started and not yet behind the watermark."`
+	WindowMiB      int           `group:"Runtime" name:"window-mib" default:"32" help:"MiB that those records may take."`
+	CacheMiB       int           `group:"Runtime" name:"cache-mib" default:"64" help:"MiB of table rows to keep in memory."`
+	Isolate        []int32       `group:"Runtime" placeholder:"PARTITION" help:"Give these partitions to this instance alone, and no others while another instance can take them."`
+
+	// FNV places keys as plain goka does, not as Java's murmur2 does. Set it for tables and topics that plain
+	// goka wrote.
+	FNV      bool     `kong:"-"`
+	Observer Observer `kong:"-"`
+	// Logger defaults to slog's.
+	Logger *slog.Logger `kong:"-"`
+}
+
+// withDefaults fills zero fields, and refuses values that cannot work.
+func (c Config) withDefaults() (Config, error) {
+	c.Name = c.Pipeline()
+	c.Retain = cmp.Or(c.Retain, 7*24*time.Hour)
+	c.SessionTimeout = cmp.Or(c.SessionTimeout, 10*time.Second)
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, 25*time.Second)
+	c.WindowRecords = cmp.Or(c.WindowRecords, 50_000)
+	c.WindowMiB = cmp.Or(c.WindowMiB, 32)
+	c.CacheMiB = cmp.Or(c.CacheMiB, 64)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.StateDir == "" {
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			return c, fmt.Errorf("--state-dir is required here: %w", err)
+		}
+		c.StateDir = filepath.Join(cache, "orderly", "state")
+	}
+	return c, c.Validate()
+}
+
+// Validate reports settings that are out of range, by flag.
+func (c Config) Validate() error {
+	return errors.Join(
+		c.Check(),
+		catalog.CheckName("--name", c.Pipeline()),
+		within("--retain", c.Retain, time.Second, 100*365*24*time.Hour),
+		within("--session-timeout", c.SessionTimeout, 100*time.Millisecond, time.Hour),
+		within("--drain-timeout", c.DrainTimeout, time.Millisecond, 24*time.Hour),
+		within("--workers", c.Workers, 1, 100_000),
+		within("--window-records", c.WindowRecords, 1, 100_000_000),
+		within("--window-mib", c.WindowMiB, 1, 1<<20),
+		within("--cache-mib", c.CacheMiB, 1, 1<<20),
+		within("--replication-factor", c.ReplicationFactor, 1, 32),
+	)
+}
+
+func within[T cmp.Ordered](flag string, value, low, high T) error {
+	var unset T
+	if value != unset && (value < low || value > high) {
+		return fmt.Errorf("%s is %v, and must be from %v to %v", flag, value, low, high)
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/pipeline/fault"
+)
+
+// Reason codes that the runtime gives to quarantined records and to keys that wait.
+const (
+	ReasonPanic       = "handler_panic"
+	ReasonTooLarge    = "too_large"
+	ReasonUndecodable = "undecodable"
+	ReasonUnencodable = "unencodable"
+	ReasonBadKey      = "ordering_key_invalid"
+	ReasonRetrying    = "retrying"
+	ReasonResuming    = "resuming"
+)
+
+const (
+	// quickAttempts is how often a record fails in memory before it may wait in the table instead.
+	quickAttempts = 5
+	firstBackoff  = 20 * time.Millisecond
+	maxBackoff    = 10 * time.Second
+	maxMessage    = 1000
+)
+
+// backoff returns how long to wait after a failure, with jitter.
+func backoff(attempts int, err error) time.Duration {
+	limit := min(firstBackoff<<min(attempts, 16), maxBackoff)
+	return max(limit/2+rand.N(limit/2), fault.Wait(err))
+}
+
+// conclude finishes a turn whose handler has ended, or decides what becomes of its failure.
+func (l *lane) conclude(c *Context, err error) {
+	c.finishTrace(err)
+	if err == nil {
+		if c.handled {
+			l.succeeded()
+		}
+		c.seal()
+		l.finish(c)
+		return
+	}
+	if l.handlers.Err() != nil {
+		return // the failure may be the cancellation's own
+	}
+	if !fault.IsFatal(err) && !errors.Is(err, codecs.ErrFormat) {
+		failure := err
+		c.undo()
+		if err = c.guard(func(c *Context) error { return c.setAside(failure) }); err == nil {
+			c.seal()
+			l.finish(c)
+			return
+		} else if errors.Is(err, errRetry) {
+			c.undo()
+			l.retry(c, failure)
+			return
+		}
+	}
+	l.fail(fault.Fatal(fmt.Errorf("record %v, key %q: %w", c.record.Position, c.key, err)))
+}
+
+var errRetry = errors.New("try again in memory")
+
+// setAside moves a failed record out of the window's way, or returns errRetry.
+func (c *Context) setAside(err error) error {
+	reason, permanent := fault.Reason(err)
+	hasRecord := c.kind == resumeTurn || c.kind == inputTurn && c.input != c.lane.repairs()
+	switch {
+	case permanent && !hasRecord:
+		return err
+	case permanent:
+		c.park(reason, err.Error())
+		return nil
+	}
+	c.lane.tally("retries", 1)
+	alone := c.lane.failsAlone(c)
+	c.attempts++
+	if c.kind != resumeTurn && (!hasRecord || c.stream.Stateless || c.attempts < quickAttempts || !alone) {
+		return errRetry
+	}
+	q := c.queue(codecs.Blocked)
+	if c.kind == inputTurn {
+		q.push(&c.record, false)
+	}
+	q.head.Attempts += c.attempts
+	q.head.Reason, q.head.Message = ReasonRetrying, fmt.Sprintf("%.*s", maxMessage, err)
+	q.WakeAt(c.Now().Add(backoff(q.head.Attempts, err)))
+	return nil
+}
+
+// park quarantines the record, and blocks its key until that entry is repaired.
+func (c *Context) park(reason, message string) {
+	if c.kind == resumeTurn {
+		q := c.queue(codecs.Blocked)
+		q.Take(q.head.Low)
+	}
+	id := c.Quarantine(reason, message)
+	if c.stream.Stateless || string(c.key) == looseKey {
+		return
+	}
+	q := c.queue(codecs.Blocked)
+	q.wait(reason)
+	q.head.ParkedBy, q.head.Message, q.head.Attempts = id, fmt.Sprintf("%.*s", maxMessage, message), 0
+	c.Count("parked")
+}
+
+// failsAlone tells a key that fails from a sink that is down: others have succeeded since its last failure,
+// or it has filled the window and no other has had the chance.
+func (l *lane) failsAlone(c *Context) bool {
+	seen := c.successes
+	c.successes = l.successes.Load()
+	l.failures.Add(1)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return c.attempts > 0 && c.successes > seen || len(l.busy) == 1 && len(l.inbox) > 0
+}
+
+// succeeded notes that a handler works. It writes only after a failure, to keep the lanes off one cache line.
+func (s *session) succeeded() {
+	if s.failures.Load() > 0 {
+		s.failures.Store(0)
+		s.successes.Add(1)
+	}
+}
+
+// retry runs a turn again later. Its key stays busy, and the watermark waits.
+func (l *lane) retry(c *Context, err error) {
+	l.enrollLate(c)
+	l.mu.Lock()
+	c.lastErr = err
+	l.mu.Unlock()
+	l.complain("a record failed and will be tried again", c, err)
+	time.AfterFunc(backoff(c.attempts, err), func() { l.pool.push(c, l.sequence.Add(1)) })
+}
+
+// complain logs a failure, at most once a second.
+func (s *session) complain(what string, c *Context, err error) {
+	if now := time.Now().Unix(); s.complained.Swap(now) != now {
+		s.log.Warn(what, "record", c.record.Position, "key", string(c.key), "attempts", c.attempts, "error", err)
+	}
+}

@@ -1,0 +1,134 @@
+package pipeline
+
+import (
+	"container/heap"
+	"container/list"
+	"sync"
+	"time"
+
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// pool runs turns whose keys are free. It serves its lanes in rotation, so that one backlog starves no other
+// partition, and each lane's oldest turn first, so that the watermark moves.
+type pool struct {
+	session *session
+	limit   int
+
+	mu      sync.Mutex
+	lanes   list.List // those with runnable turns
+	queued  int
+	workers int
+	// looking counts the workers that have started and not taken a turn yet.
+	looking int
+}
+
+type queued struct {
+	turn     *Context
+	priority int64
+}
+
+type runQueue []queued
+
+func (q runQueue) Len() int           { return len(q) }
+func (q runQueue) Less(i, j int) bool { return q[i].priority < q[j].priority }
+func (q runQueue) Swap(i, j int)      { q[i], q[j] = q[j], q[i] }
+
+// Push and Pop carry no value, which would be boxed. The caller appends before, and reads before.
+func (*runQueue) Push(any) {}
+
+func (q *runQueue) Pop() any {
+	(*q)[len(*q)-1] = queued{}
+	*q = (*q)[:len(*q)-1]
+	return nil
+}
+
+// add makes a turn runnable. Starting workers apart from it lets them find whole batches.
+func (p *pool) add(c *Context, priority int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l := c.lane
+	if len(l.runnable) == 0 {
+		p.lanes.PushBack(l)
+	}
+	l.runnable = append(l.runnable, queued{c, priority})
+	heap.Push(&l.runnable, nil)
+	p.queued++
+}
+
+func (p *pool) push(c *Context, priority int64) {
+	p.add(c, priority)
+	p.start()
+}
+
+// start adds workers for the runnable turns.
+func (p *pool) start() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.session
+	for p.workers < p.limit && p.looking*max(s.main.Batch, 1) < p.queued && s.admitting.Err() == nil {
+		p.workers++
+		p.looking++
+		s.running.Go(p.work)
+	}
+}
+
+// take returns the next turn, if it may join a batch that has size already.
+func (p *pool) take(size int) *Context {
+	next := p.lanes.Front()
+	if next == nil || p.session.admitting.Err() != nil {
+		return nil
+	}
+	l := next.Value.(*lane)
+	c := l.runnable[0].turn
+	if c.batchLimit > 0 && c.batchLimit <= size {
+		return nil
+	}
+	heap.Pop(&l.runnable)
+	if p.queued--; len(l.runnable) == 0 {
+		p.lanes.Remove(next)
+	} else {
+		p.lanes.MoveToBack(next)
+	}
+	return c
+}
+
+func (p *pool) work() {
+	var b batch
+	for first := true; ; first = false {
+		p.mu.Lock()
+		if first {
+			p.looking--
+		}
+		c := p.take(0)
+		if c == nil {
+			p.workers--
+			p.mu.Unlock()
+			return
+		}
+		p.mu.Unlock()
+		if p.session.main.Deliver == nil {
+			c.lane.run(c)
+		} else {
+			b.run(p, c)
+		}
+		p.pace()
+	}
+}
+
+// pace slows a worker down while everything fails, so that a sink that is down is not hammered.
+// The window fills meanwhile, and fetching pauses.
+func (p *pool) pace() {
+	s := p.session
+	const patience, longest = 4, 2 * time.Second
+	streak := int(s.failures.Load()) / s.concurrency
+	if streak < patience {
+		return
+	}
+	until := time.Now().Add(min(backoff(streak-patience, nil), longest))
+	for s.failures.Load() > 0 && time.Now().Before(until) {
+		if kafka.Sleep(s.admitting, min(time.Until(until), 100*time.Millisecond)) != nil {
+			return
+		}
+	}
+}

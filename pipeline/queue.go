@@ -1,0 +1,162 @@
+package pipeline
+
+import (
+	"bytes"
+	"math"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+)
+
+// Queue is the durable queue of one ordering key. Each entry is a table row of its own, so a long wait neither
+// outgrows a record nor costs more per entry. It is valid for one turn.
+type Queue struct {
+	c    *Context
+	line codecs.Line
+	head codecs.Queue
+	was  codecs.Queue
+}
+
+// Held returns the queue in which a handler can put records aside, at positions that it chooses.
+func (c *Context) Held() *Queue { return c.queue(codecs.Held) }
+
+func (c *Context) queue(line codecs.Line) *Queue {
+	if c.queues[line] == nil {
+		var key [128]byte
+		head, err := codecs.DecodeQueue(c.get(line.AppendQueueKey(key[:0], c.key)))
+		c.mustRead(err)
+		c.queues[line] = &Queue{c, line, head, head}
+	}
+	return c.queues[line]
+}
+
+// Len returns the number of entries.
+func (q *Queue) Len() int { return q.head.Len }
+
+// Put stores a copy of a record at a position that must be free. Queries show reason as why the key waits.
+func (q *Queue) Put(position uint64, r *codecs.Record, reason string) {
+	c := q.c
+	entry := codecs.Entry{Record: *r, Since: c.Now()}
+	var buffer [128]byte
+	for part, row := range entry.Encode(c.lane.limits[tableOutput] - len(c.key) - 1024) {
+		c.put(q.line.AppendEntryKey(buffer[:0], c.key, position, part), row)
+	}
+	if q.head.Len == 0 || position < q.head.Low {
+		q.head.Low = position
+	}
+	q.wait(reason)
+	q.head.Len++
+}
+
+func (q *Queue) wait(reason string) {
+	if !q.head.Waiting() {
+		q.head.Since = q.c.Now().UnixMilli()
+	}
+	q.head.Reason = reason
+}
+
+// Get returns the entry at a position.
+func (q *Queue) Get(position uint64) (codecs.Entry, bool) {
+	entry, parts := q.read(position)
+	return entry, parts > 0
+}
+
+// Take removes and returns the entry at a position.
+func (q *Queue) Take(position uint64) (codecs.Entry, bool) {
+	entry, parts := q.read(position)
+	if parts == 0 {
+		return entry, false
+	}
+	var buffer [128]byte
+	for part := range parts {
+		q.c.put(q.line.AppendEntryKey(buffer[:0], q.c.key, position, part), nil)
+	}
+	if q.head.Len--; position == q.head.Low {
+		q.head.Low++
+	}
+	return entry, true
+}
+
+func (q *Queue) read(position uint64) (entry codecs.Entry, parts int) {
+	if q.head.Len == 0 || position < q.head.Low {
+		return entry, 0
+	}
+	var buffer [128]byte
+	entry, parts, err := codecs.DecodeEntry(func(part int) []byte {
+		return q.c.get(q.line.AppendEntryKey(buffer[:0], q.c.key, position, part))
+	})
+	q.c.mustRead(err)
+	return entry, parts
+}
+
+// Lowest returns the lowest position in use. The queue must not be empty.
+func (q *Queue) Lowest() uint64 {
+	c := q.c
+	used := func(position uint64) bool { return c.get(q.line.AppendEntryKey(nil, c.key, position, 0)) != nil }
+	const nearby = 16 // a few reads cost less than a scan
+	for position := q.head.Low; position < q.head.Low+nearby; position++ {
+		if used(position) {
+			return position
+		}
+	}
+	prefix, lowest := q.line.AppendEntryPrefix(nil, c.key), uint64(math.MaxUint64)
+	consider := func(key, _ []byte) bool {
+		position, _ := codecs.EntryPosition(key)
+		if !used(position) {
+			return true
+		}
+		lowest = min(lowest, position)
+		return false
+	}
+	c.mustRead(c.table().Scan(prefix, q.line.AppendEntryKey(nil, c.key, q.head.Low, 0), consider))
+	for turn := c; turn != nil; turn = turn.before {
+		for _, w := range turn.writes {
+			if bytes.HasPrefix(w.key, prefix) {
+				consider(w.key, nil)
+			}
+		}
+	}
+	return lowest
+}
+
+// WakeAt has [Stream.Wake] run for the key at a time, if the queue is not empty then. It survives restarts.
+func (q *Queue) WakeAt(at time.Time) { q.head.WakeAt = at.UnixMilli() }
+
+// seal writes the heads of the queues that the turn has changed.
+func (c *Context) seal() {
+	for _, q := range c.queues {
+		if q == nil || q.head == q.was || !q.head.Waiting() && !q.was.Waiting() {
+			continue
+		}
+		var row []byte
+		if q.head.Waiting() {
+			row = q.head.Encode()
+		}
+		var key [128]byte
+		c.put(q.line.AppendQueueKey(key[:0], c.key), row)
+	}
+}
+
+// Requeue gives a record of one of the graph's inputs, with this ordering key, the key's next turn.
+// It is how a handler spreads long work over several commits.
+func (c *Context) Requeue(r *codecs.Record) {
+	q := c.queue(codecs.Blocked)
+	if !q.head.Waiting() {
+		q.head.Reason = ReasonResuming
+		q.WakeAt(c.Now())
+	}
+	q.push(r, true)
+}
+
+// fifoStart leaves room below for a repaired record to go in front.
+const fifoStart = 1 << 40
+
+func (q *Queue) push(r *codecs.Record, front bool) {
+	position := uint64(fifoStart)
+	if q.head.Len > 0 && front {
+		position = q.head.Low - 1
+	} else if q.head.Len > 0 {
+		position = q.head.Low + uint64(q.head.Len)
+	}
+	q.Put(position, r, q.head.Reason)
+}

@@ -1,0 +1,96 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+
+	"github.com/IBM/sarama"
+	"github.com/lovoo/goka"
+	"github.com/lovoo/goka/storage"
+)
+
+// What a bridged goka.Processor is built with. The runtime does all reading and writing, so to goka every topic
+// has one empty partition. The embedded interfaces stand for methods that goka never calls.
+
+// loneGroup is a consumer group with one member and one claim.
+type loneGroup struct {
+	sarama.ConsumerGroup
+	messages chan *sarama.ConsumerMessage
+	marked   chan struct{}
+	ready    chan struct{}
+}
+
+func (g *loneGroup) Consume(ctx context.Context, topics []string, handler sarama.ConsumerGroupHandler) error {
+	s := &loneSession{group: g, ctx: ctx, topic: topics[0]}
+	err := handler.Setup(s)
+	if err == nil {
+		close(g.ready)
+		err = handler.ConsumeClaim(s, s)
+	}
+	// After a nil result goka would sleep, and consume again.
+	return errors.Join(err, handler.Cleanup(s), ctx.Err())
+}
+
+func (*loneGroup) Errors() <-chan error { return nil }
+func (*loneGroup) Close() error         { return nil }
+
+type loneSession struct {
+	sarama.ConsumerGroupSession
+	sarama.ConsumerGroupClaim
+	group *loneGroup
+	ctx   context.Context
+	topic string
+}
+
+func (s *loneSession) Context() context.Context                 { return s.ctx }
+func (s *loneSession) Claims() map[string][]int32               { return map[string][]int32{s.topic: {0}} }
+func (s *loneSession) MarkOffset(string, int32, int64, string)  { s.group.marked <- struct{}{} }
+func (s *loneSession) Messages() <-chan *sarama.ConsumerMessage { return s.group.messages }
+func (s *loneSession) Topic() string                            { return s.topic }
+func (*loneSession) GenerationID() int32                        { return 0 }
+func (*loneSession) Partition() int32                           { return 0 }
+func (*loneSession) InitialOffset() int64                       { return 0 }
+
+type silentConsumer struct{ sarama.Consumer }
+
+func (silentConsumer) HighWaterMarks() map[string]map[int32]int64 { return nil }
+func (silentConsumer) Close() error                               { return nil }
+func (silentConsumer) ConsumePartition(string, int32, int64) (sarama.PartitionConsumer, error) {
+	return &silentPartition{messages: make(chan *sarama.ConsumerMessage), errors: make(chan *sarama.ConsumerError)}, nil
+}
+
+type silentPartition struct {
+	sarama.PartitionConsumer
+	messages chan *sarama.ConsumerMessage
+	errors   chan *sarama.ConsumerError
+}
+
+func (p *silentPartition) Messages() <-chan *sarama.ConsumerMessage { return p.messages }
+func (p *silentPartition) Errors() <-chan *sarama.ConsumerError     { return p.errors }
+func (p *silentPartition) AsyncClose() {
+	close(p.messages)
+	close(p.errors)
+}
+
+type noProducer struct{ goka.Producer }
+
+func (noProducer) Close() error { return nil }
+
+type emptyTopics struct{ goka.TopicManager }
+
+func (emptyTopics) Partitions(string) ([]int32, error)            { return []int32{0}, nil }
+func (emptyTopics) GetOffset(string, int32, int64) (int64, error) { return 0, nil }
+func (emptyTopics) EnsureTableExists(string, int) error           { return nil }
+func (emptyTopics) EnsureStreamExists(string, int) error          { return nil }
+func (emptyTopics) Close() error                                  { return nil }
+
+// oneRow makes goka's VisitAll call a visitor once, for the turn that is running.
+type oneRow struct{ storage.Storage }
+
+func (oneRow) Iterator() (storage.Iterator, error) {
+	row := storage.NewMemory()
+	if err := row.Set("", []byte{}); err != nil {
+		return nil, err
+	}
+	return row.Iterator()
+}

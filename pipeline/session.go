@@ -1,0 +1,225 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// session is an instance's work in one generation of its group. At any doubt it ends, its uncommitted effects
+// are dropped, and the next one starts from what Kafka has committed.
+type session struct {
+	*Stage
+	lanes  map[int32]*lane
+	reader *kafka.Reader
+
+	// admitting ends when no more turns may start, and handlers when no more may finish.
+	admitting, handlers           context.Context
+	stopAdmitting, cancelHandlers context.CancelFunc
+	running                       sync.WaitGroup // lanes, workers and deferred turns
+	failure                       atomic.Pointer[error]
+
+	harvestable, drained chan struct{}
+	// Sums over the lanes.
+	allWindowed, allWindowBytes, uncommitted, inboxed, lanesBehind atomic.Int64
+
+	usage       usage
+	concurrency int
+	// failures counts them since the last success, and successes counts those that followed a failure.
+	failures, successes atomic.Int64
+	complained          atomic.Int64
+}
+
+// serve runs the stage's share of one generation.
+func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
+	if err := st.refreshTopics(ctx); err != nil {
+		return err
+	}
+	if g.Planned != st.laneCount() {
+		return kafka.ErrStalePlan
+	}
+	st.setState("waiting for the transactions of the partitions' last owners")
+	writer, err := st.cluster.NewWriter(ctx, g, st.written, st.placement)
+	if err != nil {
+		return err
+	}
+	defer writer.Close()
+
+	s := &session{Stage: st, lanes: map[int32]*lane{}, harvestable: make(chan struct{}, 1), drained: make(chan struct{}, 1)}
+	s.admitting, s.stopAdmitting = context.WithCancel(ctx)
+	s.handlers, s.cancelHandlers = context.WithCancel(context.WithoutCancel(ctx))
+	defer s.stopAdmitting()
+	defer s.cancelHandlers()
+	if err := s.restore(ctx, g.Lanes, writer); err != nil {
+		return err
+	}
+	st.log.Info("running", "group", st.group, "partitions", g.Lanes)
+	st.current.Store(s)
+	st.setState(running)
+	defer st.current.Store(nil)
+	return s.run(writer)
+}
+
+func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writer) (err error) {
+	offsets := kafka.Offsets{}
+	if len(lanes) > 0 {
+		if offsets, err = s.resumeOffsets(ctx, lanes, writer); err != nil {
+			return err
+		}
+	}
+	s.setState("restoring state")
+	if err := s.rows.Hold(ctx, lanes); err != nil {
+		return err
+	}
+	for _, table := range s.foreign {
+		held := lanes
+		if table.whole {
+			held = table.Topic.All()
+		}
+		if err := table.Hold(ctx, held); err != nil {
+			return err
+		}
+	}
+	s.concurrency = max(cmp.Or(s.config.Workers, len(lanes)), 1)
+	shared := &pool{session: s, limit: s.config.Workers}
+	for _, number := range lanes {
+		l := &lane{session: s, number: number, table: s.rows.Table(number), pool: shared, nudged: make(chan struct{}, 1)}
+		if s.config.Workers == 0 {
+			l.pool = &pool{session: s, limit: 1}
+		}
+		for _, in := range s.inputs {
+			next, ok := offsets[in.Topic][number]
+			if !ok {
+				next = -1
+			}
+			l.committed = append(l.committed, next)
+		}
+		l.busy, l.ready.next, l.stable = map[string]*Context{}, slices.Clone(l.committed), slices.Clone(l.committed)
+		if err := l.loadQueues(); err != nil {
+			return err
+		}
+		s.lanes[number] = l
+	}
+	if len(lanes) > 0 {
+		s.reader, err = s.cluster.NewReader(offsets)
+	}
+	return err
+}
+
+func (s *session) run(writer *kafka.Writer) error {
+	var helpers sync.WaitGroup
+	help := func(work func() error) {
+		helpers.Go(func() {
+			if err := work(); err != nil && s.admitting.Err() == nil {
+				s.stop(err)
+			}
+		})
+	}
+	help(s.watch)
+	if s.reader != nil {
+		defer s.reader.Close()
+		help(s.fetch)
+	}
+	if s.main.Sweep.Handle != nil {
+		help(s.sweep)
+	}
+	for _, table := range s.foreign {
+		help(func() error { return table.Follow(s.admitting) })
+	}
+	c := &committer{s, writer, map[int32]*cut{}}
+	for _, l := range s.lanes {
+		c.cuts[l.number] = &cut{}
+		s.running.Go(l.loop)
+	}
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		<-s.admitting.Done()
+		s.drain()
+	}()
+
+	err := c.loop(drained)
+	if err == nil {
+		_, err = c.commit()
+	}
+	if err != nil {
+		s.fail(err)
+	}
+	<-drained
+	helpers.Wait()
+	if failure := s.failure.Load(); failure != nil && !errors.Is(*failure, err) {
+		return errors.Join(*failure, err)
+	}
+	return err
+}
+
+// drain lets running handlers end, and then makes sure that nothing more finishes.
+func (s *session) drain() {
+	for _, l := range s.lanes {
+		l.pool.start() // once it has had the lock, the pool starts no more workers
+	}
+	ended := make(chan struct{})
+	go func() {
+		s.running.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(s.config.DrainTimeout):
+		s.log.Warn("handlers are still running; their records will be read again", "waited", s.config.DrainTimeout)
+	}
+	s.cancelHandlers()
+	for _, l := range s.lanes {
+		l.mu.Lock()
+		l.mu.Unlock() //nolint:staticcheck // waits for a finish that began before the cancellation
+	}
+}
+
+// stop ends the session with an error, after what has finished is committed.
+func (s *session) stop(err error) {
+	s.failure.CompareAndSwap(nil, &err)
+	s.stopAdmitting()
+}
+
+// fail is stop without waiting for handlers to finish their work.
+func (s *session) fail(err error) {
+	s.stop(err)
+	s.cancelHandlers()
+}
+
+// watch notices changed topics, and trims the internal ones.
+func (s *session) watch() error {
+	const every = 5 * time.Second
+	for trimmed := time.Now(); ; {
+		if err := kafka.Sleep(s.admitting, min(every, s.config.Retain)); err != nil {
+			return err
+		}
+		// A failed look-up is no reason to stop: fetches and commits show whether the cluster works.
+		changed, err := s.topicsChanged(s.admitting)
+		if errors.Is(err, kafka.ErrNoTopic) {
+			return err
+		} else if len(changed) > 0 {
+			return errTopicsChanged
+		}
+		if s.lanes[0] == nil || time.Since(trimmed) < min(s.config.Retain, 10*time.Minute) {
+			continue
+		}
+		trimmed = time.Now()
+		for i := graphOutputs; i < len(s.outputs); i++ {
+			if !s.outputs[i].own {
+				continue
+			}
+			if err := s.catalog.Trim(s.admitting, s.written[i], trimmed.Add(-s.config.Retain)); err != nil && s.admitting.Err() == nil {
+				s.log.Warn("cannot trim", "error", err)
+			}
+		}
+	}
+}
+
+var errTopicsChanged = errors.New("a topic has changed")

@@ -1,0 +1,141 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lovoo/goka"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/state/store"
+)
+
+// ErrNotRunning reports a stage that owns no partitions at the moment.
+var ErrNotRunning = errors.New("the stage is starting, stopping or rebalancing")
+
+// Stage is one instance of a graph. Instances with the same group share the partitions.
+type Stage struct {
+	*shape
+	config    Config
+	log       *slog.Logger
+	placement kafka.Placement
+
+	cluster *kafka.Cluster
+	catalog *catalog.Catalog
+	topics  map[string]*kafka.Topic
+	// written and limits describe the outputs.
+	written []*kafka.Topic
+	limits  []int
+	rows    *mirror.Mirror
+	foreign map[string]*foreignTable
+
+	current    atomic.Pointer[session]
+	delivering atomic.Int64 // nanoseconds
+	statusMu   sync.Mutex
+	state      string
+	counts     map[string]int64
+}
+
+// New checks a graph and its configuration. It does not connect.
+func New(config Config, graph *goka.GroupGraph) (*Stage, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	shape, err := shapeOf(config.Name, graph)
+	if err != nil {
+		return nil, err
+	}
+	st := &Stage{shape: shape, config: config, log: config.Logger, placement: kafka.Murmur2, state: "starting", counts: map[string]int64{}}
+	if config.FNV {
+		st.placement = kafka.FNV
+	}
+	return st, nil
+}
+
+// Run is [New] and [Stage.Run].
+func Run(ctx context.Context, config Config, graph *goka.GroupGraph) error {
+	st, err := New(config, graph)
+	if err != nil {
+		return err
+	}
+	return st.Run(ctx)
+}
+
+// Run works until ctx ends, then commits what is finished and returns nil. It rides out broker outages and
+// rebalances by itself. An error means that going on could lose or repeat records, and says what to do.
+// A Stage runs once.
+func (st *Stage) Run(ctx context.Context) (err error) {
+	defer st.setState("stopped")
+	self, err := claimIdentity(st.config.StateDir, st.group)
+	if err != nil {
+		return err
+	}
+	defer self.release()
+	if st.cluster, err = kafka.Dial(ctx, st.config.Config); err == nil {
+		defer st.cluster.Close()
+		err = st.prepare(ctx, self.dir)
+	}
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+
+	member := &kafka.Member{
+		Cluster: st.cluster, Group: st.group, Instance: self.id,
+		SessionTimeout: st.config.SessionTimeout, RebalanceTimeout: st.config.DrainTimeout + 35*time.Second,
+		Wishes: kafka.Wishes{Cached: st.rows.OnDisk(), Only: st.config.Isolate},
+	}
+	for _, in := range st.inputs {
+		member.Topics = append(member.Topics, in.Topic)
+	}
+	if err = st.rejoin(ctx, member); errors.Is(err, kafka.ErrRefused) {
+		member.Drop()
+	} else {
+		member.Leave()
+	}
+	err = errors.Join(err, st.rows.Close())
+	for _, table := range st.foreign {
+		err = errors.Join(err, table.Close())
+	}
+	return err
+}
+
+// rejoin serves generation after generation.
+func (st *Stage) rejoin(ctx context.Context, member *kafka.Member) error {
+	for failures := 0; ctx.Err() == nil; {
+		st.setState("joining the group")
+		began := time.Now()
+		err := member.Serve(ctx, st.serve)
+		switch {
+		case stopsStage(err):
+			return err
+		case err == nil || errors.Is(err, context.Canceled) || ctx.Err() != nil:
+			continue
+		case time.Since(began) > 5*time.Second:
+			failures = 0
+		}
+		st.log.Warn("starting over from the last commit", "group", st.group, "error", err)
+		st.setState("starting over: " + err.Error())
+		_ = kafka.Sleep(ctx, min(backoff(failures, nil), 2*time.Second)) // the loop sees the end
+		failures++
+	}
+	return nil
+}
+
+func stopsStage(err error) bool {
+	if errors.Is(err, store.ErrDamaged) {
+		return false // the next session rebuilds it
+	}
+	return fault.IsFatal(err) || kafka.Denied(err) ||
+		errors.Is(err, kafka.ErrRefused) || errors.Is(err, codecs.ErrFormat) || errors.Is(err, store.ErrDisk)
+}

@@ -1,0 +1,93 @@
+package pipeline
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lovoo/goka"
+	"github.com/lovoo/goka/codec"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/pipeline/fault"
+)
+
+// Handler processes one record. If it returns an error or panics, all that it did through c is undone.
+// It must not keep c, or the record's bytes, once the record is finished.
+type Handler func(c *Context) error
+
+// Stream describes an input of a graph. Only Topic and Handle are required.
+type Stream struct {
+	Topic  string
+	Handle Handler
+
+	// OrderBy appends a record's ordering key to dst; the default is its Kafka key. Records with one ordering
+	// key run one at a time in offset order, share a table row, and wait together behind a failure. They must
+	// all be in one partition.
+	OrderBy func(dst []byte, r *codecs.Record) []byte
+	// Stateless declares that Handle keeps no row and holds no record. A failed record then parks no key,
+	// and the topic may gain partitions.
+	Stateless bool
+
+	// Deliver, if set, gets what handlers passed to [Context.Deliver], from up to Batch records at once.
+	// Those records finish when it returns nil. After an error they run again in smaller batches, until the
+	// record that is to blame stands alone.
+	Deliver func(ctx context.Context, batch []codecs.Record) error
+	Batch   int
+
+	// Wake runs for a key whose [Context.Held] queue is due: at the time given to [Queue.WakeAt], or else
+	// WakeAfter from the start of the wait. To be sure to run again, it calls WakeAt.
+	Wake      Handler
+	WakeAfter time.Duration
+	// Command runs an operator's instruction about one key, which is the record's value.
+	Command Handler
+	// Sweep visits the table's rows from time to time.
+	Sweep Sweep
+}
+
+// Sweep is a periodic pass over a table. Handle runs in a key's turn, for each row that Match accepted.
+type Sweep struct {
+	Every  time.Duration
+	Match  func(row []byte) bool
+	Handle Handler
+}
+
+// Edge returns the input for goka.DefineGroup.
+func (s Stream) Edge() goka.Edge {
+	return goka.Input(goka.Stream(s.Topic), &streamCodec{stream: s}, func(c goka.Context, _ any) {
+		c.Fail(errors.New("this graph has an input of package pipeline, and must be run by it"))
+	})
+}
+
+// streamCodec carries a Stream through the graph, since goka shows an edge's codec and not its callback.
+type streamCodec struct {
+	codec.Bytes
+	stream Stream
+}
+
+// Input is goka.Input for a callback that may run in parallel by key.
+func Input(topic goka.Stream, c goka.Codec, callback goka.ProcessCallback) goka.Edge {
+	return Stream{Topic: string(topic), Handle: Callback(c, callback)}.Edge()
+}
+
+// Callback makes a handler of a goka callback. As in goka, a null value is passed over.
+func Callback(decoder goka.Codec, callback goka.ProcessCallback) Handler {
+	return func(c *Context) error {
+		if c.record.Value == nil {
+			return nil
+		}
+		message, err := decoder.Decode(bytes.Clone(c.record.Value))
+		if err != nil {
+			return fault.Permanent(ReasonUndecodable, err)
+		}
+		callback(c, message)
+		return nil
+	}
+}
+
+// Internal is goka.Output for a topic that only leads to other stages of the pipeline. The broker never
+// expires it. The stage trims what is older than [Config.Retain] and behind every stage that reads it.
+func Internal(topic goka.Stream, c goka.Codec) goka.Edge { return goka.Output(topic, internalCodec{c}) }
+
+type internalCodec struct{ goka.Codec }

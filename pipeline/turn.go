@@ -1,0 +1,132 @@
+package pipeline
+
+import (
+	"bytes"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/pipeline/fault"
+)
+
+// kind is what a turn is for.
+type kind byte
+
+const (
+	inputTurn  kind = iota // a record from Kafka
+	markerTurn             // a transaction marker, which only moves the offset
+	resumeTurn             // the first record of a blocked queue
+	wakeTurn               // a held queue that is due
+	visitTurn              // a row of the table
+)
+
+// maxOrderingKey leaves a queue's row keys well within the table's headroom.
+const maxOrderingKey = 16 << 10
+
+// guard runs do, and returns its panic as an error.
+func (c *Context) guard(do Handler) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			if err = c.failure; err == nil {
+				err = fault.Permanent(ReasonPanic, fmt.Errorf("%v", cause))
+				c.lane.log.Error("handler panicked", "record", c.record.Position, "panic", cause, "stack", string(debug.Stack()))
+			}
+		}
+	}()
+	return do(c)
+}
+
+// findKey sets the ordering key. A record without a usable one gets a key that no row has.
+func (c *Context) findKey(in *Stream) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			c.keyErr = fmt.Errorf("OrderBy panicked: %v", cause)
+		}
+		if c.keyErr != nil {
+			c.key = append(c.key[:0], looseKey...)
+		}
+	}()
+	c.key = in.orderingKey(c.key[:0], &c.record)
+	reserved := bytes.HasPrefix(c.key, []byte(codecs.RuntimePrefix)) && c.input != c.lane.repairs()
+	if reserved || len(c.key) > maxOrderingKey {
+		c.keyErr = fmt.Errorf("an ordering key must have at most %d bytes, and not start with %q", maxOrderingKey, codecs.RuntimePrefix)
+	}
+}
+
+// play runs the turn's handler.
+func (c *Context) play() error {
+	l := c.lane
+	switch c.kind {
+	case inputTurn:
+		return c.handleInput()
+	case resumeTurn:
+		return c.resume()
+	case wakeTurn:
+		held := c.Held()
+		if held.Len() == 0 || l.main.Wake == nil {
+			return nil
+		}
+		if c.Blocked() {
+			// Nothing may overtake a failed record.
+			wait := 200 * time.Millisecond
+			if c.queue(codecs.Blocked).head.ParkedBy != "" {
+				wait = maxBackoff
+			}
+			held.WakeAt(c.Now().Add(wait))
+			return nil
+		}
+		held.head.WakeAt = 0
+		return l.main.Wake(c)
+	case visitTurn:
+		if c.Blocked() {
+			return nil
+		}
+		return c.visit.handle(c)
+	default:
+		return nil
+	}
+}
+
+// Blocked reports whether records of the key wait behind a failure. Only a Command can meet that.
+func (c *Context) Blocked() bool {
+	return (c.lane.waiting[codecs.Blocked].keys.Load() > 0 || c.before != nil) && c.queue(codecs.Blocked).head.Waiting()
+}
+
+func (c *Context) handleInput() error {
+	c.stream = c.lane.inputs[c.input]
+	if c.input == c.lane.repairs() {
+		return repair(c)
+	} else if c.stream.Stateless {
+		return c.handle()
+	}
+	if c.keyErr != nil {
+		c.quarantine(ReasonBadKey, c.keyErr.Error(), []byte(looseKey))
+		return nil
+	}
+	if c.Blocked() {
+		c.queue(codecs.Blocked).push(&c.record, false)
+		return nil
+	}
+	return c.handle()
+}
+
+// resume handles the first record that waits behind a failure, if its time has come.
+func (c *Context) resume() error {
+	q := c.queue(codecs.Blocked)
+	if q.Len() == 0 || q.head.ParkedBy != "" || time.UnixMilli(q.head.WakeAt).After(c.Now()) {
+		return nil
+	}
+	entry, ok := q.Take(q.head.Low)
+	input := c.lane.input(entry.Topic)
+	if !ok || input < 0 {
+		return fault.Fatal(fmt.Errorf("key %q has a waiting record of topic %q, which is not an input of graph %s", c.key, entry.Topic, c.lane.group))
+	}
+	q.head.Attempts, q.head.Reason, q.head.Message = 0, ReasonResuming, ""
+	c.record, c.stream = entry.Record, c.lane.inputs[input]
+	if !c.stream.Stateless && !bytes.Equal(c.key, c.stream.orderingKey(nil, &c.record)) {
+		c.Quarantine(ReasonBadKey, "the replayed record has another ordering key than the one it waited under; produce it anew instead")
+		return nil
+	}
+	return c.handle()
+}

@@ -1,0 +1,208 @@
+package pipeline
+
+import (
+	"context"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// window is a lane's admitted turns that are not behind the watermark, oldest first.
+//
+//  1. A key's turns run one at a time, in window order, so a turn sees only effects of earlier turns.
+//  2. A turn's effects leave the window only after those of all earlier turns.
+//  3. Nothing finishes once the handlers are cancelled.
+//
+// So every commit holds what a serial run of some prefix of the input would have made.
+type window struct {
+	first, last *Context
+	// busy has the last turn of each key that has an unfinished one.
+	busy map[string]*Context
+}
+
+// task is a turn's place in the window.
+type task struct {
+	kind   kind
+	stream *Stream
+	visit  *visit
+	keyErr error
+	// input and next are the offset that finishing the turn reaches, if it came from Kafka.
+	input int
+	next  int64
+	// rearms is true for the last turn that a timer made.
+	rearms bool
+
+	later, follower *Context // the next in the window, and the next with the same key
+	before          *Context // the unfinished turn of the same key that is in the same batch
+	sequence        int64
+	admitted        time.Time
+	size            int64
+
+	enrolled, finished bool
+	batched            bool // a worker has it, behind an earlier turn of its key
+	handled            bool // the user's handler has run
+	kept               bool // the user may still have the Context
+
+	traced   context.Context
+	endTrace func(error)
+
+	attempts   int
+	successes  int64
+	batchLimit int
+	lastErr    error
+}
+
+// turnOverhead is about what a Context and a fetched record take beside their bytes.
+const turnOverhead = 600
+
+// enroll adds a turn to the window, and reports whether it may run now.
+func (l *lane) enroll(c *Context) bool {
+	c.enrolled, c.sequence, c.admitted = true, l.sequence.Add(1), time.Now()
+	if l.last == nil {
+		l.first = c
+	} else {
+		l.last.later = c
+	}
+	l.last = c
+	l.resize(c, 1, int64(turnOverhead+len(c.record.Key)+len(c.record.Value)))
+	if c.kind == markerTurn {
+		c.finished = true
+		l.advance()
+		return false
+	}
+	ahead := l.busy[string(c.key)]
+	l.busy[string(c.key)] = c
+	if ahead != nil {
+		ahead.follower = c
+	}
+	return ahead == nil
+}
+
+// enrollLate adds a turn that began in an empty window and will not end at once.
+func (l *lane) enrollLate(c *Context) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !c.enrolled {
+		l.enroll(c)
+	}
+}
+
+func (l *lane) resize(c *Context, turns, bytes int64) {
+	c.size += bytes
+	l.windowed.Add(turns)
+	l.allWindowed.Add(turns)
+	l.windowBytes.Add(bytes)
+	l.allWindowBytes.Add(bytes)
+}
+
+// finish shows a turn's writes to its key's later turns, and moves the watermark as far as it can go.
+func (l *lane) finish(c *Context) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.handlers.Err() != nil {
+		return
+	}
+	size := c.out.Size()
+	for i := range c.writes {
+		w := &c.writes[i]
+		w.row = l.table.Put(w.key, w.value)
+		size += len(w.key) + len(w.value)
+	}
+	l.trackQueues(c)
+	if !c.enrolled {
+		l.reap(c)
+		return
+	}
+	c.finished = true
+	l.resize(c, 0, int64(size))
+	if c.follower == nil {
+		delete(l.busy, string(c.key))
+	} else if !c.follower.batched {
+		l.pool.push(c.follower, c.follower.sequence)
+	}
+	l.advance()
+}
+
+func (l *lane) advance() {
+	for c := l.first; c != nil && c.finished; c = l.first {
+		if l.first = c.later; l.first == nil {
+			l.last = nil
+		}
+		l.resize(c, -1, -c.size)
+		l.reap(c)
+		if len(l.inbox) > 0 || len(l.visits) > 0 || len(l.timers.due) > 0 {
+			l.nudge()
+		}
+	}
+}
+
+// harvest is what is behind a lane's watermark and waits for the next commit.
+type harvest struct {
+	out    kafka.Outbox
+	next   []int64 // by input; negative where the lane has no partition
+	counts map[string]int64
+	// records counts input records, and bytes is what is reported to the committer.
+	records, bytes, unreported int64
+	visits                     []*visit
+	// born has the source timestamps of sampled records, about one in stride.
+	born         []time.Time
+	skip, stride int64
+	some         bool
+}
+
+// reap moves a turn's effects behind the watermark.
+func (l *lane) reap(c *Context) {
+	h := &l.ready
+	h.out.Append(&c.out)
+	// Each turn counts for something, which bounds how much a crash makes a sink repeat.
+	h.unreported += int64(c.out.Size()) + 64
+	for i := range c.writes {
+		w := &c.writes[i]
+		l.table.Ready(w.row, w.value)
+		h.unreported += int64(len(w.value))
+	}
+	for _, name := range c.counts {
+		if h.counts == nil {
+			h.counts = map[string]int64{}
+		}
+		h.counts[name]++
+	}
+	switch c.kind {
+	case inputTurn:
+		h.records++
+		fallthrough
+	case markerTurn:
+		h.next[c.input] = c.next
+	case visitTurn:
+		h.visits = append(h.visits, c.visit)
+	}
+	l.sampleLatency(c)
+	recycle(c)
+	if !h.some || h.unreported > 32<<10 {
+		total, was := l.uncommitted.Add(h.unreported), h.some
+		h.some, h.bytes, h.unreported = true, h.bytes+h.unreported, 0
+		if !was || total >= commitBytes {
+			signal(l.harvestable)
+		}
+	}
+}
+
+// trackQueues keeps the gauges and timers in step with the queue heads that a turn has read or written.
+func (l *lane) trackQueues(c *Context) {
+	for _, q := range c.queues {
+		if q != nil {
+			// In this order the count never shows zero to another key that is blocked.
+			l.countQueue(q.line, &q.head, 1)
+			l.countQueue(q.line, &q.was, -1)
+			l.arm(q.line, c.key, &q.head, c.rearms && c.kind == timerKinds[q.line])
+		}
+	}
+}
+
+func (l *lane) countQueue(line codecs.Line, head *codecs.Queue, sign int64) {
+	if head.Waiting() {
+		l.waiting[line].keys.Add(sign)
+		l.waiting[line].entries.Add(sign * int64(head.Len))
+	}
+}

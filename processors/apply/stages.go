@@ -1,0 +1,185 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/intake"
+	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/state/order"
+)
+
+// Config is the flags of the apply command.
+type Config struct {
+	Stage     pipeline.Config `embed:""`
+	ID        string          `default:"main" help:"The applier's id. Each id delivers every event, to one destination."`
+	ToTopic   string          `group:"Destination" placeholder:"TOPIC" help:"Deliver to this Kafka topic, exactly once."`
+	OutputKey string          `group:"Destination" placeholder:"KEY" help:"Key of the topic's records: order (the default) or tenant-order."`
+	Sink      sink.Config     `embed:"" group:"Destination"`
+	// Custom is a sink of your own, in place of ToTopic and Sink. CustomName is recorded as its destination.
+	Custom     sink.Sink `kong:"-"`
+	CustomName string    `kong:"-"`
+
+	// InPlace, if its Source is set, has the applier read that topic with no rekey before it.
+	InPlace InPlace `embed:""`
+}
+
+// InPlace is the settings that an applier has in place of a rekey's.
+type InPlace struct {
+	intake.Config
+	sequence.Timeouts
+}
+
+// Validate reports settings that cannot work, by flag.
+func (c Config) Validate() error {
+	destinations := 0
+	for _, set := range []bool{c.ToTopic != "", c.Sink.URL != "", c.Custom != nil} {
+		if set {
+			destinations++
+		}
+	}
+	var err error
+	switch {
+	case destinations != 1:
+		err = errors.New("give one destination: --to-topic or --sink")
+	case c.OutputKey != "" && c.OutputKey != KeyOrder && c.OutputKey != KeyTenantOrder:
+		err = fmt.Errorf("--output-key is %q, and must be order or tenant-order", c.OutputKey)
+	case c.OutputKey != "" && c.ToTopic == "":
+		err = errors.New("--output-key needs --to-topic")
+	case c.InPlace.Source == "" && (c.InPlace.Start != "" || c.InPlace.Timeouts != sequence.Timeouts{}):
+		err = errors.New("--start and the timeouts are settings of rekey, unless --source is given")
+	case c.Sink.URL != "":
+		_, err = sink.New(c.Sink)
+	}
+	return errors.Join(err, c.Stage.Validate(), catalog.CheckName("--id", c.id()), c.InPlace.Validate(), c.InPlace.Check(c.InPlace.Schema))
+}
+
+func (c Config) id() string { return cmp.Or(c.ID, "main") }
+
+// Open checks the settings against the pipeline's, and returns the applier's stage. It waits for the pipeline's
+// first rekey to start, and for the sink to answer.
+func (c Config) Open(ctx context.Context) (_ *pipeline.Group, err error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	cluster, err := kafka.Dial(ctx, c.Stage.Config)
+	if err != nil {
+		return nil, err
+	}
+	group := &pipeline.Group{Cleanup: []func(){cluster.Close}}
+	defer func() {
+		if err != nil {
+			group.Close()
+		}
+	}()
+	name := c.Stage.Pipeline()
+	source, records, err := c.openSource(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	to := Target{Topic: c.ToTopic, OutputKey: cmp.Or(c.OutputKey, KeyOrder), Sink: c.Custom, Versions: source.Versions}
+	applier := catalog.Applier{ID: c.id(), Sink: "custom:" + c.CustomName}
+	if c.ToTopic != "" {
+		applier = catalog.Applier{ID: c.id(), Topic: to.Topic, OutputKey: to.OutputKey}
+		err = c.checkTopic(ctx, records, source)
+	} else if c.Custom == nil {
+		applier.Sink = c.Sink.Destination()
+		to.Sink, err = sink.New(c.Sink)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if to.Sink != nil {
+		group.Cleanup = append(group.Cleanup, func() { _ = to.Sink.Close() }) // every write is already durable
+		limits, err := c.openSink(ctx, records, applier, to.Sink, source)
+		if err != nil {
+			return nil, err
+		}
+		to.Batch, c.Stage.Workers = limits.Batch, max(limits.Workers, 1)
+	}
+	if err := records.RecordApplier(ctx, applier); err != nil {
+		return nil, err
+	}
+	if c.InPlace.Source == "" {
+		return group, group.Add(c.Stage, Graph(name, c.id(), to))
+	}
+	s := sequence.Sequencer{Rules: source.Rules(), Timeouts: c.InPlace.Timeouts, Source: source}
+	s.Horizon = s.Track(group, cluster, sequence.Hop{Topic: source.Topic(), Group: catalog.ApplyGroup(name, c.id())})
+	return group, group.Add(c.Stage, InPlaceGraph(name, c.id(), s, to))
+}
+
+func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake.Source, *catalog.Catalog, error) {
+	name := c.Stage.Pipeline()
+	if c.InPlace.Source != "" {
+		source, err := c.InPlace.Open(ctx, cluster, c.Stage, c.id())
+		if err != nil {
+			return nil, nil, err
+		}
+		records, err := catalog.Open(ctx, cluster, name)
+		return source, records, err
+	}
+	for tries := 0; ; tries++ {
+		var recorded *catalog.Source
+		records, err := catalog.Open(ctx, cluster, name)
+		if err == nil {
+			recorded, err = records.RequireSource()
+		}
+		switch {
+		case err == nil && recorded.InPlace != "":
+			return nil, nil, fmt.Errorf("pipeline %q has no rekey: applier %q reads its source in place; give --source, and for a second applier another --name", name, recorded.InPlace)
+		case err == nil:
+			source, err := intake.Of(recorded)
+			return source, records, err
+		case !errors.Is(err, catalog.ErrNoPipeline):
+			return nil, nil, err
+		case tries%300 == 10:
+			c.logger().Warn("waiting for rekey to start", "name", name)
+		}
+		if err := kafka.Sleep(ctx, 200*time.Millisecond); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+func (c Config) logger() *slog.Logger { return cmp.Or(c.Stage.Logger, slog.Default()) }
+
+func (c Config) checkTopic(ctx context.Context, records *catalog.Catalog, source *intake.Source) error {
+	stages, err := records.Stages()
+	if err != nil {
+		return err
+	}
+	name := records.Name
+	taken := []string{source.Topic(), catalog.SettingsTopic(name), catalog.QuarantineTopic(name), catalog.ByOrderTopic(name), catalog.SequencedTopic(name)}
+	if slices.Contains(taken, c.ToTopic) || slices.ContainsFunc(stages, func(s *catalog.Stage) bool { return s.Topics[c.ToTopic].Own }) {
+		return fmt.Errorf("--to-topic %s is the pipeline's source or one of its own topics; choose another", c.ToTopic)
+	}
+	topic, err := records.Cluster.Describe(ctx, c.ToTopic)
+	if errors.Is(err, kafka.ErrNoTopic) {
+		return nil
+	} else if err == nil && topic.Compacted() && c.OutputKey == "" {
+		return fmt.Errorf("topic %s is compacted, so orders of two tenants with one id would replace each other; "+
+			"choose --output-key tenant-order, or --output-key order if ids are unique", c.ToTopic)
+	}
+	return err
+}
+
+func (c Config) openSink(ctx context.Context, records *catalog.Catalog, applier catalog.Applier, to sink.Sink, source *intake.Source) (sink.Limits, error) {
+	// A wrong destination is refused before it is touched, and recorded only once it has answered.
+	if err := records.CheckApplier(applier); err != nil {
+		return sink.Limits{}, err
+	}
+	stream := sink.Stream{
+		Pipeline: records.Name, Applier: c.id(), Workers: c.Stage.Workers,
+		IntegerVersions: source.Versions != order.Increasing, JSON: source.JSON(),
+	}
+	return sink.Await(ctx, to, stream, c.logger())
+}

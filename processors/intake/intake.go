@@ -1,0 +1,97 @@
+// Package intake turns a source's records into events, for the stage that reads the source.
+package intake
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+)
+
+// Config says which topic is the source, and how to read it.
+type Config struct {
+	Source string `group:"Events" placeholder:"TOPIC" help:"The topic that has the events."`
+	Start  string `group:"Events" placeholder:"POINT" help:"Where the first start begins: oldest, newest, group:GROUP or time:TIME. Later starts ignore it."`
+	codecs.Schema
+}
+
+// Validate reports a start or selector that cannot be read.
+func (c Config) Validate() error {
+	if err := catalog.Point(c.Start).Validate(); err != nil {
+		return fmt.Errorf("--start: %w", err)
+	}
+	_, err := c.Parser()
+	return err
+}
+
+// Source reads the records of a pipeline's source.
+type Source struct {
+	*codecs.Parser
+	recorded *catalog.Source
+}
+
+// Open records the source at the pipeline's first start, and later checks it against that record.
+// With inPlace set, it is read by the applier of that id and not by a rekey.
+func (c Config) Open(ctx context.Context, cluster *kafka.Cluster, stage pipeline.Config, inPlace string) (*Source, error) {
+	want := catalog.Source{Topic: c.Source, Schema: c.Schema, Start: c.Start, InPlace: inPlace}
+	recorded, err := stage.RecordSource(ctx, cluster, stage.Pipeline(), want)
+	if err != nil {
+		return nil, err
+	}
+	return Of(recorded)
+}
+
+// Of returns the reader for a recorded source.
+func Of(recorded *catalog.Source) (*Source, error) {
+	parser, err := recorded.Schema.Parser()
+	return &Source{parser, recorded}, err
+}
+
+// Topic returns the source's name.
+func (s *Source) Topic() string { return s.recorded.Topic }
+
+// Parse fills e from a record of the source, or says why it cannot.
+func (s *Source) Parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
+	refusal := s.Parser.Parse(r, e)
+	if e.Seed = s.recorded.Seed(&r.Position); e.Seed != "" && e.ID != nil {
+		e.Payload = []byte{} // the id alone tells a duplicate, and a seed is never sent
+	}
+	return refusal
+}
+
+// Read fills e from the turn's record. It reports false when it has quarantined or passed over the record.
+func (s *Source) Read(c *pipeline.Context, e *codecs.Event) bool {
+	refusal := s.Parse(c.Record(), e)
+	if refusal != nil {
+		s.Refuse(c, refusal.Reason, refusal.Message)
+	}
+	return refusal == nil
+}
+
+// Refuse quarantines the turn's record, unless the user has said to pass over it.
+func (s *Source) Refuse(c *pipeline.Context, reason, message string) {
+	switch {
+	case s.recorded.Seed(&c.Record().Position) != "":
+		c.Count(CountBeforeStart)
+	case reason == codecs.ReasonTombstone && s.Tombstones == "skip":
+		c.Count(CountTombstones)
+	default:
+		c.Quarantine(reason, message)
+	}
+}
+
+// Counters of records that were passed over.
+const (
+	CountBeforeStart = "before_start"
+	CountTombstones  = "tombstones"
+)
+
+// OrderOf appends the table key of the order that a source record belongs to, as far as that can be read.
+func (s *Source) OrderOf(dst []byte, r *codecs.Record) []byte {
+	var e codecs.Event
+	s.Parser.Parse(r, &e)
+	return codecs.AppendOrderKey(dst, e.Order, e.Tenant)
+}

@@ -1,0 +1,38 @@
+// Package rekey spreads a tenant-keyed stream over all partitions, by order id.
+package rekey
+
+import (
+	"fmt"
+
+	"github.com/lovoo/goka"
+	"github.com/lovoo/goka/codec"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/intake"
+)
+
+// Graph returns the stage that reads the source and writes NAME.by-order.
+func Graph(name string, source *intake.Source) *goka.GroupGraph {
+	byOrder := catalog.ByOrderTopic(name)
+	rekey := func(c *pipeline.Context) error {
+		var e codecs.Event
+		if !source.Read(c, &e) {
+			return nil
+		}
+		var scratch [8]codecs.Header
+		headers := e.AppendHeaders(scratch[:0])
+		if size, limit := codecs.Size(e.Order, e.Payload, headers), c.Limit(byOrder); size > limit {
+			source.Refuse(c, pipeline.ReasonTooLarge,
+				fmt.Sprintf("uncompressed it has %d bytes, and the max.message.bytes of topic %s is %d", size, byOrder, limit))
+			return nil
+		}
+		c.Send(byOrder, e.Order, e.Payload, headers)
+		return nil
+	}
+	return goka.DefineGroup(goka.Group(catalog.RekeyGroup(name)),
+		pipeline.Stream{Topic: source.Topic(), Handle: rekey, Stateless: true}.Edge(),
+		pipeline.Internal(goka.Stream(byOrder), new(codec.Bytes)),
+	)
+}

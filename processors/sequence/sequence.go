@@ -1,0 +1,213 @@
+// Package sequence releases each order's events in version order, once each.
+package sequence
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/lovoo/goka"
+	"github.com/lovoo/goka/codec"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/processors/intake"
+	"github.com/orderly/orderly/state/order"
+)
+
+// Counters in the stage's status.
+const (
+	CountDuplicates = "duplicates"
+	CountConflicts  = "conflicts"
+	CountMoved      = "changed_partition"
+	CountSkips      = "skips"
+	CountExpired    = "expired"
+)
+
+// ReasonGap is why a held order waits.
+const ReasonGap = "version_gap"
+
+// Sequencer runs the order state machine on a stage's table and held queue.
+type Sequencer struct {
+	Rules order.Rules
+	Timeouts
+	// Horizon, which the timeouts need, says up to what time the source has been sequenced.
+	Horizon *Horizon
+	// Source is set when the input is the source itself, and not NAME.by-order.
+	Source *intake.Source
+	// Release passes an event on.
+	Release func(c *pipeline.Context, e codecs.Event)
+	// OneByOne gives each release a turn of its own, so that a failure is blamed on the right event.
+	OneByOne bool
+}
+
+// Graph returns the stage that reads NAME.by-order and writes NAME.sequenced.
+func Graph(name string, rules order.Rules, timeouts Timeouts, horizon *Horizon) *goka.GroupGraph {
+	sequenced := catalog.SequencedTopic(name)
+	s := &Sequencer{Rules: rules, Timeouts: timeouts, Horizon: horizon, Release: func(c *pipeline.Context, e codecs.Event) {
+		var scratch [8]codecs.Header
+		c.Send(sequenced, e.Order, e.Payload, e.AppendHeaders(scratch[:0]))
+	}}
+	return goka.DefineGroup(goka.Group(catalog.SequenceGroup(name)),
+		s.Stream(catalog.ByOrderTopic(name)).Edge(),
+		goka.Persist(new(codec.Bytes)),
+		pipeline.Internal(goka.Stream(sequenced), new(codec.Bytes)),
+	)
+}
+
+// Stream returns the sequencer as an input of a graph that has a table.
+func (s *Sequencer) Stream(topic string) pipeline.Stream {
+	stream := pipeline.Stream{Topic: topic, Handle: s.offer, OrderBy: codecs.OrderOf, Command: s.command}
+	if s.Source != nil {
+		stream.OrderBy = s.Source.OrderOf
+	}
+	s.schedule(&stream)
+	return stream
+}
+
+// offer handles one arriving event.
+func (s *Sequencer) offer(c *pipeline.Context) error {
+	var e codecs.Event
+	if s.Source != nil {
+		if !s.Source.Read(c, &e) {
+			return nil
+		}
+	} else if !e.Read(c.Record()) || (e.Version == nil) != (s.Rules.Mode == order.Arrival) {
+		c.Quarantine("foreign_record", "the rekey stage did not write this record; produce to the source instead")
+		return nil
+	}
+	var state order.State
+	load(c, &state)
+	step := stepOf(c, &e)
+	if state.Held > 0 {
+		step.Rival = s.rival(c, &e)
+	}
+	moved := state.Moved
+	switch verdict := s.Rules.Step(&state, step, c.Now().UnixMicro()); {
+	case verdict == order.Release:
+		s.release(c, &state, e)
+		s.drain(c, &state, !s.OneByOne)
+	case verdict == order.Hold:
+		c.Held().Put(order.Number(e.Version), c.Record(), ReasonGap)
+		if e.Seed == "" && state.Held > 1 && len(state.Version) == 0 {
+			s.adoptSeeds(c, &state)
+		}
+	case e.Seed != "":
+		c.Count(intake.CountBeforeStart)
+		return nil
+	case verdict == order.Duplicate:
+		c.Count(CountDuplicates)
+		return nil
+	default:
+		s.refuse(c, verdict, &state, &e)
+		return nil
+	}
+	if state.Moved && !moved {
+		c.Count(CountMoved)
+		c.Note(fmt.Sprintf("order %q now comes from source partition %d, and without dense versions nothing orders two partitions", e.Order, step.Source.Partition))
+	}
+	save(c, &state)
+	return nil
+}
+
+func load(c *pipeline.Context, state *order.State) {
+	if err := state.Decode(c.Row()); err != nil {
+		c.Fail(fault.Fatal(err))
+	}
+}
+
+func save(c *pipeline.Context, state *order.State) {
+	var row [640]byte
+	c.SetRow(state.Append(row[:0]))
+}
+
+func stepOf(c *pipeline.Context, e *codecs.Event) order.Event {
+	_, origin, err := codecs.SplitOrigin(e.Origin)
+	if err != nil {
+		c.Fail(fault.Permanent("foreign_record", errors.New(err.Error()))) // not a stored format, so no reason to stop
+	}
+	source := order.Source{Partition: origin.Partition, Offset: origin.Offset, Millis: origin.Timestamp.UnixMilli()}
+	return order.Event{Version: e.Version, Fingerprint: e.Fingerprint(), Final: e.Final, Source: source}
+}
+
+// reread returns the event of a held record, which was read once before.
+func (s *Sequencer) reread(entry *codecs.Entry) (e codecs.Event) {
+	if s.Source != nil {
+		s.Source.Parse(&entry.Record, &e)
+	} else {
+		e.Read(&entry.Record)
+	}
+	return e
+}
+
+func (s *Sequencer) rival(c *pipeline.Context, e *codecs.Event) uint64 {
+	entry, ok := c.Held().Get(order.Number(e.Version))
+	if !ok {
+		return 0
+	}
+	rival := s.reread(&entry)
+	return rival.Fingerprint()
+}
+
+func (s *Sequencer) release(c *pipeline.Context, state *order.State, e codecs.Event) {
+	if e.Seed != "" {
+		c.Count(intake.CountBeforeStart)
+		return
+	}
+	if e.Tie = state.Tie; e.Version == nil {
+		e.Version = []byte(string(state.Version)) // a copy keeps state off the heap
+	}
+	s.Release(c, e)
+}
+
+// drain releases the held events that are next. What does not fit this turn goes on in the order's next one,
+// so a commit stays small however many were held.
+func (s *Sequencer) drain(c *pipeline.Context, state *order.State, inThisTurn bool) {
+	const turnBytes, perEvent = 1 << 20, 8 << 10
+	for spent := 0; state.Held > 0; {
+		entry, ok := c.Held().Take(s.Rules.Next(state))
+		if !ok {
+			return
+		}
+		if spent += perEvent + len(entry.Value); spent > turnBytes || !inThisTurn {
+			state.Held--
+			c.Requeue(&entry.Record)
+			return
+		}
+		e := s.reread(&entry)
+		s.Rules.Unhold(state, stepOf(c, &e), c.Now().UnixMicro())
+		s.release(c, state, e)
+	}
+}
+
+// adoptSeeds lets an order go on whose first versions were consumed, and had expired, before the start.
+func (s *Sequencer) adoptSeeds(c *pipeline.Context, state *order.State) {
+	lowest := c.Held().Lowest()
+	if entry, _ := c.Held().Get(lowest); s.reread(&entry).Seed == codecs.PartialPast {
+		s.Rules.Skip(state, lowest)
+		s.drain(c, state, !s.OneByOne)
+	}
+}
+
+var explanations = map[order.Verdict]string{
+	order.Conflict:         "came before with another event id or content, and the first stands; check --version-field and --event-id-field",
+	order.BelowFirst:       "is below the first version; set --first-version 0 if orders start there",
+	order.TooOld:           fmt.Sprintf("is over %d versions old, too old to tell a duplicate from a conflict", order.Remembered),
+	order.Skipped:          "came after its gap was skipped",
+	order.Stale:            "is older than the last released one, which --versions increasing cannot undo",
+	order.MixedKinds:       "and the last released one are a number and a time, which do not compare; check --version-field",
+	order.Overflow:         fmt.Sprintf("cannot wait, since the order holds %d events already; fill or skip the gap, then replay", order.MaxHeld),
+	order.PartitionChanged: "came from another source partition with an earlier timestamp than the last released event, so --versions arrival cannot place it",
+}
+
+func (s *Sequencer) refuse(c *pipeline.Context, verdict order.Verdict, state *order.State, e *codecs.Event) {
+	if verdict == order.Conflict {
+		c.Count(CountConflicts)
+	}
+	subject := "an event"
+	if e.Version != nil {
+		subject = "version " + string(e.Version)
+	}
+	c.Quarantine(string(verdict), fmt.Sprintf("%.80s of order %.100q (last released: %.80q) %s", subject, e.Order, string(state.Version), explanations[verdict]))
+}

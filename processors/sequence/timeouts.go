@@ -1,0 +1,115 @@
+package sequence
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/state/order"
+)
+
+// Timeouts let the sequencer give up on a gap, or forget an order. Each is off when zero.
+type Timeouts struct {
+	FirstWait      time.Duration `group:"Timeouts" placeholder:"DURATION" help:"Start an order at its lowest held version after waiting this long for the first."`
+	GapTimeout     time.Duration `group:"Timeouts" placeholder:"DURATION" help:"Skip any gap after this long. An event that comes later is quarantined."`
+	ExpireIdle     time.Duration `group:"Timeouts" placeholder:"DURATION" help:"Forget an order that has released nothing for this long. A later event starts it anew."`
+	ExpireFinished time.Duration `group:"Timeouts" placeholder:"DURATION" help:"Forget an order this long after an event of --final-types."`
+}
+
+// Check refuses timeouts that cannot work with a schema.
+func (t Timeouts) Check(schema codecs.Schema) error {
+	switch {
+	case min(t.FirstWait, t.GapTimeout, t.ExpireIdle, t.ExpireFinished) < 0:
+		return errors.New("--first-wait, --gap-timeout, --expire-idle and --expire-finished must not be negative")
+	case t.FirstWait+t.GapTimeout > 0 && schema.Rules().Mode != order.Dense:
+		return errors.New("--first-wait and --gap-timeout need --versions dense, the only mode that waits")
+	case t.ExpireFinished > 0 && len(schema.FinalTypes) == 0:
+		return errors.New("--expire-finished needs --final-types")
+	}
+	return nil
+}
+
+// shorter returns the lesser of two timeouts that are on.
+func shorter(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(b, a)) }
+
+func (s *Sequencer) schedule(stream *pipeline.Stream) {
+	if wait := shorter(s.FirstWait, s.GapTimeout); wait > 0 {
+		stream.Wake, stream.WakeAfter = s.timeOut, wait
+	}
+	if life := shorter(s.ExpireIdle, s.ExpireFinished); life > 0 {
+		stream.Sweep = pipeline.Sweep{Every: min(max(life/4, 100*time.Millisecond), time.Hour), Match: s.expired, Handle: s.expire}
+	}
+}
+
+// timeOut skips a gap that has stood long enough.
+func (s *Sequencer) timeOut(c *pipeline.Context) error {
+	var state order.State
+	load(c, &state)
+	wait := s.GapTimeout
+	if len(state.Version) == 0 {
+		wait = shorter(wait, s.FirstWait)
+	}
+	if wait == 0 {
+		return nil
+	}
+	held := c.Held()
+	lowest := held.Lowest()
+	entry, _ := held.Get(lowest)
+	if due := entry.Since.Add(wait); due.After(s.Horizon.Time()) {
+		held.WakeAt(c.Now().Add(max(due.Sub(c.Now()), 0) + min(wait, horizonEvery)))
+		return nil
+	}
+	s.skip(c, &state, lowest, fmt.Sprintf("after waiting %v", wait))
+	held.WakeAt(c.Now()) // for the next gap, if there is one
+	return nil
+}
+
+// SkipCommand returns the repair that gives up an order's missing versions below next. It stops at a held one.
+func SkipCommand(next uint64) []byte { return fmt.Appendf(nil, "skip-to %d", next) }
+
+func (s *Sequencer) command(c *pipeline.Context) error {
+	var next uint64
+	var state order.State
+	load(c, &state)
+	if _, err := fmt.Sscanf(string(c.Record().Value), "skip-to %d", &next); err != nil {
+		c.Note("ignored: unknown command " + strconv.Quote(string(c.Record().Value)))
+	} else if state.Held == 0 || next <= s.Rules.Next(&state) || c.Blocked() {
+		c.Note(fmt.Sprintf("ignored: the order does not wait for a version below %d, or is parked", next))
+	} else {
+		s.skip(c, &state, min(next, c.Held().Lowest()), "by an operator")
+	}
+	return nil
+}
+
+func (s *Sequencer) skip(c *pipeline.Context, state *order.State, next uint64, why string) {
+	if from := s.Rules.Next(state); s.Rules.Skip(state, next) {
+		c.Note(fmt.Sprintf("skipped versions %d to %d %s", from, next-1, why))
+		c.Count(CountSkips)
+	}
+	s.drain(c, state, !s.OneByOne)
+	save(c, state)
+}
+
+func (s *Sequencer) expired(row []byte) bool {
+	var state order.State
+	if state.Decode(row) != nil || state.Held > 0 {
+		return false
+	}
+	life := s.ExpireIdle
+	if state.Final {
+		life = shorter(life, s.ExpireFinished)
+	}
+	return life > 0 && time.UnixMilli(state.ReleasedAt).Add(life).Before(s.Horizon.Time())
+}
+
+func (s *Sequencer) expire(c *pipeline.Context) error {
+	if row := c.Row(); row != nil && s.expired(row) {
+		c.SetRow(nil)
+		c.Count(CountExpired)
+	}
+	return nil
+}
