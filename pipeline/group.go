@@ -40,6 +40,12 @@ func (g *Group) Close() {
 	g.Cleanup = nil
 }
 
+// Join moves another group's parts into this one.
+func (g *Group) Join(other *Group) {
+	g.Stages, g.Background = append(g.Stages, other.Stages...), append(g.Background, other.Background...)
+	g.Cleanup = append(g.Cleanup, other.Cleanup...)
+}
+
 // Add makes a stage of a graph, and adds it.
 func (g *Group) Add(config Config, graph *goka.GroupGraph) error {
 	stage, err := New(config, graph)

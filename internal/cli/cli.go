@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,16 +73,18 @@ func (p Program[T]) Run(ctx context.Context, args []string, streams *IO) (status
 			status = int(code)
 		}
 	}()
+	file := new(configFile)
 	parser := kong.Must(p.Command,
 		kong.Name(p.Name), kong.Description(p.Description), kong.Embed(new(common)),
-		kong.DefaultEnvars("ORDERLY"), kong.Resolvers(new(configFile)),
+		kong.DefaultEnvars("ORDERLY"), kong.Resolvers(file),
 		kong.Vars{"version": p.Name + " " + version()},
 		kong.Writers(streams.Out, streams.Err), kong.Exit(func(code int) { panic(exit(code)) }),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(streams),
 	)
 	command, err := parser.Parse(args)
-	if err != nil {
+	// An unusable file comes first: it explains the missing flags that the parser complains of.
+	if err = cmp.Or(file.err, err); err != nil {
 		err = Usage(err)
 	} else {
 		err = command.Run()

@@ -17,8 +17,7 @@ type configFile struct {
 	err    error
 }
 
-// Validate reports a file that cannot be used. An error from Resolve would blame the flag it was asked about.
-func (f *configFile) Validate(*kong.Application) error { return f.err }
+func (*configFile) Validate(*kong.Application) error { return nil }
 
 func (f *configFile) Resolve(ctx *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
 	if f.values == nil {

@@ -114,7 +114,7 @@ func (c *Command) open(ctx context.Context, stage pipeline.Config) (*pipeline.Gr
 		group.Close()
 		return nil, err
 	}
-	group.Stages, group.Cleanup = append(group.Stages, applying.Stages...), append(group.Cleanup, applying.Cleanup...)
+	group.Join(applying)
 	return group, nil
 }
 
