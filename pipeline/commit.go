@@ -145,10 +145,7 @@ func (c *committer) acknowledge(l *lane, cut *cut, began time.Time) (err error) 
 		}
 		err = l.table.Committed(cut.changes, next, began)
 	}
-	for name, n := range cut.counts {
-		c.tally(name, n)
-	}
-	c.tally("records", cut.records)
+	c.tallyLane(l.number, &cut.harvest)
 	for _, born := range cut.born {
 		c.config.Observer.Latency(c.group, time.Since(born))
 	}

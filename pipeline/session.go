@@ -73,7 +73,7 @@ func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writ
 			return err
 		}
 	}
-	s.setState("restoring state")
+	s.setState(restoring)
 	if err := s.rows.Hold(ctx, lanes); err != nil {
 		return err
 	}

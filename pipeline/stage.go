@@ -42,6 +42,7 @@ type Stage struct {
 	statusMu   sync.Mutex
 	state      string
 	counts     map[string]int64
+	records    map[int32]int64
 }
 
 // New checks a graph and its configuration. It does not connect.
@@ -54,7 +55,7 @@ func New(config Config, graph *goka.GroupGraph) (*Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	st := &Stage{shape: shape, config: config, log: config.Logger, placement: kafka.Murmur2, state: "starting", counts: map[string]int64{}}
+	st := &Stage{shape: shape, config: config, log: config.Logger, placement: kafka.Murmur2, state: "starting", counts: map[string]int64{}, records: map[int32]int64{}}
 	if config.FNV {
 		st.placement = kafka.FNV
 	}

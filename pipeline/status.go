@@ -10,7 +10,7 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 )
 
-const running = "running"
+const running, restoring = "running", "restoring state"
 
 // Status is a stage instance at one moment.
 type Status struct {
@@ -22,12 +22,16 @@ type Status struct {
 	Counts map[string]int64 `json:"counts"`
 	// Delivering is the total time spent in [Stream.Deliver].
 	Delivering time.Duration `json:"delivering_ns"`
-	Lanes      []LaneStatus  `json:"lanes"`
+	// Restoring is how many offsets of the table are still to be read before the instance runs.
+	Restoring int64        `json:"restoring"`
+	Lanes     []LaneStatus `json:"lanes"`
 }
 
 // LaneStatus is one partition number that an instance owns.
 type LaneStatus struct {
 	Partition int32 `json:"partition"`
+	// Records counts the input records that this instance has committed, since its start.
+	Records int64 `json:"records"`
 	// Lag is how many offsets of the inputs are known to be readable and are not committed.
 	Lag int64 `json:"lag"`
 	// InFlight counts the records that are started and not behind the watermark.
@@ -53,10 +57,16 @@ type Unfinished struct {
 func (st *Stage) Status() Status {
 	st.statusMu.Lock()
 	status := Status{Group: st.group, State: st.state, Counts: maps.Clone(st.counts), Delivering: time.Duration(st.delivering.Load())}
+	records := maps.Clone(st.records)
+	if st.state == restoring {
+		status.Restoring = st.rows.Unread()
+	}
 	st.statusMu.Unlock()
 	if s := st.current.Load(); s != nil {
 		for _, number := range slices.Sorted(maps.Keys(s.lanes)) {
-			status.Lanes = append(status.Lanes, s.lanes[number].status())
+			lane := s.lanes[number].status()
+			lane.Records = records[number]
+			status.Lanes = append(status.Lanes, lane)
 		}
 	}
 	return status
@@ -91,6 +101,16 @@ func (st *Stage) tally(name string, n int64) {
 	st.statusMu.Lock()
 	defer st.statusMu.Unlock()
 	st.counts[name] += n
+}
+
+func (st *Stage) tallyLane(number int32, h *harvest) {
+	st.statusMu.Lock()
+	defer st.statusMu.Unlock()
+	for name, n := range h.counts {
+		st.counts[name] += n
+	}
+	st.counts["records"] += h.records
+	st.records[number] += h.records
 }
 
 // Drain waits until this instance has committed all that its partitions held when it was called, and no
