@@ -13,15 +13,16 @@ import (
 )
 
 // latency tries Kafka Streams once at each of a few commit intervals, then
-// compares Orderly with it at the best.
+// compares Orderly with it at the best. The tries are short because Streams
+// nearly stops when a commit takes longer than the interval.
 func latency(ctx context.Context, r *rig) error {
 	w := r.paced(20_000, 12*time.Second)
 	w.Disorder = 0 // a held event would time the generator's gap, not the pipeline
 	var candidates []entry
-	for _, interval := range []string{"10", "30", "100"} {
+	for _, interval := range []string{"25", "50", "100"} {
 		c := streams(3, map[string]string{"commit.interval.ms": interval, "poll.ms": "5", "retry.backoff.ms": "5"})
 		c.label += ", commit every " + interval + " ms"
-		candidates = append(candidates, entry{c, w, live, timeLatency})
+		candidates = append(candidates, entry{c, w.atMost(100_000), live, timeLatency})
 	}
 	tried, err := r.measure(ctx, "finding the interval", 1, candidates...)
 	if err != nil {
@@ -33,6 +34,7 @@ func latency(ctx context.Context, r *rig) error {
 			best = i
 		}
 	}
+	candidates[best].workload = w
 	f, err := r.measure(ctx, "3 hops at 20,000/s", r.Runs, entry{orderly(3), w, live, timeLatency}, candidates[best])
 	if err == nil {
 		r.report.atMost("p99, times Kafka Streams'", f[0].of(p99)/f[1].of(p99), 0.5)

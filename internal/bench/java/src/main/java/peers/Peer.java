@@ -3,6 +3,7 @@ package peers;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.atomic.AtomicBoolean;
 
 /** Runs a peer twice in one JVM: on an input that only warms it, then on the one that is timed. */
 public abstract class Peer {
@@ -15,8 +16,8 @@ public abstract class Peer {
   }
 
   /**
-   * Starts moving source to NAME.out. It calls running once it has joined its group, and delivered
-   * for each event that it writes there.
+   * Starts moving source to NAME.out. It calls running, as often as it likes, from when it has joined
+   * its group or read an event, and delivered for each event that it writes.
    */
   protected abstract AutoCloseable start(String name, String source, Runnable running, Runnable delivered);
 
@@ -29,12 +30,26 @@ public abstract class Peer {
         });
     String name = flag("name");
     var warm = new CountDownLatch(Integer.parseInt(flag("warm-events")));
-    try (var ignored = start(name + "-warm", flag("warm-source"), () -> {}, warm::countDown)) {
+    // At a short commit interval the warm-up's backlog would take minutes.
+    var given = Map.copyOf(flags);
+    flags.remove("commit.interval.ms");
+    Runnable delivered = warm::countDown;
+    try (var ignored = start(name + "-warm", flag("warm-source"), announcer(name + "-warm"), delivered)) {
       warm.await();
     }
-    // A spent latch costs one read, and keeps the code compiled for the warm-up valid.
-    start(name, flag("source"), () -> System.err.println("msg=running group=" + name), warm::countDown);
+    flags.putAll(given);
+    // Callbacks of the same classes keep the compiled code valid; a spent latch costs one read.
+    start(name, flag("source"), announcer(name), delivered);
     Thread.currentThread().join();
+  }
+
+  private static Runnable announcer(String group) {
+    var announced = new AtomicBoolean();
+    return () -> {
+      if (!announced.get() && !announced.getAndSet(true)) {
+        System.err.println("msg=running group=" + group);
+      }
+    };
   }
 
   protected final String flag(String name) {

@@ -5,7 +5,6 @@ import io.confluent.parallelconsumer.ParallelStreamProcessor;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.LockSupport;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
@@ -52,13 +51,10 @@ public final class Main extends Peer {
                 .build());
     long wait = Duration.ofMillis(Long.parseLong(flag("wait-ms"))).toNanos();
     String out = name + ".out";
-    var started = new AtomicBoolean();
     processor.subscribe(List.of(source));
     processor.pollAndProduce(
         context -> {
-          if (!started.get() && !started.getAndSet(true)) {
-            running.run();
-          }
+          running.run();
           long due = System.nanoTime() + wait;
           for (long left = wait; left > 0; left = due - System.nanoTime()) {
             LockSupport.parkNanos(left);

@@ -21,7 +21,7 @@ public final class Main extends Peer {
 
   @Override
   protected AutoCloseable start(String name, String source, Runnable running, Runnable delivered) {
-    var streams = new KafkaStreams(topology(name, source, delivered), config(name));
+    var streams = new KafkaStreams(topology(name, source, running, delivered), config(name));
     streams.setStateListener(
         (state, previous) -> {
           if (state == KafkaStreams.State.RUNNING) {
@@ -34,7 +34,7 @@ public final class Main extends Peer {
     return streams;
   }
 
-  private Topology topology(String name, String source, Runnable delivered) {
+  private Topology topology(String name, String source, Runnable running, Runnable delivered) {
     var builder = new StreamsBuilder();
     var store = Stores.persistentKeyValueStore(Sequence.STORE);
     builder.addStateStore(
@@ -42,7 +42,11 @@ public final class Main extends Peer {
     KStream<byte[], byte[]> events =
         builder
             .<byte[], byte[]>stream(source)
-            .map(Rekey::byOrder)
+            .map(
+                (key, payload) -> {
+                  running.run(); // stateless tasks start before the state is RUNNING
+                  return Rekey.byOrder(payload);
+                })
             .repartition()
             .processValues(Sequence::new, Sequence.STORE);
     if (flag("hops").equals("3")) {
@@ -67,6 +71,7 @@ public final class Main extends Peer {
     config.put("max.task.idle.ms", -1); // nothing is joined by time
     config.put("buffered.records.per.partition", 50_000);
     config.put("enable.metrics.push", false);
+    config.put("consumer.heartbeat.interval.ms", 200); // a thread that joins late is noticed soon
     config.put("consumer.max.poll.records", 10_000);
     config.put("consumer.receive.buffer.bytes", 1 << 20);
     config.put("producer.compression.type", "snappy");

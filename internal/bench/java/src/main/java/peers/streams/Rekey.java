@@ -16,7 +16,7 @@ final class Rekey {
   private Rekey() {}
 
   /** Returns the order id, and a frame of version, tenant length, tenant and payload. */
-  static KeyValue<byte[], byte[]> byOrder(byte[] key, byte[] payload) {
+  static KeyValue<byte[], byte[]> byOrder(byte[] payload) {
     byte[] tenant = null;
     byte[] order = null;
     long version = -1;
