@@ -19,7 +19,7 @@ func latency(ctx context.Context, r *rig) error {
 	w := r.paced(20_000, 12*time.Second)
 	w.Disorder = 0 // a held event would time the generator's gap, not the pipeline
 	var candidates []entry
-	for _, interval := range []string{"25", "50", "100"} {
+	for _, interval := range []string{"25", "50", "100", "200"} {
 		c := streams(3, map[string]string{"commit.interval.ms": interval, "poll.ms": "5", "retry.backoff.ms": "5"})
 		c.label += ", commit every " + interval + " ms"
 		candidates = append(candidates, entry{c, w.atMost(100_000), live, timeLatency})
