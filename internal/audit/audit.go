@@ -1,0 +1,119 @@
+// Package audit accounts for every record of a pipeline's source. It shares no decisions with the stages: it
+// notes where each record can be seen, joins those facts by source position, and then judges them by order.
+// Both steps sort on disk.
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/sink"
+)
+
+// Config says what to audit. Only Brokers is required.
+type Config struct {
+	pipeline.Address
+	Source  string      `placeholder:"TOPIC" help:"The pipeline's source. The audit refuses any other than the recorded one."`
+	Applier string      `placeholder:"ID" help:"Audit only this applier's output. The default is every applier's."`
+	Sink    sink.Config `embed:"" group:"SQL output"`
+	Orders  int         `placeholder:"N" help:"Most orders to list for each output, those with violations first (default: 100)."`
+	TempDir string      `placeholder:"DIR" help:"Where to sort; it takes about 260 bytes per event. The default is the system's temporary directory."`
+	// Progress, if set, hears what the audit is about to do.
+	Progress func(step string) `kong:"-"`
+}
+
+// Run audits a pipeline, which may be running. Violations are in the report, and are not an error.
+func Run(ctx context.Context, c Config) (*Report, error) {
+	if c.Orders < 0 {
+		return nil, errors.New("--orders must not be negative")
+	}
+	records, err := catalog.Dial(ctx, c.Config, c.Pipeline())
+	if err != nil {
+		return nil, err
+	}
+	defer records.Cluster.Close()
+	source, err := records.RequireSource()
+	if err != nil {
+		return nil, err
+	}
+	if c.Source != "" && c.Source != source.Topic {
+		return nil, fmt.Errorf("pipeline %q reads topic %s, not %q; check --source and --name", records.Name, source.Topic, c.Source)
+	}
+	appliers, err := c.appliers(records)
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{Source: source.Topic}
+	for _, applier := range appliers {
+		output, err := c.audit(ctx, records, source, applier)
+		if errors.Is(err, kafka.ErrGone) {
+			return nil, fmt.Errorf("retention overtook the audit, so run it again: %w", err)
+		} else if err != nil {
+			return nil, err
+		}
+		report.Outputs = append(report.Outputs, *output)
+		report.add(&output.Counts)
+	}
+	report.Clean = report.Violations() == 0
+	return report, nil
+}
+
+// appliers returns those to audit, or one with no id if the pipeline has none yet.
+func (c Config) appliers(records *catalog.Catalog) ([]catalog.Applier, error) {
+	all, err := records.Appliers()
+	if err != nil {
+		return nil, err
+	}
+	chosen := slices.DeleteFunc(slices.Clone(all), func(a catalog.Applier) bool { return c.Applier != "" && a.ID != c.Applier })
+	if c.Applier != "" && len(chosen) == 0 {
+		return nil, fmt.Errorf("pipeline %q has no applier %q; check --applier", records.Name, c.Applier)
+	}
+	if c.Sink.URL != "" {
+		if _, err := sink.New(c.Sink); err != nil {
+			return nil, err
+		}
+		if given := c.Sink.Destination(); !slices.ContainsFunc(chosen, func(a catalog.Applier) bool { return a.Sink == given }) {
+			return nil, fmt.Errorf("no applier delivers to %s, only to %v; give --sink, --sql-mode and --sql-table as apply has them", given, chosen)
+		}
+	}
+	if len(chosen) == 0 {
+		return []catalog.Applier{{}}, nil
+	}
+	return chosen, nil
+}
+
+func (c Config) audit(ctx context.Context, records *catalog.Catalog, source *catalog.Source, applier catalog.Applier) (*Output, error) {
+	parser, err := source.Schema.Parser()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp(c.TempDir, "orderly-audit-")
+	if err != nil {
+		return nil, fmt.Errorf("--temp-dir: %w", err)
+	}
+	defer os.RemoveAll(dir)
+	names, err := newNames(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer names.close()
+	p := &pass{
+		Config: c, cluster: records.Cluster, source: source, parser: parser, applier: applier, dir: dir, names: names,
+		byOrigin: newSorter(dir, originOf, withinOrigin), byOrder: newSorter(dir, orderOf, withinOrder),
+		report: Output{Applier: applier.ID, Notes: []string{}},
+	}
+	defer p.byOrigin.close()
+	defer p.byOrder.close()
+	for _, step := range []func(context.Context) error{p.gather, p.join, p.judge} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return &p.report, nil
+}

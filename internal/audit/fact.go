@@ -1,0 +1,123 @@
+package audit
+
+import (
+	"cmp"
+	"slices"
+)
+
+// kind says what a fact is about. Facts sort by it, so its order matters.
+type kind uint8
+
+const (
+	inSource kind = iota
+	// replaced is a record as it was replayed, and amended one of which only the payload could change.
+	replaced
+	amended
+	// inOutput is one copy in the output.
+	inOutput
+
+	// The fates, by precedence. A new way to pass over records is one more of these, with a case in [account.countRecord].
+	delivered
+	quarantined
+	discarded
+	parked
+	held
+	inFlight
+	beforeStart
+	tombstone
+	// unread is ahead of the first stage, and missing is behind it and nowhere to be seen.
+	unread
+	missing
+
+	// expired is a record that was seen on its way, and that the source no longer has.
+	expired
+	repeated
+	altered
+	noSource
+	skipped
+)
+
+// fact is one thing known about one source record. It has no pointers, so its bytes can go to disk.
+type fact struct {
+	origin origin
+	// order, identity and payload are hashes. Duplicates have the same order, version and identity.
+	order, identity, payload uint64
+	version                  version
+	// place is where a copy stands in the output, the sequence number of a replay, or how many versions were skipped.
+	place uint64
+	kind  kind
+	// late is set on a record that a replay has put behind later ones.
+	late bool
+	// unusable is set on a record that can only be quarantined, and tombstone on one to pass over.
+	unusable, tombstone bool
+	// identified is set on a record that another could duplicate.
+	identified bool
+}
+
+// origin packs a partition and an offset.
+type origin uint64
+
+const (
+	offsetBits = 46
+	// nowhere is the origin of an output that names no record of the source.
+	nowhere = ^origin(0)
+)
+
+func at(partition int32, offset int64) origin {
+	if partition < 0 || partition >= 1<<(64-offsetBits) || offset < 0 || offset >= 1<<offsetBits {
+		return nowhere
+	}
+	return origin(partition)<<offsetBits | origin(offset)
+}
+
+func (o origin) partition() int32 { return int32(o >> offsetBits) }
+func (o origin) offset() int64    { return int64(o & (1<<offsetBits - 1)) }
+
+// version sorts as a canonical version does, by its length and its first 34 digits. For up to 19 digits, the
+// second word is the number itself.
+type version [2]uint64
+
+func versionOf(text []byte) (v version) {
+	const high, low = 15, 19
+	var buffer [high + low]byte
+	digits := buffer[:0]
+	for _, c := range text {
+		if c >= '0' && c <= '9' && len(digits) < len(buffer) {
+			digits = append(digits, c-'0')
+		}
+	}
+	for i, digit := range digits {
+		word := &v[1]
+		if i < len(digits)-low {
+			word = &v[0]
+		}
+		*word = *word*10 + uint64(digit)
+	}
+	v[0] += uint64(len(text)) * 1e15
+	return v
+}
+
+func (v version) compare(other version) int { return slices.Compare(v[:], other[:]) }
+
+func originOf(f *fact) uint64 { return uint64(f.origin) }
+
+func withinOrigin(a, b *fact) int {
+	return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.place, b.place))
+}
+
+func orderOf(f *fact) uint64 { return f.order }
+
+// withinOrder puts the output first, in its sequence, and then brings duplicates together.
+func withinOrder(a, b *fact) int {
+	switch {
+	case a.kind == inOutput && b.kind == inOutput:
+		return cmp.Compare(a.place, b.place)
+	case a.kind == inOutput:
+		return -1
+	case b.kind == inOutput:
+		return 1
+	case a.version != b.version:
+		return a.version.compare(b.version)
+	}
+	return cmp.Or(cmp.Compare(a.identity, b.identity), cmp.Compare(a.kind, b.kind), cmp.Compare(a.origin, b.origin))
+}

@@ -1,0 +1,207 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/state/order"
+)
+
+// pass is the audit of one output.
+type pass struct {
+	Config
+	cluster *kafka.Cluster
+	source  *catalog.Source
+	parser  *codecs.Parser
+	applier catalog.Applier
+	// table is set when the output is a SQL table that can be read.
+	table *sink.Reader
+
+	dir               string
+	names             *names
+	byOrigin, byOrder *sorter
+	json              jsonHasher
+	report            Output
+
+	// consumed is where the first stage stood in the source before anything else was read.
+	consumed map[int32]int64
+	// starts are the source's oldest offsets.
+	starts map[int32]int64
+	// sourceCut and outputCut say that records are gone from the start.
+	sourceCut, outputCut bool
+	sourceCompacted      bool
+	// latest says that the output keeps only each order's last event.
+	latest bool
+	// proxy says that NAME.sequenced stands in for the output.
+	proxy bool
+}
+
+func (p *pass) step(format string, args ...any) {
+	if p.Progress != nil {
+		p.Progress(fmt.Sprintf(format, args...))
+	}
+}
+
+func (p *pass) note(format string, args ...any) {
+	p.report.Notes = append(p.report.Notes, fmt.Sprintf(format, args...))
+}
+
+// hops returns the stages between the source and the output.
+func (p *pass) hops() []kafka.Hop {
+	name := p.Pipeline()
+	hops := []kafka.Hop{{Topic: p.source.Topic, Group: p.source.Group(name)}}
+	if p.source.InPlace == "" {
+		hops = append(hops, kafka.Hop{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)})
+		if p.applier.ID != "" {
+			hops = append(hops, kafka.Hop{Topic: catalog.SequencedTopic(name), Group: catalog.ApplyGroup(name, p.applier.ID)})
+		}
+	}
+	return hops
+}
+
+// gather looks at each place only after every place that feeds it. A record that moves meanwhile may then be
+// seen twice, but never missed. The source comes last, so that it has whatever was seen elsewhere.
+func (p *pass) gather(ctx context.Context) error {
+	if err := p.chooseOutput(); err != nil {
+		return err
+	}
+	settled, err := p.settledQuarantine(ctx)
+	if err != nil {
+		return err
+	}
+	for _, hop := range p.hops() {
+		if err := p.readBacklog(ctx, hop); err != nil {
+			return err
+		}
+		if err := p.readQueues(ctx, hop.Group); err != nil {
+			return err
+		}
+	}
+	if err := p.readOutput(ctx); err != nil {
+		return err
+	}
+	if err := p.readQuarantine(ctx, settled); err != nil {
+		return err
+	}
+	return p.readSource(ctx)
+}
+
+// spans returns what a topic holds now, and nothing for one that its stage has yet to create.
+func (p *pass) spans(ctx context.Context, topic string) (map[int32]kafka.Span, error) {
+	found, err := p.cluster.Find(ctx, topic)
+	if len(found) == 0 {
+		return nil, err
+	}
+	return p.cluster.Spans(ctx, topic)
+}
+
+func (p *pass) read(ctx context.Context, topic string, spans map[int32]kafka.Span, visit func(*codecs.Record)) error {
+	p.step("reading %s", topic)
+	return p.cluster.Read(ctx, topic, spans, func(r *codecs.Record) error {
+		visit(r)
+		return p.byOrigin.err
+	})
+}
+
+// readBacklog notes what a stage has yet to commit of its input.
+func (p *pass) readBacklog(ctx context.Context, hop kafka.Hop) error {
+	spans, err := p.spans(ctx, hop.Topic)
+	if len(spans) == 0 || err != nil {
+		return err
+	}
+	committed, err := p.cluster.CommittedIn(ctx, hop.Group, &kafka.Topic{Name: hop.Topic, Partitions: int32(len(spans))})
+	if err != nil || hop.Topic == p.source.Topic {
+		p.consumed = committed
+		return err
+	}
+	for partition, span := range spans {
+		spans[partition] = kafka.Span{From: max(span.From, committed[partition]), To: span.To}
+	}
+	return p.read(ctx, hop.Topic, spans, func(r *codecs.Record) { p.saw(r, inFlight) })
+}
+
+func (p *pass) readSource(ctx context.Context) error {
+	topic, err := p.cluster.Describe(ctx, p.source.Topic)
+	if err != nil {
+		return err
+	}
+	starts, errStarts := p.cluster.Starts(ctx, topic.Name)
+	ends, errEnds := p.cluster.StableEnds(ctx, topic.Name) // no stage has read further
+	if err := errors.Join(errStarts, errEnds); err != nil {
+		return err
+	}
+	p.starts, p.sourceCompacted = starts[topic.Name], topic.Compacted()
+	spans := map[int32]kafka.Span{}
+	for partition, start := range p.starts {
+		spans[partition] = kafka.Span{From: start, To: ends[topic.Name][partition]}
+	}
+	if p.sourceCut = deleted(spans) > 0 || p.sourceCompacted; p.sourceCut {
+		p.note("source %s has lost records to retention or compaction: those are not accounted for, "+
+			"and their output is checked only for sequence and repeats", topic.Name)
+	}
+	return p.read(ctx, topic.Name, spans, func(r *codecs.Record) { p.byOrigin.add(p.describe(r, inSource)) })
+}
+
+func deleted(spans map[int32]kafka.Span) (offsets int64) {
+	for _, span := range spans {
+		offsets += span.From
+	}
+	return offsets
+}
+
+// saw notes a record of the source, or of one of the pipeline's streams, in some place.
+func (p *pass) saw(r *codecs.Record, place kind) {
+	if f := p.describe(r, place); f.origin != nowhere {
+		p.byOrigin.add(f)
+	}
+}
+
+// describe reads a record of the source by the schema, and any other by its headers.
+func (p *pass) describe(r *codecs.Record, k kind) fact {
+	var e codecs.Event
+	if r.Topic != p.source.Topic {
+		if !e.Read(r) {
+			return p.factOf(&codecs.Event{Order: r.Key}, nowhere, k)
+		}
+		return p.factOf(&e, p.originIn(e.Origin), k)
+	}
+	refusal := p.parser.Parse(r, &e)
+	f := p.factOf(&e, at(r.Partition, r.Offset), k)
+	f.unusable, f.tombstone = refusal != nil, r.Value == nil && p.parser.Tombstones == "skip"
+	f.identified = f.identified && !f.unusable
+	return f
+}
+
+func (p *pass) factOf(e *codecs.Event, from origin, k kind) fact {
+	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), payload: p.hashPayload(e.Payload)}
+	versioned := p.parser.Versions != order.Arrival
+	if versioned {
+		f.version = versionOf(e.Version)
+	}
+	if f.identified = versioned || e.ID != nil; f.identified && k != inOutput {
+		content := e.ID
+		if content == nil {
+			content = e.Payload
+		}
+		if versioned {
+			f.identity = xxh3.Hash(e.Version) // in full, since f.version may be cut short
+		}
+		f.identity = xxh3.HashSeed(content, f.identity^p.names.seed) | 1
+	}
+	return f
+}
+
+func (p *pass) originIn(header []byte) origin {
+	topic, position, err := codecs.SplitOrigin(header)
+	if err != nil || string(topic) != p.source.Topic {
+		return nowhere
+	}
+	return at(position.Partition, position.Offset)
+}

@@ -1,0 +1,212 @@
+package audit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/orderly/orderly/state/order"
+)
+
+const (
+	defaultOrders = 100
+	maxExamples   = 5
+)
+
+// account follows one order: first its output in sequence, then its source records with duplicates together.
+type account struct {
+	*pass
+	Order
+	// outputs counts the copies so far. first and last are the ends, and arrived the last that was not late.
+	outputs              int64
+	first, last, arrived fact
+	lowest, highest      uint64
+	// split is set when the output has the order in more than one partition.
+	split bool
+	// twin is the record before, and forgotten the last version with a record that the source no longer has.
+	twin, forgotten fact
+	// twinStands says that the twin, or one of its own, has a fate other than lost.
+	twinStands bool
+	// expiredFates counts records that the source no longer has, of whatever fate.
+	expiredFates int64
+}
+
+func (p *pass) judge(ctx context.Context) error {
+	p.step("checking orders")
+	limit := cmp.Or(p.Orders, defaultOrders)
+	var violating, waiting []Order
+	var noteworthy, split int64
+	var a account
+	finish := func() {
+		a.checkGaps()
+		p.report.add(&a.Counts)
+		if a.split {
+			split++
+		}
+		list := &waiting
+		if a.Violations() > 0 {
+			list = &violating
+		} else if a.Findings() == 0 {
+			return
+		}
+		if noteworthy++; len(*list) < limit {
+			*list = append(*list, a.Order)
+		}
+	}
+	err := p.byOrder.each(ctx, func(f *fact) {
+		if a.pass == nil || f.order != a.hash {
+			if a.pass != nil {
+				finish()
+			}
+			a = account{pass: p, Order: Order{hash: f.order}}
+		}
+		a.count(f)
+	})
+	if err != nil {
+		return err
+	}
+	if a.pass != nil {
+		finish()
+	}
+	if split > 0 {
+		p.note("%d orders are in more than one partition of the output, and nothing orders two partitions", split)
+	}
+	listed := append(append([]Order{}, violating...), waiting[:min(len(waiting), limit-len(violating))]...)
+	p.report.Orders, p.report.MoreOrders = listed, noteworthy-int64(len(listed))
+	err = p.names.fill(listed)
+	for _, list := range [][]Order{listed[:len(violating)], listed[len(violating):]} {
+		slices.SortFunc(list, func(a, b Order) int {
+			return cmp.Or(strings.Compare(a.Tenant, b.Tenant), strings.Compare(a.Order, b.Order))
+		})
+	}
+	return err
+}
+
+func (a *account) violate(count *int64, what string, f *fact) {
+	if *count++; len(a.Examples) < maxExamples && f.origin != nowhere {
+		a.Examples = append(a.Examples, fmt.Sprintf("%s: %s/%d/%d", what, a.source.Topic, f.origin.partition(), f.origin.offset()))
+	}
+}
+
+func (a *account) count(f *fact) {
+	switch f.kind {
+	case inOutput:
+		a.follow(f)
+	case repeated:
+		a.violate(&a.Repeated, "repeated", f)
+	case altered:
+		a.violate(&a.Altered, "altered", f)
+	case noSource:
+		a.violate(&a.NoSource, "no source", f)
+	case skipped:
+		a.Skipped += int64(f.place)
+	case expired:
+		a.forgotten = *f
+		a.expiredFates++
+	default:
+		a.countRecord(f)
+	}
+}
+
+func (a *account) countRecord(f *fact) {
+	a.Records++
+	duplicate := f.identified && a.twinStands && f.version == a.twin.version && f.identity == a.twin.identity
+	stands := f.identified
+	switch f.kind {
+	case delivered:
+		if a.Delivered++; duplicate && a.twin.kind == delivered {
+			a.violate(&a.Repeated, "repeated", f)
+		}
+	case quarantined:
+		a.Quarantined++
+	case discarded:
+		a.Discarded++
+	case parked:
+		a.Parked++
+	case held:
+		a.Held++
+	case inFlight:
+		a.InFlight++
+	case beforeStart:
+		a.BeforeStart++
+	case tombstone:
+		a.Tombstones++
+	case unread:
+		a.InFlight++
+		stands = duplicate
+	case missing:
+		if duplicate {
+			a.Duplicates++
+		} else if !a.excuse(f) {
+			a.violate(&a.Lost, "lost", f)
+			stands = false
+		}
+	}
+	a.twin, a.twinStands = *f, stands
+}
+
+// excuse counts a record that is nowhere to be seen, if that need not be a loss.
+func (a *account) excuse(f *fact) bool {
+	// The original of a duplicate may have been a seed, which leaves no trace once it expires.
+	blind := a.outputCut || a.sourceCut && len(a.source.Cutoffs) > 0
+	switch {
+	case f.unusable:
+		return false
+	case a.latest && a.outputs > 0 && !surelyAfter(f, &a.last):
+		a.Delivered++
+	case f.identified && a.forgotten.kind == expired && a.forgotten.version == f.version,
+		blind && (a.outputs == 0 || !surelyAfter(f, &a.first)),
+		blind && a.sourceCut && f.identified && f.version == a.first.version:
+		a.Unchecked++
+	default:
+		return false
+	}
+	return true
+}
+
+// surelyAfter reports whether f must be released after earlier: by version, or else by its place in the source.
+func surelyAfter(f, earlier *fact) bool {
+	if f.version != earlier.version {
+		return f.version.compare(earlier.version) > 0
+	}
+	return !earlier.late && f.origin.partition() == earlier.origin.partition() && f.origin > earlier.origin
+}
+
+// follow checks the next copy in the output against those before it.
+func (a *account) follow(f *fact) {
+	if a.outputs++; a.outputs == 1 {
+		a.first, a.lowest = *f, f.version[1]
+	}
+	if f.origin.offset() < a.starts[f.origin.partition()] {
+		a.SourceExpired++
+	}
+	dense := a.parser.Versions == order.Dense
+	switch {
+	case a.outputs == 1:
+	case a.table == nil && origin(f.place).partition() != origin(a.last.place).partition():
+		a.split, a.arrived = true, fact{}
+	case f.version.compare(a.last.version) < 0,
+		!dense && !f.late && a.arrived.kind == inOutput && f.origin.partition() == a.arrived.origin.partition() && f.origin < a.arrived.origin:
+		a.violate(&a.Reordered, "reordered", f)
+	case dense && f.version == a.last.version && (f.identity != a.last.identity || f.identity == 0):
+		a.violate(&a.Repeated, "repeated version", f)
+	}
+	a.last, a.lowest, a.highest = *f, min(a.lowest, f.version[1]), max(a.highest, f.version[1])
+	if !f.late {
+		a.arrived = *f
+	}
+}
+
+// checkGaps counts the dense versions that the output went past with no reason on record.
+func (a *account) checkGaps() {
+	if a.parser.Versions != order.Dense || a.latest || a.outputs == 0 {
+		return
+	}
+	if !a.sourceCut && !a.outputCut {
+		a.lowest = min(a.lowest, versionOf([]byte(a.parser.FirstVersion))[1])
+	}
+	explained := a.outputs + a.Skipped + a.Discarded + a.BeforeStart + a.Lost + a.expiredFates - a.SourceExpired
+	a.Jumped = max(int64(a.highest-a.lowest)+1-explained, 0)
+}

@@ -1,0 +1,113 @@
+package audit
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// repair is what the note of a repair says of its entry.
+type repair struct {
+	action codecs.Action
+	// recent is set when the repair came after the audit began.
+	recent bool
+}
+
+// settledQuarantine returns the offsets below which every repair has committed. A replay moves a record
+// upstream, so only after these is it sure to be seen in the places that are read next.
+func (p *pass) settledQuarantine(ctx context.Context) (map[int32]int64, error) {
+	topic := catalog.QuarantineTopic(p.Pipeline())
+	if found, err := p.cluster.Find(ctx, topic); len(found) == 0 {
+		return nil, err
+	}
+	ends, err := p.cluster.StableEnds(ctx, topic)
+	return ends[topic], err
+}
+
+func (p *pass) readQuarantine(ctx context.Context, settled map[int32]int64) error {
+	spans, err := p.spans(ctx, catalog.QuarantineTopic(p.Pipeline()))
+	if err != nil {
+		return err
+	}
+	repairs := map[string]repair{}
+	err = p.eachEntry(ctx, spans, func(q *codecs.Quarantined, at *codecs.Position) {
+		var from, to uint64
+		if q.Repair == codecs.Replay || q.Repair == codecs.Discard {
+			repairs[q.ID] = repair{q.Repair, at.Offset >= settled[at.Partition]}
+		} else if n, _ := fmt.Sscanf(q.Message, "skipped versions %d to %d", &from, &to); n == 2 && q.Repair == codecs.Command {
+			order, tenant, _ := codecs.SplitOrderKey(q.Row)
+			p.byOrder.add(fact{kind: skipped, order: p.names.hash(order, tenant), place: to - from + 1})
+		}
+	})
+	if err != nil {
+		return err
+	}
+	err = p.eachEntry(ctx, spans, func(q *codecs.Quarantined, _ *codecs.Position) {
+		switch r := repairs[q.ID]; {
+		case q.Repair != "":
+		case r.action == "":
+			p.saw(&q.Record, quarantined)
+		case r.action == codecs.Discard:
+			p.saw(&q.Record, discarded)
+		case r.recent:
+			p.saw(&q.Record, inFlight)
+		}
+	})
+	if err != nil || len(repairs) == 0 {
+		return err
+	}
+	return p.readReplays(ctx, repairs)
+}
+
+// eachEntry visits the entries and notes of the stages on the way to this output.
+func (p *pass) eachEntry(ctx context.Context, spans map[int32]kafka.Span, visit func(*codecs.Quarantined, *codecs.Position)) error {
+	topic, hops := catalog.QuarantineTopic(p.Pipeline()), p.hops()
+	p.step("reading %s", topic)
+	var reader codecs.QuarantineReader
+	return p.cluster.Read(ctx, topic, spans, func(r *codecs.Record) error {
+		q, err := reader.Read(r)
+		if err == nil && q != nil && slices.ContainsFunc(hops, func(hop kafka.Hop) bool { return hop.Group == q.Stage }) {
+			visit(q, &r.Position)
+		}
+		return err
+	})
+}
+
+// readReplays notes each record as it was replayed, since its payload may have been corrected.
+func (p *pass) readReplays(ctx context.Context, repairs map[string]repair) error {
+	var sequence uint64
+	for _, hop := range p.hops() {
+		k := replaced
+		if hop.Topic == catalog.SequencedTopic(p.Pipeline()) {
+			if k = amended; p.proxy {
+				continue // the correction came after what stands in for the output
+			}
+		}
+		topic := catalog.RepairTopic(hop.Group)
+		spans, err := p.spans(ctx, topic)
+		if err != nil {
+			return err
+		}
+		err = p.cluster.Read(ctx, topic, spans, func(record *codecs.Record) error {
+			r, err := codecs.DecodeRepair(record.Value)
+			if err != nil || r.Action != codecs.Replay || repairs[r.ID].action != codecs.Replay {
+				return err
+			}
+			delete(repairs, r.ID) // a stage carries out only the first
+			sequence++
+			f := p.describe(&r.Record, k)
+			if f.place, f.late = sequence, k == replaced; f.origin != nowhere {
+				p.byOrigin.add(f)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package audit
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/state/store"
+)
+
+// readQueues notes the records that wait in a stage's table.
+//
+// The table's end can fall inside a transaction, between a record leaving one queue and entering the other.
+// That transaction has ended once its first part is read, so a second round that takes no deletions finds the rest.
+func (p *pass) readQueues(ctx context.Context, group string) error {
+	topic := catalog.TableTopic(group)
+	p.step("reading %s", topic)
+	tables := map[int32]*store.Table{}
+	defer func() {
+		for _, t := range tables {
+			_ = t.Destroy() // the whole directory goes anyway
+		}
+	}()
+	prefixes := [codecs.Lines][]byte{codecs.Held.AllEntries(), codecs.Blocked.AllEntries()}
+	var read map[int32]kafka.Span
+	for _, deletions := range []bool{true, false} {
+		spans, err := p.spans(ctx, topic)
+		if err != nil {
+			return err
+		}
+		for partition, span := range read {
+			spans[partition] = kafka.Span{From: span.To, To: spans[partition].To}
+		}
+		changed := map[int32]bool{}
+		err = p.cluster.ReadChunks(ctx, topic, spans, func(partition int32, records []*kgo.Record, next int64) (err error) {
+			t := tables[partition]
+			for _, r := range records {
+				if !bytes.HasPrefix(r.Key, prefixes[0]) && !bytes.HasPrefix(r.Key, prefixes[1]) || r.Value == nil && !deletions {
+					continue
+				}
+				if t == nil {
+					if t, err = store.Open(store.Options{Dir: filepath.Join(p.dir, topic, fmt.Sprint(partition)), CacheBytes: 1 << 20}); err != nil {
+						return err
+					}
+					tables[partition] = t
+				}
+				t.Load(r.Key, r.Value)
+				changed[partition] = true
+			}
+			if t == nil {
+				return nil
+			}
+			return t.Loaded(next, time.Now())
+		})
+		if err != nil {
+			return err
+		}
+		for partition := range changed {
+			if err := p.readEntries(tables[partition]); err != nil {
+				return err
+			}
+		}
+		read = spans
+	}
+	return nil
+}
+
+func (p *pass) readEntries(t *store.Table) error {
+	for line, fate := range [codecs.Lines]kind{codecs.Held: held, codecs.Blocked: parked} {
+		err := mirror.Entries(t, codecs.Line(line), nil, func(_ uint64, entry codecs.Entry) bool {
+			p.saw(&entry.Record, fate)
+			return true
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

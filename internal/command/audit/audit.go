@@ -1,0 +1,85 @@
+// Package audit is the command that accounts for every record of a pipeline's source.
+package audit
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/orderly/orderly/internal/audit"
+	"github.com/orderly/orderly/internal/cli"
+)
+
+// Command is `orderly audit`.
+type Command struct {
+	Audit audit.Config `embed:""`
+	JSON  bool         `name:"json" help:"Answer in JSON."`
+}
+
+// Run runs the command.
+func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
+	c.Audit.Progress = streams.Progress
+	report, err := audit.Run(ctx, c.Audit)
+	streams.Progress("")
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = cli.JSON(streams, report)
+	} else {
+		err = show(streams, report)
+	}
+	if err == nil && report.Violations()+report.Findings() > 0 {
+		return cli.ErrFindings
+	}
+	return err
+}
+
+func show(streams *cli.IO, report *audit.Report) error {
+	for _, output := range report.Outputs {
+		title := "Source " + report.Source
+		if output.Read != "" {
+			title += " against " + output.Read
+		}
+		if output.Applier != "" {
+			title += " (applier " + output.Applier + ")"
+		}
+		fmt.Fprintf(streams.Out, "%s\n  %s\n", cli.Text(title), summary(&output.Counts))
+		for _, note := range output.Notes {
+			fmt.Fprintf(streams.Out, "  Note: %s.\n", cli.Text(note))
+		}
+		if len(output.Orders) > 0 {
+			fmt.Fprintln(streams.Out)
+			rows := [][]string{{"TENANT", "ORDER", "ACCOUNT", "EXAMPLES"}}
+			for _, o := range output.Orders {
+				rows = append(rows, []string{o.Tenant, o.Order, summary(&o.Counts), strings.Join(o.Examples, ", ")})
+			}
+			if err := streams.Table(rows); err != nil {
+				return err
+			}
+		}
+		if output.MoreOrders > 0 {
+			fmt.Fprintf(streams.Out, "%d more orders are not listed; --orders sets how many are.\n", output.MoreOrders)
+		}
+		fmt.Fprintln(streams.Out)
+	}
+	verdict := "Clean: nothing lost, repeated, reordered or altered"
+	if !report.Clean {
+		verdict = fmt.Sprintf("NOT CLEAN. Violations: %d", report.Violations())
+	}
+	if report.Unchecked > 0 {
+		verdict += fmt.Sprintf("; %d records could not be checked", report.Unchecked)
+	}
+	_, err := fmt.Fprintln(streams.Out, verdict+".")
+	return err
+}
+
+func summary(counts *audit.Counts) string {
+	var parts []string
+	for i, count := range counts.All() {
+		if *count.N != 0 || i == 0 {
+			parts = append(parts, fmt.Sprintf("%s %d", count.Name, *count.N))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
