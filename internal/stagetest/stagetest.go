@@ -31,6 +31,8 @@ type Pipeline struct {
 	// Config is what stages start from. Its Name starts Source and Output.
 	Config         pipeline.Config
 	Source, Output string
+
+	fed map[string]int
 }
 
 // New creates the source of a pipeline on the tests' cluster.
