@@ -1,0 +1,176 @@
+// Package repair has the commands that inspect the quarantine and send repairs: quarantine, resume and skip.
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+)
+
+// The statuses of an entry.
+const (
+	statusOpen      = "open"
+	statusReplayed  = "replayed"
+	statusDiscarded = "discarded"
+	statusNote      = "note"
+)
+
+var statusAfter = map[codecs.Action]string{codecs.Replay: statusReplayed, codecs.Discard: statusDiscarded}
+
+// Entry describes an entry of the quarantine, without its content.
+type Entry struct {
+	ID string `json:"id"`
+	// Status is open, replayed, discarded, or note for something that a stage did, such as skipping a gap.
+	Status     string    `json:"status"`
+	At         time.Time `json:"at"`
+	RepairedAt time.Time `json:"repaired_at,omitzero"`
+	Stage      string    `json:"stage"`
+	Reason     string    `json:"reason"`
+	Message    string    `json:"message"`
+	Tenant     string    `json:"tenant_id"`
+	Order      string    `json:"order_id"`
+	Version    string    `json:"version"`
+	// Origin is the source record, as TOPIC/PARTITION/OFFSET.
+	Origin string `json:"origin"`
+}
+
+// Selector chooses entries. Each field that is set must match.
+type Selector struct {
+	IDs    []string `arg:"" optional:"" name:"id" help:"Ids of entries."`
+	Order  string   `group:"Selection" placeholder:"ID" help:"Only this order's entries."`
+	Tenant string   `group:"Selection" placeholder:"ID" help:"Only this tenant's."`
+	Reason string   `group:"Selection" placeholder:"CODE" help:"Only those with this reason code."`
+	Stage  string   `group:"Selection" placeholder:"STAGE" help:"Only those of this stage: rekey, sequence, apply.ID, or a group's full name."`
+	Since  string   `group:"Selection" placeholder:"TIME" help:"Only those quarantined from this time on: RFC 3339, a date, or a duration ago such as 90m."`
+	Until  string   `group:"Selection" placeholder:"TIME" help:"Only those quarantined before this time."`
+}
+
+func (s *Selector) empty() bool {
+	return len(s.IDs) == 0 && s.Order+s.Tenant+s.Reason+s.Stage+s.Since+s.Until == ""
+}
+
+func (s *Selector) matcher(name string) (func(*Entry) bool, error) {
+	parse := func(flag, text string) (at time.Time, err error) {
+		if text != "" {
+			if at, err = catalog.ParseTime(text); err != nil {
+				err = cli.Usage(fmt.Errorf("%s: %w", flag, err))
+			}
+		}
+		return at, err
+	}
+	since, errSince := parse("--since", s.Since)
+	until, errUntil := parse("--until", s.Until)
+	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
+	return func(e *Entry) bool {
+		return (len(s.IDs) == 0 || slices.Contains(s.IDs, e.ID)) &&
+			is(s.Order, e.Order) && is(s.Tenant, e.Tenant) && is(s.Reason, e.Reason) &&
+			(is(s.Stage, e.Stage) || name+"."+s.Stage == e.Stage) &&
+			!e.At.Before(since) && (s.Until == "" || e.At.Before(until))
+	}, errors.Join(errSince, errUntil)
+}
+
+// desk is a connection to one pipeline.
+type desk struct {
+	*catalog.Catalog
+	// source and parser are nil in a pipeline of users' own graphs.
+	source *catalog.Source
+	parser *codecs.Parser
+	topics map[string]*kafka.Topic
+}
+
+func dial(ctx context.Context, address pipeline.Address) (*desk, error) {
+	records, err := catalog.Dial(ctx, address.Config, address.Pipeline())
+	if err != nil {
+		return nil, err
+	}
+	d := &desk{Catalog: records, topics: map[string]*kafka.Topic{}}
+	if d.source, err = records.Source(); err == nil && d.source != nil {
+		d.parser, err = d.source.Schema.Parser()
+	}
+	if err != nil {
+		d.close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *desk) close() { d.Cluster.Close() }
+
+func (d *desk) topic(ctx context.Context, name string) (t *kafka.Topic, err error) {
+	if t = d.topics[name]; t == nil {
+		t, err = d.Cluster.Describe(ctx, name)
+		d.topics[name] = t
+	}
+	return t, err
+}
+
+func (d *desk) fromSource(r *codecs.Record) bool { return d.source != nil && r.Topic == d.source.Topic }
+
+// find visits the selected entries and notes, with the statuses that they have now.
+func (d *desk) find(ctx context.Context, s Selector, visit func(Entry, *codecs.Quarantined)) error {
+	matches, err := s.matcher(d.Name)
+	if err != nil {
+		return err
+	}
+	type repair struct {
+		status string
+		at     time.Time
+	}
+	repairs := map[string]repair{}
+	err = d.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
+		if status, ok := statusAfter[q.Repair]; ok {
+			repairs[q.ID] = repair{status, q.At}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	unknown := slices.Clone(s.IDs)
+	err = d.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
+		if _, ok := statusAfter[q.Repair]; ok {
+			return nil
+		}
+		unknown = slices.DeleteFunc(unknown, func(id string) bool { return id == q.ID })
+		e := d.describe(q)
+		if r, ok := repairs[q.ID]; ok {
+			e.Status, e.RepairedAt = r.status, r.at.UTC()
+		}
+		if matches(&e) {
+			visit(e, q)
+		}
+		return nil
+	})
+	if err == nil && len(unknown) > 0 {
+		err = fmt.Errorf("the quarantine has no entry %s; `orderly quarantine list` shows the ids", strings.Join(unknown, ", "))
+	}
+	return err
+}
+
+func (d *desk) describe(q *codecs.Quarantined) Entry {
+	entry := Entry{ID: q.ID, Status: statusOpen, At: q.At.UTC(), Stage: q.Stage, Reason: q.Reason, Message: q.Message}
+	var e codecs.Event
+	switch {
+	case q.Repair != "":
+		entry.Status = statusNote
+		e.Order, e.Tenant, _ = codecs.SplitOrderKey(q.Row)
+	case d.fromSource(&q.Record):
+		d.parser.Parse(&q.Record, &e)
+	case !e.Read(&q.Record):
+		e = codecs.Event{Order: q.Record.Key, Origin: q.Record.AppendOrigin(nil)}
+	}
+	entry.Tenant, entry.Order, entry.Version = string(e.Tenant), string(e.Order), string(e.Version)
+	entry.Origin, _, _ = strings.Cut(string(e.Origin), "@")
+	return entry
+}
+
+func oldestFirst(a, b Entry) int { return a.At.Compare(b.At) }

@@ -1,0 +1,124 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+)
+
+// watcher learns what becomes of repairs. A stage's note says that it has taken one, and a replayed record has
+// run once the blocked queue that it was put in is gone.
+type watcher struct {
+	*desk
+	jobs       []*job
+	quarantine tail
+	reader     codecs.QuarantineReader
+	queues     *queues
+	// byID and byInput find a job from its note, and from the entry that it becomes if it fails again.
+	byID, byInput map[string]*job
+}
+
+// watch must come before the repairs are sent.
+func (d *desk) watch(ctx context.Context, jobs []*job) (*watcher, error) {
+	w := &watcher{
+		desk: d, jobs: jobs, quarantine: tail{cluster: d.Cluster, topic: catalog.QuarantineTopic(d.Name)},
+		queues: d.queuesOf(jobs), byID: map[string]*job{}, byInput: map[string]*job{},
+	}
+	err := w.quarantine.read(ctx, nil)
+	for _, table := range w.queues.tables {
+		err = errors.Join(err, table.read(ctx, nil))
+	}
+	return w, err
+}
+
+func inputOf(stage string, at codecs.Position) string { return stage + " " + at.String() }
+
+func (j *job) sentAt() codecs.Position { return codecs.FromKafka(j.record).Position }
+
+// await gives every job an outcome.
+func (w *watcher) await(ctx context.Context, wait time.Duration) error {
+	stopped := map[string]bool{}
+	for stage := range w.queues.tables {
+		stopped[stage] = w.Cluster.RequireStopped(ctx, stage) == nil
+	}
+	for _, j := range w.jobs {
+		w.byID[j.repair.ID], w.byInput[inputOf(j.Stage, j.repair.Record.Position)] = j, j
+		w.byInput[inputOf(j.Stage, j.sentAt())] = j
+		if stopped[j.Stage] {
+			j.end(outcomeQueued, "the stage is not running, and carries it out when it starts")
+		}
+	}
+	waiting, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	var err error
+	for err == nil && len(unfinished(w.jobs)) > 0 {
+		if err = kafka.Sleep(waiting, 50*time.Millisecond); err == nil {
+			err = w.look(waiting)
+		}
+	}
+	if err != nil && waiting.Err() == nil {
+		return err
+	}
+	for _, j := range unfinished(w.jobs) {
+		if head := w.queues.head(j); j.noted {
+			j.end(outcomeWorking, strings.TrimSuffix(fmt.Sprintf("%d events of the order wait: %s", head.Len, head.Message), ": "))
+		} else {
+			j.end(outcomeQueued, "the stage has not come to it yet")
+		}
+	}
+	return nil
+}
+
+// look reads the queues after the notes that it had, and the quarantine after the queues, so that neither a
+// replay that has yet to run nor one that has just failed is taken as done.
+func (w *watcher) look(ctx context.Context) error {
+	var noted []*job
+	for _, j := range unfinished(w.jobs) {
+		if j.noted {
+			noted = append(noted, j)
+		}
+	}
+	if err := w.queues.read(ctx); err != nil {
+		return err
+	}
+	if err := w.quarantine.read(ctx, w.hear); err != nil {
+		return err
+	}
+	for _, j := range unfinished(noted) {
+		if head := w.queues.head(j); head.ParkedBy != "" && w.byID[head.ParkedBy] == nil {
+			j.end(outcomeParked, fmt.Sprintf("the order is parked by entry %s (%s): %s", head.ParkedBy, head.Reason, head.Message))
+			j.Entry = head.ParkedBy
+		} else if !head.Waiting() || j.repair.Action != codecs.Replay && head.Reason == pipeline.ReasonRetrying {
+			j.Outcome = outcomeDone
+		}
+	}
+	return nil
+}
+
+func (w *watcher) hear(r *codecs.Record) error {
+	q, err := w.reader.Read(r)
+	if q == nil || err != nil {
+		return err
+	}
+	j := w.byInput[inputOf(q.Stage, q.Record.Position)]
+	switch first := w.byID[q.ID]; {
+	case j == nil && first != nil && q.Repair != "":
+		first.end(outcomeAlready, "an earlier repair came first, and it was "+statusAfter[q.Repair])
+	case j == nil:
+	case q.Repair == "":
+		j.end(outcomeAgain, fmt.Sprintf("as entry %s (%s): %s", q.ID, q.Reason, q.Message))
+		j.Entry = q.ID
+	case strings.HasPrefix(q.Message, "ignored"):
+		j.end(outcomeIgnored, q.Message)
+	default:
+		j.noted, j.Detail = true, q.Message
+	}
+	return nil
+}
