@@ -193,12 +193,17 @@ func (s *session) fail(err error) {
 	s.cancelHandlers()
 }
 
-// watch notices changed topics, and trims the internal ones.
+// watch notices a failed disk and changed topics, and trims the internal ones.
 func (s *session) watch() error {
 	const every = 5 * time.Second
 	for trimmed := time.Now(); ; {
 		if err := kafka.Sleep(s.admitting, min(every, s.config.Retain)); err != nil {
 			return err
+		}
+		for _, l := range s.lanes {
+			if l.table != nil && l.table.Err() != nil {
+				return l.table.Err() // of a save in the background
+			}
 		}
 		// A failed look-up is no reason to stop: fetches and commits show whether the cluster works.
 		changed, err := s.topicsChanged(s.admitting)

@@ -1,0 +1,189 @@
+package faults
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/load"
+	"github.com/orderly/orderly/internal/servers"
+	"github.com/orderly/orderly/internal/testenv"
+)
+
+var (
+	events = flag.Int64("events", 100_000, "events in TestChaos")
+	count  = flag.Int("faults", 12, "faults in TestChaos")
+	seed   = flag.Uint64("seed", 1, "seed of TestChaos")
+)
+
+const (
+	chaosSession = 3 * time.Second
+	// faultEvery is about how long a fault and the calm after it take. The load is spread over them all.
+	faultEvery = 3 * time.Second
+)
+
+func TestChaos(t *testing.T) {
+	cluster := testenv.Kafka(t)
+	var brokers *servers.Kafka
+	var postgres *servers.Postgres
+	if cluster.Real {
+		cluster, brokers = testenv.OwnKafka(t, servers.KafkaOptions{Brokers: 3})
+		postgres = testenv.OwnPostgres(t)
+	} else if *count = min(*count, 5); testing.Short() {
+		t.Skip("takes a quarter of a minute")
+	}
+	s := newScene(t, cluster, postgres, *events, 2, "--workers", "4", "--session-timeout", chaosSession.String())
+	s.spec.Seed, s.spec.Rate = *seed, int(float64(*events)/(float64(*count)*faultEvery.Seconds()))
+	random := rand.New(rand.NewPCG(*seed, 0))
+	faults := s.faults(random, brokers)
+	s.startAll()
+	sent, made := s.produce(), map[string]int{}
+	var order []int
+	for n := range *count {
+		if len(order) == 0 {
+			order = random.Perm(len(faults)) // each kind comes once per round
+		}
+		f, victim, began := faults[order[0]], s.instances[random.IntN(len(s.instances))], time.Now()
+		order = order[1:]
+		f.make(victim)
+		made[f.name]++
+		lasts(t, max(faultEvery/2-time.Since(began), 0)+time.Duration(random.Int64N(int64(faultEvery/3))))
+		t.Logf("fault %d: %s; the source has %d records, and rekey has read %d", n+1, f.name, s.sourceSize(), s.Committed(catalog.RekeyGroup(s.Config.Name), s.Source))
+		for _, i := range s.instances {
+			if !i.alive() {
+				t.Fatalf("%v has died", i.args)
+			}
+		}
+	}
+	sent()
+	t.Log("faults made:", made)
+	s.verify()
+}
+
+func (s *scene) sourceSize() (records int64) {
+	ends, _ := s.kafka.Ends(s.T.Context(), s.Source) // only for the log
+	return kafka.Unread(ends[s.Source], nil)
+}
+
+type fault struct {
+	name string
+	make func(victim *instance)
+}
+
+func (s *scene) faults(random *rand.Rand, brokers *servers.Kafka) []fault {
+	t, addrs := s.T, s.Conn.Brokers
+	upTo := func(d time.Duration) { lasts(t, time.Duration(random.Int64N(int64(d)))) }
+	faults := []fault{
+		{"kill", func(i *instance) {
+			i.kill()
+			i.start(addrs)
+		}},
+		{"pause", func(i *instance) {
+			i.signal(syscall.SIGSTOP)
+			upTo(2 * chaosSession)
+			i.signal(syscall.SIGCONT)
+		}},
+		{"leave and join", func(i *instance) {
+			i.await(running).stop()
+			upTo(time.Second)
+			i.start(addrs)
+		}},
+		{"wiped state", func(i *instance) {
+			i.kill()
+			i.wipe(random.IntN(2) == 0)
+			i.start(addrs)
+		}},
+	}
+	if brokers == nil {
+		return faults
+	}
+	return append(faults, faults[0],
+		fault{"sink outage", func(*instance) {
+			s.check(s.postgres.Stop())
+			upTo(4 * time.Second)
+			s.check(s.postgres.Start(t.Context()))
+		}},
+		fault{"broker restart", func(*instance) {
+			n := random.IntN(3)
+			s.check([]func(int) error{brokers.StopBroker, brokers.KillBroker}[random.IntN(2)](n))
+			s.check(brokers.StartBroker(t.Context(), n))
+			testenv.Eventually(t, "the broker is in sync again", s.replicated)
+		}},
+	)
+}
+
+func (s *scene) replicated() bool {
+	topics, err := s.Admin.ListTopicsWithInternal(s.T.Context())
+	for _, topic := range topics {
+		for _, p := range topic.Partitions {
+			if len(p.ISR) < len(p.Replicas) {
+				return false
+			}
+		}
+	}
+	return err == nil
+}
+
+// Here kcat is the producer and the reader, so neither end shares code with the stages.
+func TestAMillionEventsThroughTenKills(t *testing.T) {
+	postgres := testenv.OwnPostgres(t)
+	s := newScene(t, testenv.Kafka(t), postgres, 1_000_000, 1)
+	s.spec.Disorder = 1
+	kcat := func(args ...string) *exec.Cmd {
+		cmd := exec.Command("kcat", append([]string{"-b", strings.Join(s.Conn.Brokers, ",")}, args...)...)
+		cmd.Stderr = t.Output()
+		return cmd
+	}
+	producer := kcat("-P", "-t", s.Source, "-K", "\t", "-z", "lz4", "-X", "enable.idempotence=true")
+	pipe, err := producer.StdinPipe()
+	s.check(err)
+	s.check(producer.Start())
+	lines := bufio.NewWriter(pipe)
+	for e := range s.spec.All() {
+		fmt.Fprintf(lines, "%s\t%s\n", e.Tenant, e.Value)
+	}
+	s.check(errors.Join(lines.Flush(), pipe.Close(), producer.Wait()))
+
+	// Each kill comes just after the victim has committed something, and while it has more to do.
+	name := s.Config.Name
+	inputs := []kafka.Hop{
+		{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)},
+		{Topic: catalog.SequencedTopic(name), Group: catalog.ApplyGroup(name, "main")},
+		{Topic: catalog.SequencedTopic(name), Group: catalog.ApplyGroup(name, "sql")},
+	}
+	s.instances[0].start(s.Conn.Brokers)
+	for kill, victim := range []int{0, 0, 0, 0, 1, 1, 1, 2, 2, 2} {
+		i, input := s.instances[victim], inputs[victim]
+		if i.cmd == nil {
+			i.start(s.Conn.Brokers)
+		}
+		before := s.Committed(input.Group, input.Topic)
+		testenv.Eventually(t, "the stage commits", func() bool { return s.Committed(input.Group, input.Topic) > before })
+		i.kill()
+		if at := s.Committed(input.Group, input.Topic); at >= s.spec.Events {
+			t.Errorf("kill %d came too late, at offset %d", kill+1, at)
+		}
+		i.start(s.Conn.Brokers)
+	}
+	s.verify()
+
+	reader, checker := kcat("-C", "-t", s.Output, "-e", "-q", "-K", "\t", "-X", "isolation.level=read_committed"), load.NewChecker(s.spec)
+	output, err := reader.StdoutPipe()
+	s.check(err)
+	s.check(reader.Start())
+	for scanner := bufio.NewScanner(output); scanner.Scan(); {
+		key, value, _ := bytes.Cut(scanner.Bytes(), []byte("\t"))
+		checker.See(key, value)
+	}
+	s.check(errors.Join(reader.Wait(), checker.Err()))
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package faults
+
+import "syscall"
+
+func diesWithTheTest() *syscall.SysProcAttr { return nil }

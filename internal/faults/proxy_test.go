@@ -1,0 +1,170 @@
+package faults
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"net"
+	"sync"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/orderly/orderly/internal/testenv"
+)
+
+// proxy stands between one process and the test's brokers, on loopback, and can hold a request back.
+type proxy struct {
+	t     testing.TB
+	addrs []string
+	// renames turn each broker's address, as answers spell it, into the proxy's.
+	renames [][2][]byte
+
+	mu    sync.Mutex
+	traps []*trap
+	conns []net.Conn
+}
+
+// trap catches the next request of a kind that names a topic or group.
+type trap struct {
+	key    kmsg.Key
+	naming string
+
+	caught         chan struct{}
+	request        []byte
+	client, broker net.Conn
+	answered       chan struct{}
+}
+
+func newProxy(t testing.TB, brokers []string) *proxy {
+	p := &proxy{t: t}
+	spell := func(addr string) []byte {
+		tcp, err := net.ResolveTCPAddr("tcp", addr)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return binary.BigEndian.AppendUint32([]byte(tcp.IP.String()), uint32(tcp.Port))
+	}
+	for _, broker := range brokers {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { listener.Close() })
+		p.addrs = append(p.addrs, listener.Addr().String())
+		p.renames = append(p.renames, [2][]byte{spell(broker), spell(listener.Addr().String())})
+		go func() {
+			for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+				go p.relay(client, broker)
+			}
+		}()
+	}
+	t.Cleanup(func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for _, c := range p.conns {
+			c.Close()
+		}
+	})
+	return p
+}
+
+func readFrame(c net.Conn) []byte {
+	frame := make([]byte, 4)
+	if _, err := io.ReadFull(c, frame); err != nil {
+		return nil
+	}
+	frame = append(frame, make([]byte, binary.BigEndian.Uint32(frame))...)
+	if _, err := io.ReadFull(c, frame[4:]); err != nil {
+		return nil
+	}
+	return frame
+}
+
+func (p *proxy) relay(client net.Conn, addr string) {
+	broker, err := net.Dial("tcp", addr)
+	if err != nil {
+		client.Close()
+		return
+	}
+	p.mu.Lock()
+	p.conns = append(p.conns, client, broker)
+	p.mu.Unlock()
+	trapped := make(chan *trap, 1)
+	go func() {
+		defer client.Close()
+		for answer := readFrame(broker); answer != nil; answer = readFrame(broker) {
+			select {
+			case t := <-trapped:
+				if bytes.Equal(answer[4:8], t.request[8:12]) { // the correlation id
+					close(t.answered)
+					_, _ = io.Copy(io.Discard, broker) // the client hears nothing more
+					return
+				}
+				trapped <- t
+			default:
+			}
+			for _, rename := range p.renames {
+				answer = bytes.ReplaceAll(answer, rename[0], rename[1])
+			}
+			_, _ = client.Write(answer) // a dead client ends the other loop
+		}
+	}()
+	for request := readFrame(client); request != nil; request = readFrame(client) {
+		if t := p.catch(request); t != nil {
+			t.request, t.client, t.broker = request, client, broker
+			trapped <- t
+			close(t.caught)
+			return
+		}
+		_, _ = broker.Write(request)
+	}
+	broker.Close()
+}
+
+func (p *proxy) catch(request []byte) *trap {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, t := range p.traps {
+		if int16(binary.BigEndian.Uint16(request[4:])) == t.key.Int16() && bytes.Contains(request, []byte(t.naming)) {
+			p.traps = append(p.traps[:i], p.traps[i+1:]...)
+			return t
+		}
+	}
+	return nil
+}
+
+func (p *proxy) hold(key kmsg.Key, naming string) *trap {
+	t := &trap{key: key, naming: naming, caught: make(chan struct{}), answered: make(chan struct{})}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.traps = append(p.traps, t)
+	return t
+}
+
+func await(t testing.TB, what string, done <-chan struct{}) {
+	t.Helper()
+	testenv.Eventually(t, what, func() bool {
+		select {
+		case <-done:
+			return true
+		default:
+			return false
+		}
+	})
+}
+
+func (p *proxy) await(t *trap) *trap {
+	p.t.Helper()
+	await(p.t, "a request "+t.key.Name(), t.caught)
+	return t
+}
+
+// deliver lets the broker have a held request, and keeps the answer from the client.
+func (p *proxy) deliver(t *trap) {
+	p.t.Helper()
+	if _, err := t.broker.Write(t.request); err != nil {
+		p.t.Fatal(err)
+	}
+	await(p.t, "the answer to "+t.key.Name(), t.answered)
+}

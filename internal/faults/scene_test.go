@@ -1,0 +1,145 @@
+package faults
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/audit"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/load"
+	"github.com/orderly/orderly/internal/servers"
+	"github.com/orderly/orderly/internal/stagetest"
+	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/processors/sink"
+)
+
+// scene is the shipped binaries on a skewed workload: rekey, an applier to a topic, and with Postgres
+// an applier to that.
+type scene struct {
+	*stagetest.Pipeline
+	kafka     *kafka.Cluster
+	postgres  *servers.Postgres
+	spec      load.Spec
+	instances []*instance
+}
+
+func newScene(t testing.TB, cluster *testenv.Cluster, postgres *servers.Postgres, events int64, copies int, flags ...string) *scene {
+	s := &scene{Pipeline: stagetest.On(t, cluster, 24), postgres: postgres, spec: load.Default()}
+	s.kafka = &kafka.Cluster{Conn: s.Conn, Client: s.Client, Admin: s.Admin}
+	s.spec.Events, s.spec.Disorder, s.spec.Duplicates, s.spec.Live = events, 0.2, 0.05, int(min(events/50, 10_000))
+	stages := [][]string{{command(t, "rekey"), "--source", s.Source, "--start", "oldest"}, {command(t, "apply"), "--to-topic", s.Output}}
+	if postgres != nil {
+		stages = append(stages, []string{command(t, "apply"), "--id", "sql", "--sink", postgres.URL()})
+	}
+	for range copies {
+		for _, stage := range stages {
+			s.instances = append(s.instances, newInstance(t, slices.Concat(stage, []string{"--name", s.Config.Name}, flags)...))
+		}
+	}
+	return s
+}
+
+func (s *scene) startAll() {
+	for _, i := range s.instances {
+		i.start(s.Conn.Brokers)
+	}
+	for _, i := range s.instances {
+		i.await(running)
+	}
+}
+
+// produce starts sending the workload, and returns a function that waits for the end of that.
+func (s *scene) produce() func() {
+	client, err := s.kafka.NewClient(kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)), kgo.MaxBufferedRecords(100_000))
+	if err != nil {
+		s.T.Fatal(err)
+	}
+	result := make(chan error, 1)
+	go func() {
+		defer client.Close()
+		_, err := s.spec.Produce(s.T.Context(), client, s.Source)
+		result <- err
+	}()
+	return func() {
+		if err := <-result; err != nil {
+			s.T.Fatal(err)
+		}
+	}
+}
+
+func (s *scene) check(err error) {
+	s.T.Helper()
+	if err != nil {
+		s.T.Fatal(err)
+	}
+}
+
+func (s *scene) drain() {
+	s.T.Helper()
+	ctx, cancel := context.WithTimeout(s.T.Context(), 3*time.Minute+time.Duration(s.spec.Events)*100*time.Microsecond)
+	defer cancel()
+	name := s.Config.Name
+	hops := []kafka.Hop{
+		{Topic: s.Source, Group: catalog.RekeyGroup(name)},
+		{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)},
+		{Topic: catalog.SequencedTopic(name), Group: catalog.ApplyGroup(name, "main")},
+	}
+	if s.postgres != nil {
+		hops = append(hops, kafka.Hop{Topic: catalog.SequencedTopic(name), Group: catalog.ApplyGroup(name, "sql")})
+	}
+	s.check(s.kafka.AwaitHops(ctx, hops...))
+}
+
+// verify checks the outputs against the generator, and then with the audit.
+func (s *scene) verify() {
+	s.T.Helper()
+	s.drain()
+	ctx, checker := s.T.Context(), load.NewChecker(s.spec)
+	s.check(s.kafka.ReadAll(ctx, s.Output, func(r *codecs.Record) error {
+		checker.See(r.Key, r.Value)
+		return nil
+	}))
+	s.check(checker.Err())
+	config := audit.Config{Address: s.Config.Address, Source: s.Source}
+	if s.postgres != nil {
+		s.verifyRows()
+		config.Sink = sink.Config{URL: s.postgres.URL()}
+	}
+	report, err := audit.Run(ctx, config)
+	s.check(err)
+	if s.T.Logf("audit: %+v", report); !report.Clean || len(s.Quarantine()) > 0 {
+		s.T.Errorf("the audit is not clean, or something is quarantined")
+	}
+	for _, i := range s.instances {
+		if i.cmd != nil {
+			i.stop()
+		}
+	}
+}
+
+func (s *scene) verifyRows() {
+	ctx := s.T.Context()
+	db, err := pgx.Connect(ctx, s.postgres.URL())
+	s.check(err)
+	defer db.Close(ctx)
+	rows, err := db.Query(ctx, "SELECT order_id, version FROM "+pgx.Identifier{"orderly_" + s.Config.Name}.Sanitize())
+	s.check(err)
+	var order string
+	var version, current int64
+	_, err = pgx.ForEachRow(rows, []any{&order, &version}, func() error {
+		if version == s.spec.LastVersion(order) {
+			current++
+		}
+		return nil
+	})
+	if s.check(err); current != s.spec.Orders() {
+		s.T.Errorf("Postgres has the last version of %d orders of %d", current, s.spec.Orders())
+	}
+}
