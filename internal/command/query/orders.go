@@ -1,0 +1,69 @@
+package query
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/state/query"
+)
+
+// Orders scans the orders.
+type Orders struct {
+	Tenant Bytes        `help:"Only this tenant's orders."`
+	Prefix Bytes        `help:"Only orders whose id starts with this."`
+	Status query.Status `help:"Only orders that are ok, held or parked."`
+	Stuck  bool         `help:"Only held and parked orders, the longest wait first."`
+	After  string       `placeholder:"CURSOR" help:"Go on after the order that has this cursor."`
+	Paging
+	Remote
+	Copy query.Config `embed:""`
+}
+
+// Help is shown by --help.
+func (*Orders) Help() string {
+	return `Without --server it reads the whole table first; --state-dir keeps that for the next run.
+
+Example: orderly orders --stuck --limit 20 --brokers localhost:9092`
+}
+
+type scanner interface {
+	Orders(context.Context, query.Filter) (query.Answer, error)
+}
+
+// Run runs the command.
+func (o *Orders) Run(ctx context.Context, streams *cli.IO) error {
+	filter := query.Filter{Tenant: string(o.Tenant), Prefix: string(o.Prefix), Status: o.Status, Stuck: o.Stuck, After: o.After}
+	if err := filter.Validate(); err != nil {
+		return cli.Usage(err)
+	}
+	if o.Server == "" {
+		return withCopy(ctx, streams, o.Copy, func(db *query.DB) error { return o.list(ctx, streams, db, filter) })
+	}
+	client, err := o.client(o.Copy.Config)
+	if err != nil {
+		return err
+	}
+	return o.list(ctx, streams, client, filter)
+}
+
+func (o *Orders) list(ctx context.Context, streams *cli.IO, from scanner, filter query.Filter) error {
+	var last query.Answer
+	orders, err := gather(streams, o.Paging, o.After, func(after string, limit int) (_ []query.Order, _ string, err error) {
+		filter.After, filter.Limit = after, limit
+		last, err = from.Orders(ctx, filter)
+		return last.Orders, last.Next, err
+	})
+	if err != nil {
+		return err
+	}
+	defer fmt.Fprintf(streams.Err, "%d orders %s.\n", len(orders), cli.Text(freshness(last.Freshness)))
+	if o.JSON {
+		return cli.JSON(streams, orders)
+	}
+	lines := [][]string{{"TENANT", "ORDER", "VERSION", "STATUS", "HELD", "WAITED", "WHY"}}
+	for _, order := range orders {
+		lines = append(lines, summary(order))
+	}
+	return streams.Table(lines)
+}

@@ -1,0 +1,89 @@
+// Package query has the commands that read a pipeline's tables: get, orders, table and serve.
+package query
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/serve"
+	"github.com/orderly/orderly/pipeline/conn"
+	"github.com/orderly/orderly/state/query"
+)
+
+// Remote is the flags for asking a server in place of Kafka.
+type Remote struct {
+	Server string `placeholder:"URL" help:"Ask a running 'orderly serve', which needs no --brokers."`
+	serve.Token
+}
+
+func (r Remote) client(c conn.Config) (*serve.Client, error) {
+	client, err := serve.NewClient(r.Server, r.Token, c.AllowCleartextSecrets)
+	if err != nil {
+		return nil, cli.Usage(err)
+	}
+	return client, nil
+}
+
+// withCopy loads the tables, showing how far that is, and calls use.
+func withCopy(ctx context.Context, streams *cli.IO, c query.Config, use func(*query.DB) error) error {
+	db, err := query.Connect(ctx, c)
+	if err != nil {
+		return err
+	}
+	loading, done := context.WithCancel(ctx)
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		for kafka.Sleep(loading, 200*time.Millisecond) == nil {
+			if table, left := db.Loading(); table != "" {
+				streams.Progress(fmt.Sprintf("Reading %s: %s offsets to go", table, humanize.Comma(left)))
+			}
+		}
+		streams.Progress("")
+	})
+	err = db.Refresh(ctx)
+	done()
+	showing.Wait()
+	if err == nil {
+		err = use(db)
+	}
+	return errors.Join(err, db.Close())
+}
+
+// Paging is the flags for how much of a scan to print, and how.
+type Paging struct {
+	Limit int  `default:"1000" help:"The most to print; 0 is all."`
+	JSON  bool `name:"json" help:"Print a JSON array."`
+}
+
+// Validate refuses a negative limit.
+func (p Paging) Validate() error {
+	if p.Limit < 0 {
+		return fmt.Errorf("--limit is %d, and must be 0 or more", p.Limit)
+	}
+	return nil
+}
+
+// gather joins pages up to the limit, and says on standard error how to go on.
+func gather[T any](streams *cli.IO, p Paging, after string, page func(after string, limit int) ([]T, string, error)) ([]T, error) {
+	all := []T{}
+	for {
+		limit := query.MaxLimit
+		if p.Limit > 0 {
+			limit = min(limit, p.Limit-len(all))
+		}
+		rows, next, err := page(after, limit)
+		if all, after = append(all, rows...), next; err != nil || next == "" {
+			return all, err
+		} else if len(all) == p.Limit {
+			fmt.Fprintf(streams.Err, "There are more than these %d; go on with --after %s\n", p.Limit, cli.Text(next))
+			return all, nil
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package query
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/state/query"
+)
+
+// Table prints the rows of a processor's table.
+type Table struct {
+	Group  string `arg:"" help:"The processor's group."`
+	Key    Bytes  `arg:"" optional:"" help:"Only the row with this key."`
+	Prefix Bytes  `help:"Only rows whose key starts with this."`
+	After  string `placeholder:"CURSOR" help:"Go on after the row that has this cursor."`
+	Paging
+	Remote
+	Copy query.Config `embed:""`
+}
+
+// Help is shown by --help.
+func (*Table) Help() string {
+	return `The exit status is 3 if a key is given and has no row.
+
+Example: orderly table totals acme --brokers localhost:9092`
+}
+
+// Run runs the command.
+func (t *Table) Run(ctx context.Context, streams *cli.IO) error {
+	filter := query.RowFilter{Key: string(t.Key), Prefix: string(t.Prefix), After: t.After}
+	if err := filter.Validate(); err != nil {
+		return cli.Usage(err)
+	}
+	if t.Server == "" {
+		t.Copy.Tables, t.Copy.NoOrders = []string{t.Group}, true
+		return withCopy(ctx, streams, t.Copy, func(db *query.DB) error {
+			return t.list(streams, filter, func(f query.RowFilter) (query.Rows, error) { return db.Table(t.Group).Rows(ctx, f) })
+		})
+	}
+	client, err := t.client(t.Copy.Config)
+	if err != nil {
+		return err
+	}
+	return t.list(streams, filter, func(f query.RowFilter) (query.Rows, error) { return client.Rows(ctx, t.Group, f) })
+}
+
+func (t *Table) list(streams *cli.IO, filter query.RowFilter, read func(query.RowFilter) (query.Rows, error)) error {
+	rows, err := gather(streams, t.Paging, t.After, func(after string, limit int) ([]query.Row, string, error) {
+		filter.After, filter.Limit = after, limit
+		page, err := read(filter)
+		return page.Rows, page.Next, err
+	})
+	if err != nil {
+		return err
+	}
+	if t.JSON {
+		err = cli.JSON(streams, rows)
+	} else {
+		lines := [][]string{{"PARTITION", "KEY", "VALUE"}}
+		for _, row := range rows {
+			lines = append(lines, []string{fmt.Sprint(row.Partition), string(row.Key), string(row.Value)})
+		}
+		err = streams.Table(lines)
+	}
+	if err == nil && t.Key != "" && len(rows) == 0 {
+		fmt.Fprintf(streams.Err, "Group %s has no row %s.\n", cli.Text(t.Group), cli.Text(t.Key))
+		return cli.ErrFindings
+	}
+	return err
+}

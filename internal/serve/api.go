@@ -1,0 +1,126 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"github.com/orderly/orderly/state/query"
+)
+
+//go:embed page
+var files embed.FS
+
+// apiHeader marks an answer as this API's, and has its version.
+const apiHeader = "Orderly-Api"
+
+func (s *Server) routes(token string, names []string) http.Handler {
+	api := http.NewServeMux()
+	api.Handle("GET /api/order", endpoint(s.order, "id", "tenant"))
+	api.Handle("GET /api/orders", endpoint(s.orders, "tenant", "prefix", "status", "stuck", "after", "limit"))
+	api.Handle("GET /api/table", endpoint(s.table, "group", "key", "prefix", "after", "limit"))
+	api.Handle("GET /api/status", endpoint(s.status))
+	api.Handle("GET /api/quarantine", endpoint(func(context.Context, url.Values) (Quarantine, error) { return s.quarantine.summary(), nil }))
+
+	page, _ := fs.Sub(files, "page") // the name is valid
+	all := http.NewServeMux()
+	all.Handle("GET /api/", authorize(token, api))
+	all.Handle("GET /", http.FileServerFS(page))
+	all.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if _, err := s.db.Freshness(); err != nil {
+			refuse(w, http.StatusServiceUnavailable, query.ErrNotReady.Error()) // the details need the token
+		}
+	})
+	return guard(names, all)
+}
+
+// endpoint serves a question that has these parameters. A misspelt filter must not pass for no filter.
+func endpoint[T any](answer func(context.Context, url.Values) (T, error), parameters ...string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		values, err := url.ParseQuery(r.URL.RawQuery)
+		for name := range values {
+			if !slices.Contains(parameters, name) {
+				err = fmt.Errorf("parameter %q is not one of %q", name, parameters)
+			}
+		}
+		if err != nil {
+			refuse(w, http.StatusBadRequest, err.Error())
+			return
+		}
+		switch result, err := answer(r.Context(), values); {
+		case err == nil:
+			reply(w, http.StatusOK, result)
+		case errors.Is(err, query.ErrInvalid):
+			refuse(w, http.StatusBadRequest, err.Error())
+		case errors.Is(err, query.ErrNotReady):
+			refuse(w, http.StatusServiceUnavailable, err.Error())
+		default:
+			refuse(w, http.StatusInternalServerError, err.Error())
+		}
+	})
+}
+
+type refusal struct {
+	Error string `json:"error"`
+}
+
+func refuse(w http.ResponseWriter, status int, why string) { reply(w, status, refusal{why}) }
+
+func reply[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set(apiHeader, "1")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // it fails only when the client has gone
+}
+
+func limitOf(v url.Values) (int, error) {
+	limit, err := strconv.Atoi(cmp.Or(v.Get("limit"), "0"))
+	if err != nil {
+		return 0, fmt.Errorf("%w: limit must be a whole number", query.ErrInvalid)
+	}
+	return limit, nil
+}
+
+func (s *Server) order(ctx context.Context, v url.Values) (query.Answer, error) {
+	return s.db.Get(ctx, query.Lookup{Order: v.Get("id"), Tenant: v.Get("tenant")})
+}
+
+func (s *Server) orders(ctx context.Context, v url.Values) (query.Answer, error) {
+	limit, err := limitOf(v)
+	if err != nil {
+		return query.Answer{}, err
+	}
+	stuck, err := strconv.ParseBool(cmp.Or(v.Get("stuck"), strconv.FormatBool(v.Has("stuck"))))
+	if err != nil {
+		return query.Answer{}, fmt.Errorf("%w: stuck must be true or false", query.ErrInvalid)
+	}
+	return s.db.Orders(ctx, query.Filter{
+		Tenant: v.Get("tenant"), Prefix: v.Get("prefix"), Status: query.Status(v.Get("status")), Stuck: stuck, After: v.Get("after"), Limit: limit,
+	})
+}
+
+func (s *Server) table(ctx context.Context, v url.Values) (query.Rows, error) {
+	limit, err := limitOf(v)
+	if err != nil {
+		return query.Rows{}, err
+	}
+	return s.db.Table(v.Get("group")).Rows(ctx, query.RowFilter{Key: v.Get("key"), Prefix: v.Get("prefix"), After: v.Get("after"), Limit: limit})
+}
+
+func (s *Server) status(context.Context, url.Values) (Status, error) {
+	status := s.monitor.status()
+	if freshness, err := s.db.Freshness(); err == nil {
+		status.Freshness, status.Problem = &freshness, cmp.Or(status.Problem, freshness.Problem)
+	} else {
+		status.Problem = cmp.Or(status.Problem, err.Error())
+	}
+	return status, nil
+}

@@ -1,0 +1,144 @@
+package query
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/lovoo/goka"
+)
+
+// Table is the rows of one processor, without those that the runtime keeps for itself.
+type Table struct {
+	db    *DB
+	group string
+}
+
+// Table returns the table of a group that [Config.Tables] names.
+func (db *DB) Table(group string) *Table { return &Table{db, group} }
+
+func (t *Table) open() (*snapshot, *loaded, error) {
+	if !slices.Contains(t.db.config.Tables, t.group) {
+		return nil, nil, fmt.Errorf("%w: group %q is not among the copied tables %q; add it to --tables", ErrInvalid, t.group, t.db.config.Tables)
+	}
+	s, err := t.db.snapshot()
+	if err != nil {
+		return nil, nil, err
+	} else if s.tables[t.group] == nil {
+		return nil, nil, fmt.Errorf("%w: no processor of group %q has started in pipeline %q; check the group and --name", ErrNotReady, t.group, t.db.config.Name)
+	}
+	return s, s.tables[t.group], nil
+}
+
+// Get returns a row's bytes, or nil.
+func (t *Table) Get(key string) ([]byte, error) {
+	_, table, err := t.open()
+	if err != nil {
+		return nil, err
+	}
+	value, _, err := table.find([]byte(key))
+	return value, err
+}
+
+// find tries the key's own partition first. An ordering key that is not the Kafka key can be in any.
+func (l *loaded) find(key []byte) (value []byte, partition int32, err error) {
+	if isRuntime(key) {
+		return nil, 0, nil
+	}
+	home := l.home(key)
+	for i := int32(0); i < l.Topic.Partitions && value == nil && err == nil; i++ {
+		partition = (home + i) % l.Topic.Partitions
+		value, err = l.get(partition, key)
+	}
+	return bytes.Clone(value), partition, err
+}
+
+// Value returns a row as a codec decodes it, and whether there is one.
+func Value[T any](t *Table, codec goka.Codec, key string) (value T, found bool, err error) {
+	row, err := t.Get(key)
+	if row == nil || err != nil {
+		return value, false, err
+	}
+	decoded, err := codec.Decode(row)
+	if err != nil {
+		return value, false, fmt.Errorf("decode row %q of group %s: %w", key, t.group, err)
+	}
+	if value, found = decoded.(T); !found {
+		return value, false, fmt.Errorf("%w: the codec gives a %T, not a %T", ErrInvalid, decoded, value)
+	}
+	return value, true, nil
+}
+
+// RowFilter chooses a page of rows. The zero value is the first page of all.
+type RowFilter struct {
+	Key    string // only the row with this key
+	Prefix string // only rows whose key starts with this
+	After  string // go on after the row that has this cursor
+	// Limit is at most [MaxLimit]. Zero is [DefaultLimit].
+	Limit int
+}
+
+// Validate reports a filter that cannot work.
+func (f RowFilter) Validate() error {
+	_, err := f.page()
+	return err
+}
+
+func (f RowFilter) page() (*page[Row], error) {
+	if f.Key != "" && f.Prefix+f.After != "" {
+		return nil, fmt.Errorf("%w: a key goes with neither a prefix nor a cursor", ErrInvalid)
+	}
+	return newPage[Row](f.After, f.Limit, false)
+}
+
+// Row is a row of a processor's table.
+type Row struct {
+	Key       Text  `json:"key"`
+	Value     Text  `json:"value"`
+	Partition int32 `json:"partition"`
+	// Cursor, as [RowFilter.After], goes on after this row.
+	Cursor string `json:"cursor"`
+}
+
+// Rows is a page of a table, and how current it is.
+type Rows struct {
+	Rows      []Row     `json:"rows"`
+	Freshness Freshness `json:"freshness"`
+	// Next, as [RowFilter.After], gives the next page. It is empty on the last.
+	Next string `json:"next,omitempty"`
+}
+
+// Rows returns a page of rows, by key.
+func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
+	found, invalid := f.page()
+	s, table, err := t.open()
+	if err = cmp.Or(invalid, err); err != nil {
+		return Rows{}, err
+	}
+	add := func(p int32, key, value []byte) bool {
+		at := place{key: bytes.Clone(key), partition: p}
+		if found.wants(at) {
+			found.add(at, Row{Text(key), Text(value), p, at.cursor()})
+		}
+		return !found.beyond(at)
+	}
+	if f.Key != "" {
+		value, p, err := table.find([]byte(f.Key))
+		if err != nil {
+			return Rows{}, err
+		} else if value != nil {
+			add(p, []byte(f.Key), value)
+		}
+	} else {
+		for _, p := range table.Topic.All() {
+			err := index{table: table}.scan(p, []byte(f.Prefix), found.after.key, func(key, value []byte) bool { return add(p, key, value) })
+			if err = cmp.Or(ctx.Err(), err); err != nil {
+				return Rows{}, err
+			}
+		}
+	}
+	rows, next := found.result()
+	return Rows{append([]Row{}, rows...), t.db.freshness(s), next}, nil
+}
