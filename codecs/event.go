@@ -12,15 +12,20 @@ import (
 
 // Headers that Orderly adds to an event, after the source's own. HeaderTenant is always the first.
 const (
-	HeaderTenant  = "orderly.tenant"
-	HeaderVersion = "orderly.version"
-	HeaderOrigin  = "orderly.origin"
-	HeaderEventID = "orderly.event-id"
-	HeaderTie     = "orderly.tie"
-	HeaderFinal   = "orderly.final"
-	HeaderKey     = "orderly.key"
-	HeaderSeed    = "orderly.seed"
+	HeaderTenant     = "orderly.tenant"
+	HeaderVersion    = "orderly.version"
+	HeaderOrigin     = "orderly.origin"
+	HeaderEventID    = "orderly.event-id"
+	HeaderTie        = "orderly.tie"
+	HeaderFinal      = "orderly.final"
+	HeaderKey        = "orderly.key"
+	HeaderSeed       = "orderly.seed"
+	HeaderNewRoute   = "orderly.new-route"
+	HeaderHandedOver = "orderly.handed-over"
 )
+
+// HeaderHandover is what a producer puts on each event of an order that has changed routes.
+const HeaderHandover = "orderly.handover"
 
 // Event is a record with the fields that were selected from it. Its slices share the record's bytes.
 type Event struct {
@@ -33,6 +38,9 @@ type Event struct {
 	Tie int64
 	// Final marks an event that finishes its order.
 	Final bool
+	// NewRoute is true for an event from the order-keyed topic of a migration, and Handover when it had
+	// HeaderHandover.
+	NewRoute, Handover bool
 	// Seed is set on an event from before the pipeline's start, which moves its order on but is not sent.
 	Seed Seed
 	// Key, when set, is the idempotency key that the event had before its payload was corrected.
@@ -73,6 +81,12 @@ func (e *Event) AppendHeaders(dst []Header) []Header {
 	if e.Final {
 		dst = append(dst, Header{Key: HeaderFinal, Value: yes})
 	}
+	if e.NewRoute {
+		dst = append(dst, Header{Key: HeaderNewRoute, Value: yes})
+	}
+	if e.Handover {
+		dst = append(dst, Header{Key: HeaderHandedOver, Value: yes})
+	}
 	if e.Seed != "" {
 		dst = append(dst, Header{Key: HeaderSeed, Value: []byte(e.Seed)})
 	}
@@ -105,6 +119,10 @@ func (e *Event) Read(r *Record) bool {
 			}
 		case HeaderFinal:
 			e.Final = true
+		case HeaderNewRoute:
+			e.NewRoute = true
+		case HeaderHandedOver:
+			e.Handover = true
 		case HeaderSeed:
 			e.Seed = Seed(value)
 		case HeaderKey:
@@ -167,6 +185,18 @@ func AppendOrderPrefix(dst, prefix []byte) []byte {
 func SplitOrderKey(key []byte) (order, tenant []byte, ok bool) {
 	order, tenant, ok = bytes.Cut(key, []byte{0, 1})
 	return bytes.ReplaceAll(order, []byte{0, 0xFF}, []byte{0}), tenant, ok
+}
+
+// TenantScope appends the key that all orders of a key's tenant share when a pipeline keeps tenant-wide order.
+func TenantScope(dst, orderKey []byte) []byte {
+	_, tenant, _ := bytes.Cut(orderKey, []byte{0, 1})
+	return AppendOrderKey(dst, nil, tenant)
+}
+
+// TenantOrderKey returns TENANT/ORDER, with % and / in the tenant written as %25 and %2F.
+func TenantOrderKey(tenant, order []byte) []byte {
+	key := bytes.ReplaceAll(bytes.ReplaceAll(tenant, []byte("%"), []byte("%25")), []byte("/"), []byte("%2F"))
+	return append(append(key, '/'), order...)
 }
 
 // OrderOf appends the table key of the order that a record of Orderly's belongs to.

@@ -10,14 +10,16 @@ import (
 // RuntimePrefix starts the key of every table row that belongs to the runtime and not to a processor.
 const RuntimePrefix = "\x00orderly/"
 
-// Line names one of the two queues that a key can have.
+// Line names one of the queues that a key can have.
 type Line byte
 
 const (
 	// Held has the records that a handler put aside, at positions that it chose.
 	Held Line = iota
-	// Blocked has the records that wait, first in first out, behind a failure.
+	// Blocked has the records that wait, first in first out, behind a failure or a postponed record.
 	Blocked
+	// Deferred has the records that wait, first in first out, at a gate. Its keys are the gates' names.
+	Deferred
 	// Lines is the number of lines.
 	Lines
 )

@@ -43,7 +43,7 @@ func (b *batch) run(p *pool, first *Context) {
 		err = b.turns[0].guard(func(*Context) error { return s.main.Deliver(ctx, b.records) })
 		took := time.Since(began)
 		s.delivering.Add(int64(took))
-		s.usage.spend(b.turns[rand.N(len(b.turns))].key, took) // on average, each gets its share
+		s.usage.spend(b.turns[rand.N(len(b.turns))].scope, took) // on average, each gets its share
 		if err == nil {
 			s.succeeded()
 		}
@@ -69,6 +69,9 @@ func (b *batch) full() bool { return len(b.turns) >= b.limit || b.bytes >= batch
 func (b *batch) addKey(c *Context) {
 	l := c.lane
 	for before := (*Context)(nil); c != nil && !b.full() && (c.batchLimit == 0 || c.batchLimit > len(b.turns)); {
+		if before != nil && !l.mayStart(c) {
+			return
+		}
 		c.before = before
 		err := c.start()
 		switch {

@@ -43,7 +43,10 @@ type Config struct {
 
 	// FNV places keys as plain goka does, not as Java's murmur2 does. Set it for tables and topics that plain
 	// goka wrote.
-	FNV      bool     `kong:"-"`
+	FNV bool `kong:"-"`
+	// Bare runs a graph of Stateless inputs with no topic of its own and no transaction. There is then no
+	// quarantine: a record that fails for good blocks its partition.
+	Bare     bool     `kong:"-"`
 	Observer Observer `kong:"-"`
 	// Logger defaults to slog's.
 	Logger *slog.Logger `kong:"-"`

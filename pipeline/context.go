@@ -24,6 +24,7 @@ type Context struct {
 	lane   *lane
 	record codecs.Record
 	key    []byte // the ordering key
+	scope  []byte // the key that it runs and is blocked under
 	now    time.Time
 	task
 	effects
@@ -157,6 +158,9 @@ func (c *Context) Deliver(r codecs.Record) { c.deliveries = append(c.deliveries,
 
 // Count adds one to a counter of [Status] when the record commits.
 func (c *Context) Count(name string) { c.counts = append(c.counts, name) }
+
+// Tally is Count at once, for what should show even though the turn fails.
+func (c *Context) Tally(name string) { c.lane.tally(name, 1) }
 
 // deferral counts the handler and each DeferCommit that has not reported.
 type deferral struct {

@@ -19,6 +19,8 @@ const (
 	ReasonBadKey      = "ordering_key_invalid"
 	ReasonRetrying    = "retrying"
 	ReasonResuming    = "resuming"
+	ReasonDeferred    = "deferred"
+	reasonReplaying   = "replaying"
 )
 
 const (
@@ -72,6 +74,10 @@ func (c *Context) setAside(err error) error {
 	reason, permanent := fault.Reason(err)
 	hasRecord := c.kind == resumeTurn || c.kind == inputTurn && c.input != c.lane.repairs()
 	switch {
+	case permanent && c.lane.config.Bare:
+		c.attempts = max(c.attempts+1, 16)
+		c.lane.log.Error("a bad record blocks its partition, since there is no quarantine", "record", c.record.Position, "reason", reason, "error", err)
+		return errRetry
 	case permanent && !hasRecord:
 		return err
 	case permanent:
@@ -108,6 +114,7 @@ func (c *Context) park(reason, message string) {
 	q.wait(reason)
 	q.head.ParkedBy, q.head.Message, q.head.Attempts = id, fmt.Sprintf("%.*s", maxMessage, message), 0
 	c.Count("parked")
+	c.lane.complain("a key is parked", c, fmt.Errorf("%s: %s", reason, q.head.Message))
 }
 
 // failsAlone tells a key that fails from a sink that is down: others have succeeded since its last failure,

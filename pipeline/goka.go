@@ -144,3 +144,8 @@ func headersOf(options []goka.ContextOption) (headers []codecs.Header) {
 	slices.SortFunc(headers, func(a, b codecs.Header) int { return strings.Compare(a.Key, b.Key) })
 	return headers
 }
+
+// Placed reports whether the stage would place a key in the record's partition.
+func (c *Context) Placed(key []byte) bool {
+	return c.lane.placement.Partition(key, c.lane.rows.Topic.Partitions) == c.lane.number
+}

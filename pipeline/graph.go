@@ -24,7 +24,7 @@ type shape struct {
 	group string
 	// inputs end with the repair topic.
 	inputs []*Stream
-	// main is the input whose Deliver, Wake, Command and Sweep serve the stage.
+	// main is the input whose Scope, Gate, Deliver, Wake, Command and Sweep serve the stage.
 	main *Stream
 	// outputs start with the table and the quarantine.
 	outputs []output
@@ -37,9 +37,9 @@ const (
 )
 
 type output struct {
-	topic string
-	codec goka.Codec
-	own   bool
+	topic        string
+	codec        goka.Codec
+	own, compact bool
 }
 
 func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
@@ -50,18 +50,18 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 	if !validGroup.MatchString(s.group) {
 		return nil, fmt.Errorf("group %q cannot start a topic's name", s.group)
 	}
-	s.outputs = []output{{topic: catalog.TableTopic(s.group), own: true}, {topic: catalog.QuarantineTopic(name), own: true}}
+	s.outputs = []output{{topic: catalog.TableTopic(s.group), own: true, compact: true}, {topic: catalog.QuarantineTopic(name), own: true}}
 	if table := graph.GroupTable(); table != nil {
 		s.outputs[tableOutput].codec = table.Codec()
 	}
 	for _, edge := range graph.OutputStreams() {
-		_, own := edge.Codec().(internalCodec)
-		s.outputs = append(s.outputs, output{edge.Topic(), edge.Codec(), own})
+		internal, own := edge.Codec().(internalCodec)
+		s.outputs = append(s.outputs, output{edge.Topic(), edge.Codec(), own, internal.compact})
 	}
 	edges := slices.Clone(graph.InputStreams())
 	if loop := graph.LoopStream(); loop != nil {
 		edges = append(edges, loop)
-		s.outputs = append(s.outputs, output{loop.Topic(), loop.Codec(), true})
+		s.outputs = append(s.outputs, output{loop.Topic(), loop.Codec(), true, false})
 	}
 	for _, edge := range edges {
 		in := &Stream{Topic: edge.Topic(), Handle: callThroughGoka}
@@ -85,9 +85,9 @@ func (s *shape) addInput(in *Stream) error {
 		return errors.New("it has no handler")
 	case in.Stateless && (s.graph.GroupTable() != nil || len(s.graph.JointTables()) > 0):
 		return errors.New("it is Stateless, but the graph has a table or a join")
-	case in.Deliver != nil || in.Wake != nil || in.Command != nil || in.Sweep.Handle != nil:
+	case in.Deliver != nil || in.Wake != nil || in.Command != nil || in.Sweep.Handle != nil || in.Scope != nil || in.Gate != nil:
 		if s.main != nil {
-			return errors.New("only one input may set Deliver, Wake, Command and Sweep")
+			return errors.New("only one input may set Scope, Gate, Deliver, Wake, Command and Sweep")
 		}
 		s.main = in
 	}
@@ -97,6 +97,10 @@ func (s *shape) addInput(in *Stream) error {
 
 func (s *shape) input(topic string) int {
 	return slices.IndexFunc(s.inputs, func(in *Stream) bool { return in.Topic == topic })
+}
+
+func (s *shape) owns(topic string) bool {
+	return slices.ContainsFunc(s.outputs, func(o output) bool { return o.topic == topic && o.own })
 }
 
 func (s *shape) repairs() int { return len(s.inputs) - 1 }
@@ -111,10 +115,10 @@ func (in *Stream) orderingKey(dst []byte, r *codecs.Record) []byte {
 // needs lists the outputs, in their order, and then the repair topic.
 func (s *shape) needs(partitions int32, inputBytes int) []catalog.Need {
 	var needs []catalog.Need
-	for i, out := range append(slices.Clone(s.outputs), output{topic: catalog.RepairTopic(s.group), own: true}) {
+	for _, out := range append(slices.Clone(s.outputs), output{topic: catalog.RepairTopic(s.group), own: true}) {
 		config := map[string]string{}
 		switch {
-		case i == tableOutput:
+		case out.compact:
 			// Kafka compacts only closed segments, and a restore reads all that is not compacted.
 			config = map[string]string{"cleanup.policy": "compact", "segment.bytes": strconv.Itoa(128 << 20)}
 		case out.own:
@@ -145,5 +149,5 @@ func PlanFor(name string, graph *goka.GroupGraph, partitions int32, inputBytes i
 		return Plan{}, err
 	}
 	reads := slices.Concat(graph.InputStreams(), graph.JointTables(), graph.LookupTables()).Topics()
-	return Plan{s.group, reads, append(s.needs(partitions, inputBytes), catalog.SettingsNeed(name))}, nil
+	return Plan{s.group, slices.DeleteFunc(reads, s.owns), append(s.needs(partitions, inputBytes), catalog.SettingsNeed(name))}, nil
 }

@@ -25,7 +25,8 @@ type lane struct {
 	bridge  bridge
 	waiting [codecs.Lines]struct{ keys, entries atomic.Int64 }
 
-	sequence atomic.Int64
+	// sequence numbers the turns, and furthest is the last that a worker has taken.
+	sequence, furthest atomic.Int64
 	// windowed and windowBytes measure the window.
 	windowed, windowBytes atomic.Int64
 
@@ -109,14 +110,16 @@ func (l *lane) admitRecords() bool {
 	}
 	l.mu.Unlock()
 	const slice = 1024
-	n := 0
+	n, gated := 0, l.gated(next.input)
 	for ; n < min(len(next.records), slice) && l.open(); n++ {
 		r := next.records[n]
-		c := l.newTurn(markerTurn)
+		c := l.newTurn(idleTurn)
 		c.input, c.next = next.input, r.Offset+1
 		if !r.Attrs.IsControl() {
 			c.kind, c.record = inputTurn, codecs.FromKafka(r)
-			c.findKey(l.inputs[next.input])
+			if !gated || !l.deferAtGate(c) {
+				c.findKey(l.inputs[next.input])
+			}
 		}
 		l.admit(c)
 	}
@@ -153,7 +156,7 @@ func (l *lane) run(c *Context) {
 	}
 	err := c.start()
 	if !began.IsZero() {
-		l.usage.spend(c.key, weight*time.Since(began))
+		l.usage.spend(c.scope, weight*time.Since(began))
 	}
 	if c.deferred != nil {
 		c.deferred.report(c, err)
@@ -171,7 +174,7 @@ var turns = sync.Pool{New: func() any { return new(Context) }}
 
 func (l *lane) newTurn(k kind) *Context {
 	c := turns.Get().(*Context)
-	c.lane, c.kind, c.key = l, k, c.key[:0]
+	c.lane, c.kind, c.key, c.scope = l, k, c.key[:0], c.scope[:0]
 	return c
 }
 

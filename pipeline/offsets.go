@@ -17,51 +17,66 @@ import (
 // tables are final when they are read afterwards.
 func (s *session) resumeOffsets(ctx context.Context, lanes []int32, writer *kafka.Writer) (kafka.Offsets, error) {
 	partitions := map[string][]int32{}
-	for _, in := range s.inputs {
+	var marks []string
+	for _, topic := range s.subscribed() {
 		for _, lane := range lanes {
-			if lane < s.topics[in.Topic].Partitions {
-				partitions[in.Topic] = append(partitions[in.Topic], lane)
+			if lane < s.topics[topic].Partitions {
+				partitions[topic], marks = append(partitions[topic], lane), append(marks, catalog.StartedKey(s.group, topic, lane))
 			}
 		}
 	}
-	// Marks are written after offsets, so they must be read before them.
-	if err := s.catalog.Settings.Refresh(ctx); err != nil {
-		return nil, err
+	if !s.config.Bare {
+		// Marks are written after offsets, so they must be read before them.
+		if err := s.catalog.Settings.Refresh(ctx); err != nil {
+			return nil, err
+		} else if s.standsBy() {
+			return nil, errStandby
+		}
 	}
 	offsets, err := s.cluster.Committed(ctx, s.group, partitions, true)
 	if err != nil {
 		return nil, err
 	}
-	starts, err := s.cluster.Starts(ctx, slices.Collect(maps.Keys(partitions))...)
-	if err != nil {
-		return nil, err
-	}
 	first := kafka.Offsets{}
-	var marks []string
 	for topic, numbers := range partitions {
-		for _, p := range numbers {
-			mark := catalog.StartedKey(s.group, topic, p)
-			marks = append(marks, mark)
-			if _, ok := offsets[topic][p]; ok {
-				continue
-			}
-			if s.catalog.Settings.Has(mark) {
-				return nil, fault.Fatal(fmt.Errorf("Kafka no longer has the offset of group %s for %s/%d, most likely because the stage "+ //nolint:staticcheck // a name
-					"was stopped for longer than offsets.retention.minutes; say where to go on with `orderly seek --group %[1]s --to time:TIME`", s.group, topic, p))
-			}
-			first.Set(topic, p, starts[topic][p])
-			offsets.Set(topic, p, starts[topic][p])
+		missing := slices.DeleteFunc(numbers, func(p int32) bool { _, ok := offsets[topic][p]; return ok })
+		starts, err := s.firstOffsets(ctx, topic, missing)
+		if err != nil {
+			return nil, err
+		}
+		for _, p := range missing {
+			first.Set(topic, p, starts[p])
+			offsets.Set(topic, p, starts[p])
 		}
 	}
 	if len(first) > 0 {
-		if err := writer.Commit(ctx, nil, first); err != nil {
-			return nil, err
-		}
+		err = writer.Commit(ctx, nil, first)
 	}
-	if err := s.catalog.Settings.Mark(ctx, true, marks...); err != nil {
+	if err == nil && !s.config.Bare {
+		err = s.catalog.Settings.Mark(ctx, true, marks...)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return offsets, s.checkRange(ctx, offsets)
+}
+
+// firstOffsets returns where to begin in partitions that have no offset, unless they once had one.
+func (s *session) firstOffsets(ctx context.Context, topic string, partitions []int32) (map[int32]int64, error) {
+	if len(partitions) == 0 {
+		return nil, nil
+	}
+	for _, p := range partitions {
+		if !s.config.Bare && s.catalog.Settings.Has(catalog.StartedKey(s.group, topic, p)) {
+			return nil, fault.Fatal(fmt.Errorf("the offset of group %s for %s/%d is gone, most likely because the stage was stopped "+
+				"for longer than offsets.retention.minutes; say where to go on with `orderly seek --group %[1]s --to time:TIME`", s.group, topic, p))
+		}
+	}
+	if start := s.inputs[s.input(topic)].Start; start != nil {
+		return start(ctx)
+	}
+	starts, err := s.cluster.Starts(ctx, topic)
+	return starts[topic], err
 }
 
 // checkRange stops the stage if Kafka no longer has the records from these offsets on.

@@ -149,9 +149,7 @@ func TestNothingFinishesAfterCancellation(t *testing.T) {
 	<-reached
 	running.Stop()
 	<-ended
-	if got := p.Committed(p.Config.Name+".count", p.Source); got != 1 {
-		t.Errorf("committed %d, want 1", got)
-	}
+	testenv.Eventually(t, "the first record alone is committed", func() bool { return p.Committed(p.Config.Name+".count", p.Source) == 1 })
 	p.Start(p.Counter(0, nil))
 	p.AwaitExact()
 }

@@ -66,7 +66,7 @@ func (p *pool) start() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.session
-	for p.workers < p.limit && p.looking*max(s.main.Batch, 1) < p.queued && s.admitting.Err() == nil {
+	for p.workers < p.limit && p.looking*max(s.main.Batch, 1) < p.queued && s.starting.Err() == nil {
 		p.workers++
 		p.looking++
 		s.running.Go(p.work)
@@ -76,11 +76,20 @@ func (p *pool) start() {
 // take returns the next turn, if it may join a batch that has size already.
 func (p *pool) take(size int) *Context {
 	next := p.lanes.Front()
-	if next == nil || p.session.admitting.Err() != nil {
+	if next == nil {
 		return nil
 	}
 	l := next.Value.(*lane)
 	c := l.runnable[0].turn
+	for tried := 1; !l.mayStart(c); tried++ {
+		if tried == p.lanes.Len() {
+			return nil
+		}
+		p.lanes.MoveToBack(next)
+		next = p.lanes.Front()
+		l = next.Value.(*lane)
+		c = l.runnable[0].turn
+	}
 	if c.batchLimit > 0 && c.batchLimit <= size {
 		return nil
 	}
@@ -91,6 +100,18 @@ func (p *pool) take(size int) *Context {
 		p.lanes.MoveToBack(next)
 	}
 	return c
+}
+
+// mayStart lets a stopping lane run only the turns before the furthest that has started. Those that finished
+// beyond the watermark would otherwise reach a sink again.
+func (l *lane) mayStart(c *Context) bool {
+	if l.admitting.Err() != nil {
+		return l.starting.Err() == nil && c.sequence <= l.furthest.Load()
+	}
+	for seen := l.furthest.Load(); seen < c.sequence && !l.furthest.CompareAndSwap(seen, c.sequence); {
+		seen = l.furthest.Load()
+	}
+	return true
 }
 
 func (p *pool) work() {

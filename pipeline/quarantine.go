@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -22,6 +23,9 @@ func (c *Context) Quarantine(reason, message string) string {
 }
 
 func (c *Context) quarantine(reason, message string, row []byte) string {
+	if c.lane.config.Bare {
+		c.Fail(fault.Permanent(reason, errors.New(message)))
+	}
 	id := newID()
 	c.writeEntry(codecs.Quarantined{ID: id, Reason: reason, Message: message, Row: row, Record: c.record})
 	c.Count("quarantined")
@@ -90,6 +94,9 @@ func (c *Context) release(r *codecs.Repair) {
 	}
 	if parker || idle {
 		q.head.ParkedBy, q.head.Reason, q.head.Message = "", ReasonResuming, ""
+		if parker && r.Action == codecs.Replay {
+			q.head.Reason = reasonReplaying
+		}
 		q.WakeAt(c.Now())
 	}
 }

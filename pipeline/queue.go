@@ -2,10 +2,13 @@ package pipeline
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"math"
 	"time"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/pipeline/fault"
 )
 
 // Queue is the durable queue of one ordering key. Each entry is a table row of its own, so a long wait neither
@@ -13,6 +16,7 @@ import (
 type Queue struct {
 	c    *Context
 	line codecs.Line
+	key  []byte
 	head codecs.Queue
 	was  codecs.Queue
 }
@@ -22,10 +26,14 @@ func (c *Context) Held() *Queue { return c.queue(codecs.Held) }
 
 func (c *Context) queue(line codecs.Line) *Queue {
 	if c.queues[line] == nil {
-		var key [128]byte
-		head, err := codecs.DecodeQueue(c.get(line.AppendQueueKey(key[:0], c.key)))
+		key := c.key
+		if line == codecs.Blocked {
+			key = c.scope
+		}
+		var buffer [128]byte
+		head, err := codecs.DecodeQueue(c.get(line.AppendQueueKey(buffer[:0], key)))
 		c.mustRead(err)
-		c.queues[line] = &Queue{c, line, head, head}
+		c.queues[line] = &Queue{c, line, key, head, head}
 	}
 	return c.queues[line]
 }
@@ -37,9 +45,12 @@ func (q *Queue) Len() int { return q.head.Len }
 func (q *Queue) Put(position uint64, r *codecs.Record, reason string) {
 	c := q.c
 	entry := codecs.Entry{Record: *r, Since: c.Now()}
+	if r == &c.record && q.line == codecs.Blocked {
+		entry.Since = c.Since()
+	}
 	var buffer [128]byte
-	for part, row := range entry.Encode(c.lane.limits[tableOutput] - len(c.key) - 1024) {
-		c.put(q.line.AppendEntryKey(buffer[:0], c.key, position, part), row)
+	for part, row := range entry.Encode(c.lane.limits[tableOutput] - len(q.key) - 1024) {
+		c.put(q.line.AppendEntryKey(buffer[:0], q.key, position, part), row)
 	}
 	if q.head.Len == 0 || position < q.head.Low {
 		q.head.Low = position
@@ -69,7 +80,7 @@ func (q *Queue) Take(position uint64) (codecs.Entry, bool) {
 	}
 	var buffer [128]byte
 	for part := range parts {
-		q.c.put(q.line.AppendEntryKey(buffer[:0], q.c.key, position, part), nil)
+		q.c.put(q.line.AppendEntryKey(buffer[:0], q.key, position, part), nil)
 	}
 	if q.head.Len--; position == q.head.Low {
 		q.head.Low++
@@ -83,7 +94,7 @@ func (q *Queue) read(position uint64) (entry codecs.Entry, parts int) {
 	}
 	var buffer [128]byte
 	entry, parts, err := codecs.DecodeEntry(func(part int) []byte {
-		return q.c.get(q.line.AppendEntryKey(buffer[:0], q.c.key, position, part))
+		return q.c.get(q.line.AppendEntryKey(buffer[:0], q.key, position, part))
 	})
 	q.c.mustRead(err)
 	return entry, parts
@@ -92,14 +103,14 @@ func (q *Queue) read(position uint64) (entry codecs.Entry, parts int) {
 // Lowest returns the lowest position in use. The queue must not be empty.
 func (q *Queue) Lowest() uint64 {
 	c := q.c
-	used := func(position uint64) bool { return c.get(q.line.AppendEntryKey(nil, c.key, position, 0)) != nil }
+	used := func(position uint64) bool { return c.get(q.line.AppendEntryKey(nil, q.key, position, 0)) != nil }
 	const nearby = 16 // a few reads cost less than a scan
 	for position := q.head.Low; position < q.head.Low+nearby; position++ {
 		if used(position) {
 			return position
 		}
 	}
-	prefix, lowest := q.line.AppendEntryPrefix(nil, c.key), uint64(math.MaxUint64)
+	prefix, lowest := q.line.AppendEntryPrefix(nil, q.key), uint64(math.MaxUint64)
 	consider := func(key, _ []byte) bool {
 		position, _ := codecs.EntryPosition(key)
 		if !used(position) {
@@ -108,7 +119,7 @@ func (q *Queue) Lowest() uint64 {
 		lowest = min(lowest, position)
 		return false
 	}
-	c.mustRead(c.table().Scan(prefix, q.line.AppendEntryKey(nil, c.key, q.head.Low, 0), consider))
+	c.mustRead(c.table().Scan(prefix, q.line.AppendEntryKey(nil, q.key, q.head.Low, 0), consider))
 	for turn := c; turn != nil; turn = turn.before {
 		for _, w := range turn.writes {
 			if bytes.HasPrefix(w.key, prefix) {
@@ -133,7 +144,7 @@ func (c *Context) seal() {
 			row = q.head.Encode()
 		}
 		var key [128]byte
-		c.put(q.line.AppendQueueKey(key[:0], c.key), row)
+		c.put(q.line.AppendQueueKey(key[:0], q.key), row)
 	}
 }
 
@@ -148,6 +159,30 @@ func (c *Context) Requeue(r *codecs.Record) {
 	q.push(r, true)
 }
 
+// Postpone has the turn's record handled again at a later time. The key's later records wait behind it,
+// and queries show reason as why.
+func (c *Context) Postpone(until time.Time, reason string) {
+	q := c.queue(codecs.Blocked)
+	q.head.Reason = reason
+	q.push(&c.record, true)
+	q.WakeAt(until)
+}
+
+// Since returns when the record began to wait behind a failure or a postponement, or else the present time.
+func (c *Context) Since() time.Time { return cmp.Or(c.since, c.Now()) }
+
+// Next returns the record that waits to be handled next under the key, if there is one.
+func (c *Context) Next() (codecs.Entry, bool) {
+	if !c.Blocked() {
+		return codecs.Entry{}, false
+	}
+	q := c.queue(codecs.Blocked)
+	return q.Get(q.head.Low)
+}
+
+// Replayed reports whether the record parked its key, and an operator has sent it again.
+func (c *Context) Replayed() bool { return c.replayed }
+
 // fifoStart leaves room below for a repaired record to go in front.
 const fifoStart = 1 << 40
 
@@ -159,4 +194,14 @@ func (q *Queue) push(r *codecs.Record, front bool) {
 		position = q.head.Low + uint64(q.head.Len)
 	}
 	q.Put(position, r, q.head.Reason)
+}
+
+// pop takes the first entry of a queue that is not empty, and returns it with the input that it came from.
+func (q *Queue) pop() (codecs.Entry, int) {
+	entry, ok := q.Take(q.head.Low)
+	input := q.c.lane.input(entry.Topic)
+	if !ok || input < 0 {
+		q.c.Fail(fault.Fatal(fmt.Errorf("key %q has a waiting record of topic %q, which is not an input of graph %s", q.key, entry.Topic, q.c.lane.group)))
+	}
+	return entry, input
 }

@@ -19,11 +19,11 @@ type session struct {
 	lanes  map[int32]*lane
 	reader *kafka.Reader
 
-	// admitting ends when no more turns may start, and handlers when no more may finish.
-	admitting, handlers           context.Context
-	stopAdmitting, cancelHandlers context.CancelFunc
-	running                       sync.WaitGroup // lanes, workers and deferred turns
-	failure                       atomic.Pointer[error]
+	// These end in turn: when no more turns may enter the windows, start, and finish.
+	admitting, starting, handlers               context.Context
+	stopAdmitting, stopStarting, cancelHandlers context.CancelFunc
+	running                                     sync.WaitGroup // lanes, workers and deferred turns
+	failure                                     atomic.Pointer[error]
 
 	harvestable, drained chan struct{}
 	// Sums over the lanes.
@@ -54,6 +54,7 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 	s := &session{Stage: st, lanes: map[int32]*lane{}, harvestable: make(chan struct{}, 1), drained: make(chan struct{}, 1)}
 	s.admitting, s.stopAdmitting = context.WithCancel(ctx)
 	s.handlers, s.cancelHandlers = context.WithCancel(context.WithoutCancel(ctx))
+	s.starting, s.stopStarting = context.WithCancel(s.handlers)
 	defer s.stopAdmitting()
 	defer s.cancelHandlers()
 	if err := s.restore(ctx, g.Lanes, writer); err != nil {
@@ -74,8 +75,10 @@ func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writ
 		}
 	}
 	s.setState(restoring)
-	if err := s.rows.Hold(ctx, lanes); err != nil {
-		return err
+	if !s.config.Bare {
+		if err := s.rows.Hold(ctx, lanes); err != nil {
+			return err
+		}
 	}
 	for _, table := range s.foreign {
 		held := lanes
@@ -122,6 +125,9 @@ func (s *session) run(writer *kafka.Writer) error {
 		})
 	}
 	help(s.watch)
+	if !s.config.Bare && s.lanes[0] != nil {
+		help(s.trim)
+	}
 	if s.reader != nil {
 		defer s.reader.Close()
 		help(s.fetch)
@@ -161,6 +167,8 @@ func (s *session) run(writer *kafka.Writer) error {
 
 // drain lets running handlers end, and then makes sure that nothing more finishes.
 func (s *session) drain() {
+	s.closeHoles()
+	s.stopStarting()
 	for _, l := range s.lanes {
 		l.pool.start() // once it has had the lock, the pool starts no more workers
 	}
@@ -181,6 +189,28 @@ func (s *session) drain() {
 	}
 }
 
+// closeHoles waits for the watermarks to pass all that has started. It waits briefly, since the next owner is
+// waiting too, unless that is a consumer that would not know a repeat.
+func (s *session) closeHoles() {
+	patience := min(500*time.Millisecond, s.config.DrainTimeout)
+	if failure := s.failure.Load(); s.config.Bare || failure != nil && errors.Is(*failure, errStandby) {
+		patience = s.config.DrainTimeout
+	}
+	ctx, cancel := context.WithTimeout(s.starting, patience)
+	defer cancel()
+	for _, l := range s.lanes {
+		for l.hasHoles() && s.failures.Load() == 0 && kafka.Sleep(ctx, time.Millisecond) == nil {
+			l.pool.start()
+		}
+	}
+}
+
+func (l *lane) hasHoles() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.first != nil && l.first.sequence <= l.furthest.Load()
+}
+
 // stop ends the session with an error, after what has finished is committed.
 func (s *session) stop(err error) {
 	s.failure.CompareAndSwap(nil, &err)
@@ -192,39 +222,3 @@ func (s *session) fail(err error) {
 	s.stop(err)
 	s.cancelHandlers()
 }
-
-// watch notices a failed disk and changed topics, and trims the internal ones.
-func (s *session) watch() error {
-	const every = 5 * time.Second
-	for trimmed := time.Now(); ; {
-		if err := kafka.Sleep(s.admitting, min(every, s.config.Retain)); err != nil {
-			return err
-		}
-		for _, l := range s.lanes {
-			if l.table != nil && l.table.Err() != nil {
-				return l.table.Err() // of a save in the background
-			}
-		}
-		// A failed look-up is no reason to stop: fetches and commits show whether the cluster works.
-		changed, err := s.topicsChanged(s.admitting)
-		if errors.Is(err, kafka.ErrNoTopic) {
-			return err
-		} else if len(changed) > 0 {
-			return errTopicsChanged
-		}
-		if s.lanes[0] == nil || time.Since(trimmed) < min(s.config.Retain, 10*time.Minute) {
-			continue
-		}
-		trimmed = time.Now()
-		for i := graphOutputs; i < len(s.outputs); i++ {
-			if !s.outputs[i].own {
-				continue
-			}
-			if err := s.catalog.Trim(s.admitting, s.written[i], trimmed.Add(-s.config.Retain)); err != nil && s.admitting.Err() == nil {
-				s.log.Warn("cannot trim", "error", err)
-			}
-		}
-	}
-}
-
-var errTopicsChanged = errors.New("a topic has changed")

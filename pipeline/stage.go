@@ -3,7 +3,9 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,6 +57,9 @@ func New(config Config, graph *goka.GroupGraph) (*Stage, error) {
 	if err != nil {
 		return nil, err
 	}
+	if config.Bare && (len(shape.outputs) > graphOutputs || slices.ContainsFunc(shape.inputs[:shape.repairs()], func(in *Stream) bool { return !in.Stateless || in.Gate != nil })) {
+		return nil, fmt.Errorf("graph %s cannot run with Config.Bare: it has an output, a gate, or an input that is not Stateless", shape.group)
+	}
 	st := &Stage{shape: shape, config: config, log: config.Logger, placement: kafka.Murmur2, state: "starting", counts: map[string]int64{}, records: map[int32]int64{}}
 	if config.FNV {
 		st.placement = kafka.FNV
@@ -92,12 +97,9 @@ func (st *Stage) Run(ctx context.Context) (err error) {
 	}
 
 	member := &kafka.Member{
-		Cluster: st.cluster, Group: st.group, Instance: self.id,
+		Cluster: st.cluster, Group: st.group, Instance: self.id, Topics: st.subscribed(),
 		SessionTimeout: st.config.SessionTimeout, RebalanceTimeout: st.config.DrainTimeout + 35*time.Second,
 		Wishes: kafka.Wishes{Cached: st.rows.OnDisk(), Only: st.config.Isolate},
-	}
-	for _, in := range st.inputs {
-		member.Topics = append(member.Topics, in.Topic)
 	}
 	if err = st.rejoin(ctx, member); errors.Is(err, kafka.ErrRefused) {
 		member.Drop()
@@ -114,13 +116,17 @@ func (st *Stage) Run(ctx context.Context) (err error) {
 // rejoin serves generation after generation.
 func (st *Stage) rejoin(ctx context.Context, member *kafka.Member) error {
 	for failures := 0; ctx.Err() == nil; {
+		if st.standsBy() {
+			st.standBy(ctx, member)
+			continue
+		}
 		st.setState("joining the group")
 		began := time.Now()
 		err := member.Serve(ctx, st.serve)
 		switch {
 		case stopsStage(err):
 			return err
-		case err == nil || errors.Is(err, context.Canceled) || ctx.Err() != nil:
+		case err == nil || errors.Is(err, context.Canceled) || errors.Is(err, errStandby) || ctx.Err() != nil:
 			continue
 		case time.Since(began) > 5*time.Second:
 			failures = 0
@@ -131,6 +137,16 @@ func (st *Stage) rejoin(ctx context.Context, member *kafka.Member) error {
 		failures++
 	}
 	return nil
+}
+
+// standBy stays out of the group for as long as the mark stands, so that its offsets are final.
+func (st *Stage) standBy(ctx context.Context, member *kafka.Member) {
+	member.Leave()
+	st.setState("standing by, for a handback")
+	st.log.Warn("standing by, for a handback", "group", st.group)
+	for st.standsBy() && kafka.Sleep(ctx, 500*time.Millisecond) == nil {
+		_ = st.catalog.Settings.Refresh(ctx) // the mark stands until it is seen to be gone
+	}
 }
 
 func stopsStage(err error) bool {

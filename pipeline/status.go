@@ -40,6 +40,8 @@ type LaneStatus struct {
 	Held        int64 `json:"held"`
 	Blocked     int64 `json:"blocked"`
 	BlockedKeys int64 `json:"blocked_keys"`
+	// Deferred counts the records that wait at a gate.
+	Deferred int64 `json:"deferred"`
 	// Oldest is what holds the watermark, if anything does.
 	Oldest *Unfinished `json:"oldest,omitempty"`
 }
@@ -78,12 +80,13 @@ func (l *lane) status() LaneStatus {
 	status := LaneStatus{
 		Partition: l.number, InFlight: l.windowed.Load(), Held: l.waiting[codecs.Held].entries.Load(),
 		Blocked: l.waiting[codecs.Blocked].entries.Load(), BlockedKeys: l.waiting[codecs.Blocked].keys.Load(),
+		Deferred: l.waiting[codecs.Deferred].entries.Load(),
 	}
 	for input, next := range l.committed {
 		status.Lag += max(l.stable[input]-next, 0)
 	}
 	if c := l.first; c != nil {
-		status.Oldest = &Unfinished{Offset: c.next - 1, Topic: l.inputs[c.input].Topic, Key: string(c.key), Since: c.admitted}
+		status.Oldest = &Unfinished{Offset: c.next - 1, Topic: l.inputs[c.input].Topic, Key: string(c.scope), Since: c.admitted}
 		if c.lastErr != nil {
 			status.Oldest.Error = c.lastErr.Error()
 		}
@@ -120,12 +123,8 @@ func (st *Stage) Drain(ctx context.Context) error {
 	for {
 		s := st.current.Load()
 		if s != nil && ends == nil {
-			topics := make([]string, len(st.inputs))
-			for i, in := range st.inputs {
-				topics[i] = in.Topic
-			}
 			var err error
-			if ends, err = st.cluster.Ends(ctx, topics...); err != nil {
+			if ends, err = st.cluster.Ends(ctx, st.subscribed()...); err != nil {
 				return err
 			}
 		}
@@ -141,7 +140,10 @@ func (st *Stage) Drain(ctx context.Context) error {
 func (s *session) reached(ends kafka.Offsets) bool {
 	for _, l := range s.lanes {
 		l.mu.Lock()
-		done := !l.ready.some && !l.committing && len(l.timers.byKey[codecs.Held])+len(l.timers.byKey[codecs.Blocked]) == 0
+		done := !l.ready.some && !l.committing && l.first == nil
+		for _, timers := range l.timers.byKey {
+			done = done && len(timers) == 0
+		}
 		for input, next := range l.committed {
 			done = done && (next < 0 || next >= ends[s.inputs[input].Topic][l.number])
 		}

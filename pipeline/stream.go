@@ -26,9 +26,16 @@ type Stream struct {
 	// key run one at a time in offset order, share a table row, and wait together behind a failure. They must
 	// all be in one partition.
 	OrderBy func(dst []byte, r *codecs.Record) []byte
+	// Scope, if set, appends a wider key for an ordering key. Records then run one at a time, and wait behind
+	// a failure, by that key, while each ordering key still has its own row and held queue.
+	Scope func(dst, key []byte) []byte
+	// Gate, if set, limits the rate at which records are let in.
+	Gate Gate
 	// Stateless declares that Handle keeps no row and holds no record. A failed record then parks no key,
 	// and the topic may gain partitions.
 	Stateless bool
+	// Start, if set, gives the offsets for partitions that the group has none for. The default is the oldest.
+	Start func(ctx context.Context) (map[int32]int64, error)
 
 	// Deliver, if set, gets what handlers passed to [Context.Deliver], from up to Batch records at once.
 	// Those records finish when it returns nil. After an error they run again in smaller batches, until the
@@ -88,6 +95,16 @@ func Callback(decoder goka.Codec, callback goka.ProcessCallback) Handler {
 
 // Internal is goka.Output for a topic that only leads to other stages of the pipeline. The broker never
 // expires it. The stage trims what is older than [Config.Retain] and behind every stage that reads it.
-func Internal(topic goka.Stream, c goka.Codec) goka.Edge { return goka.Output(topic, internalCodec{c}) }
+func Internal(topic goka.Stream, c goka.Codec) goka.Edge {
+	return goka.Output(topic, internalCodec{c, false})
+}
 
-type internalCodec struct{ goka.Codec }
+// Published is goka.Output for a compacted topic that belongs to the pipeline, and that others read as a table.
+func Published(topic goka.Stream, c goka.Codec) goka.Edge {
+	return goka.Output(topic, internalCodec{c, true})
+}
+
+type internalCodec struct {
+	goka.Codec
+	compact bool
+}

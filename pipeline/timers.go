@@ -11,7 +11,7 @@ import (
 // resumeBurst is how many waiting records of one key are admitted at a time.
 const resumeBurst = 256
 
-var timerKinds = [codecs.Lines]kind{codecs.Held: wakeTurn, codecs.Blocked: resumeTurn}
+var timerKinds = [codecs.Lines]kind{codecs.Held: wakeTurn, codecs.Blocked: resumeTurn, codecs.Deferred: idleTurn}
 
 // timers say when a lane's queues are due. They only mirror the queues' heads, and are rebuilt from those.
 type timers struct {
@@ -102,11 +102,20 @@ func (l *lane) admitTimers() bool {
 		if t == nil {
 			break
 		}
+		if t.line == codecs.Deferred {
+			admitted += 1 + l.openGate([]byte(t.key))
+			continue
+		}
 		for last := false; !last; admitted++ {
 			t.turns--
 			last = t.turns == 0 || !l.open()
 			c := l.newTurn(timerKinds[t.line])
-			c.key, c.rearms, c.record.Partition = append(c.key, t.key...), last, l.number
+			if c.key = append(c.key, t.key...); t.line == codecs.Held {
+				c.setKey(c.key)
+			} else {
+				c.scope = append(c.scope, t.key...)
+			}
+			c.rearms, c.record.Partition = last, l.number
 			l.admit(c)
 		}
 	}

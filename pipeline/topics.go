@@ -30,12 +30,19 @@ func (st *Stage) prepare(ctx context.Context, dir string) (err error) {
 	st.topics = map[string]*kafka.Topic{}
 	lanes, inputBytes := int32(0), 0
 	for _, name := range slices.Concat(st.graph.InputStreams(), st.graph.JointTables(), st.graph.LookupTables()).Topics() {
+		if st.owns(name) {
+			continue
+		}
 		if st.topics[name], err = st.awaitTopic(ctx, name); err != nil {
 			return err
 		}
 		if st.input(name) >= 0 {
 			lanes, inputBytes = max(lanes, st.topics[name].Partitions), max(inputBytes, st.topics[name].MaxBytes())
 		}
+	}
+	if st.config.Bare {
+		st.rows = mirror.New(st.cluster, &kafka.Topic{}, dir, 0)
+		return nil
 	}
 	if st.catalog, err = st.config.Open(ctx, st.cluster, st.config.Name); err != nil {
 		return err
@@ -108,7 +115,7 @@ func (st *Stage) reconcile(recorded *catalog.Stage) (*catalog.Stage, error) {
 		was, known := recorded.Topics[name]
 		is := catalog.Topic{
 			ID: hex.EncodeToString(topic.ID[:]), Partitions: topic.Partitions, Read: input >= 0,
-			Own: input == st.repairs() || slices.ContainsFunc(st.outputs, func(o output) bool { return o.topic == name && o.own }),
+			Own: input == st.repairs() || st.owns(name),
 		}
 		foreign := st.foreign[name]
 		grows := is.Read && st.inputs[input].Stateless
@@ -127,7 +134,7 @@ func (st *Stage) reconcile(recorded *catalog.Stage) (*catalog.Stage, error) {
 			return nil, fmt.Errorf("topic %s has %d partitions, and had %d when stage %s first started; a key's records would be split between two. "+
 				"Once its readers have caught up, go on with --accept-partitions %[2]d", name, is.Partitions, was.Partitions, st.group)
 		}
-		if shared && is.Partitions != table.Partitions && (!grows || is.Partitions < table.Partitions) {
+		if shared && is.Partitions != table.Partitions && !grows {
 			return nil, fmt.Errorf("topic %s has %d partitions and %s has %d; they must have the same number", name, is.Partitions, table.Name, table.Partitions)
 		}
 		now.Topics[name] = is
@@ -163,6 +170,9 @@ func (st *Stage) refreshTopics(ctx context.Context) error {
 		topic.Config = st.topics[name].Config
 		st.topics[name] = topic
 	}
+	if st.config.Bare {
+		return nil
+	}
 	return st.catalog.UpdateStage(ctx, st.group, func(recorded *catalog.Stage) (*catalog.Stage, error) {
 		now, err := st.reconcile(recorded)
 		for name := range changed {
@@ -178,8 +188,17 @@ func (st *Stage) refreshTopics(ctx context.Context) error {
 }
 
 func (st *Stage) laneCount() (lanes int32) {
-	for _, in := range st.inputs {
-		lanes = max(lanes, st.topics[in.Topic].Partitions)
+	for _, topic := range st.subscribed() {
+		lanes = max(lanes, st.topics[topic].Partitions)
 	}
 	return lanes
+}
+
+func (st *Stage) subscribed() (topics []string) {
+	for i, in := range st.inputs {
+		if !st.config.Bare || i != st.repairs() {
+			topics = append(topics, in.Topic)
+		}
+	}
+	return topics
 }

@@ -15,7 +15,7 @@ type kind byte
 
 const (
 	inputTurn  kind = iota // a record from Kafka
-	markerTurn             // a transaction marker, which only moves the offset
+	idleTurn               // a transaction marker or a deferred record, with nothing to run
 	resumeTurn             // the first record of a blocked queue
 	wakeTurn               // a held queue that is due
 	visitTurn              // a row of the table
@@ -37,6 +37,17 @@ func (c *Context) guard(do Handler) (err error) {
 	return do(c)
 }
 
+func (c *Context) setKey(key []byte) {
+	c.key, c.scope = key, c.lane.scopeOf(c.scope[:0], key)
+}
+
+func (s *shape) scopeOf(dst, key []byte) []byte {
+	if s.main.Scope == nil || string(key) == looseKey {
+		return append(dst, key...)
+	}
+	return s.main.Scope(dst, key)
+}
+
 // findKey sets the ordering key. A record without a usable one gets a key that no row has.
 func (c *Context) findKey(in *Stream) {
 	defer func() {
@@ -44,10 +55,10 @@ func (c *Context) findKey(in *Stream) {
 			c.keyErr = fmt.Errorf("OrderBy panicked: %v", cause)
 		}
 		if c.keyErr != nil {
-			c.key = append(c.key[:0], looseKey...)
+			c.setKey(append(c.key[:0], looseKey...))
 		}
 	}()
-	c.key = in.orderingKey(c.key[:0], &c.record)
+	c.setKey(in.orderingKey(c.key[:0], &c.record))
 	reserved := bytes.HasPrefix(c.key, []byte(codecs.RuntimePrefix)) && c.input != c.lane.repairs()
 	if reserved || len(c.key) > maxOrderingKey {
 		c.keyErr = fmt.Errorf("an ordering key must have at most %d bytes, and not start with %q", maxOrderingKey, codecs.RuntimePrefix)
@@ -88,7 +99,7 @@ func (c *Context) play() error {
 	}
 }
 
-// Blocked reports whether records of the key wait behind a failure. Only a Command can meet that.
+// Blocked reports whether records of the key wait, behind a failure or a postponement.
 func (c *Context) Blocked() bool {
 	return (c.lane.waiting[codecs.Blocked].keys.Load() > 0 || c.before != nil) && c.queue(codecs.Blocked).head.Waiting()
 }
@@ -117,14 +128,14 @@ func (c *Context) resume() error {
 	if q.Len() == 0 || q.head.ParkedBy != "" || time.UnixMilli(q.head.WakeAt).After(c.Now()) {
 		return nil
 	}
-	entry, ok := q.Take(q.head.Low)
-	input := c.lane.input(entry.Topic)
-	if !ok || input < 0 {
-		return fault.Fatal(fmt.Errorf("key %q has a waiting record of topic %q, which is not an input of graph %s", c.key, entry.Topic, c.lane.group))
-	}
+	entry, input := q.pop()
+	c.record, c.stream, c.since, c.replayed = entry.Record, c.lane.inputs[input], entry.Since, q.head.Reason == reasonReplaying
 	q.head.Attempts, q.head.Reason, q.head.Message = 0, ReasonResuming, ""
-	c.record, c.stream = entry.Record, c.lane.inputs[input]
-	if !c.stream.Stateless && !bytes.Equal(c.key, c.stream.orderingKey(nil, &c.record)) {
+	if c.stream.Stateless {
+		return c.handle()
+	}
+	if c.key = c.stream.orderingKey(c.key[:0], &c.record); !bytes.Equal(c.scope, c.lane.scopeOf(nil, c.key)) {
+		c.key = append(c.key[:0], c.scope...)
 		c.Quarantine(ReasonBadKey, "the replayed record has another ordering key than the one it waited under; produce it anew instead")
 		return nil
 	}

@@ -48,7 +48,8 @@ func (s *session) visitAll(ctx context.Context, match func(row []byte) bool, han
 				return false
 			}
 			c := l.newTurn(visitTurn)
-			c.key, c.visit = append(c.key, key...), v
+			c.setKey(append(c.key, key...))
+			c.visit = v
 			c.record.Key, c.record.Partition = bytes.Clone(key), l.number
 			l.mu.Lock()
 			l.visits = append(l.visits, c)

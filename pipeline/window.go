@@ -23,10 +23,14 @@ type window struct {
 
 // task is a turn's place in the window.
 type task struct {
-	kind   kind
-	stream *Stream
-	visit  *visit
-	keyErr error
+	kind     kind
+	stream   *Stream
+	visit    *visit
+	keyErr   error
+	since    time.Time
+	replayed bool
+	// carried are writes to a gate's queue that were made when the turn was admitted. They outlast a retry.
+	carried []write
 	// input and next are the offset that finishing the turn reaches, if it came from Kafka.
 	input int
 	next  int64
@@ -66,13 +70,13 @@ func (l *lane) enroll(c *Context) bool {
 	}
 	l.last = c
 	l.resize(c, 1, int64(turnOverhead+len(c.record.Key)+len(c.record.Value)))
-	if c.kind == markerTurn {
+	if c.kind == idleTurn {
 		c.finished = true
 		l.advance()
 		return false
 	}
-	ahead := l.busy[string(c.key)]
-	l.busy[string(c.key)] = c
+	ahead := l.busy[string(c.scope)]
+	l.busy[string(c.scope)] = c
 	if ahead != nil {
 		ahead.follower = c
 	}
@@ -103,13 +107,7 @@ func (l *lane) finish(c *Context) {
 	if l.handlers.Err() != nil {
 		return
 	}
-	size := c.out.Size()
-	for i := range c.writes {
-		w := &c.writes[i]
-		w.row = l.table.Put(w.key, w.value)
-		size += len(w.key) + len(w.value)
-	}
-	l.trackQueues(c)
+	size := c.out.Size() + l.publish(c)
 	if !c.enrolled {
 		l.reap(c)
 		return
@@ -117,11 +115,22 @@ func (l *lane) finish(c *Context) {
 	c.finished = true
 	l.resize(c, 0, int64(size))
 	if c.follower == nil {
-		delete(l.busy, string(c.key))
+		delete(l.busy, string(c.scope))
 	} else if !c.follower.batched {
 		l.pool.push(c.follower, c.follower.sequence)
 	}
 	l.advance()
+}
+
+// publish shows a turn's writes to later turns, and returns their size.
+func (l *lane) publish(c *Context) (size int) {
+	for i := range c.writes {
+		w := &c.writes[i]
+		w.row = l.table.Put(w.key, w.value)
+		size += len(w.key) + len(w.value)
+	}
+	l.trackQueues(c)
+	return size
 }
 
 func (l *lane) advance() {
@@ -157,10 +166,11 @@ func (l *lane) reap(c *Context) {
 	h.out.Append(&c.out)
 	// Each turn counts for something, which bounds how much a crash makes a sink repeat.
 	h.unreported += int64(c.out.Size()) + 64
-	for i := range c.writes {
-		w := &c.writes[i]
-		l.table.Ready(w.row, w.value)
-		h.unreported += int64(len(w.value))
+	for _, writes := range [...][]write{c.carried, c.writes} {
+		for i := range writes {
+			l.table.Ready(writes[i].row, writes[i].value)
+			h.unreported += int64(len(writes[i].value))
+		}
 	}
 	for _, name := range c.counts {
 		if h.counts == nil {
@@ -168,13 +178,11 @@ func (l *lane) reap(c *Context) {
 		}
 		h.counts[name]++
 	}
-	switch c.kind {
-	case inputTurn:
-		h.records++
-		fallthrough
-	case markerTurn:
-		h.next[c.input] = c.next
-	case visitTurn:
+	if c.next > 0 {
+		if h.next[c.input] = c.next; c.record.Topic != "" {
+			h.records++
+		}
+	} else if c.visit != nil {
 		h.visits = append(h.visits, c.visit)
 	}
 	l.sampleLatency(c)
@@ -195,7 +203,7 @@ func (l *lane) trackQueues(c *Context) {
 			// In this order the count never shows zero to another key that is blocked.
 			l.countQueue(q.line, &q.head, 1)
 			l.countQueue(q.line, &q.was, -1)
-			l.arm(q.line, c.key, &q.head, c.rearms && c.kind == timerKinds[q.line])
+			l.arm(q.line, q.key, &q.head, c.rearms && c.kind == timerKinds[q.line])
 		}
 	}
 }

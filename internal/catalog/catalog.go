@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/lovoo/goka"
 
@@ -136,6 +137,9 @@ func (c *Catalog) UpdateStage(ctx context.Context, group string, change func(*St
 // StageKey names a setting that belongs to one stage, and goes when the stage is reset.
 func StageKey(group, setting string) string { return "of/" + group + "/" + setting }
 
+// StandbyKey names the mark that keeps a stage out of its group.
+func StandbyKey(group string) string { return StageKey(group, "standby") }
+
 // StartedKey names the mark that a group has committed an offset for a partition. With it, an offset that
 // Kafka has expired is told from a first start.
 func StartedKey(group, topic string, partition int32) string {
@@ -148,4 +152,14 @@ func (c *Catalog) Forget(ctx context.Context, group string) error {
 		return err
 	}
 	return c.Settings.Mark(ctx, false, stagePrefix+group)
+}
+
+// Watch calls changed about once a second, after reading the settings again, until ctx ends.
+// While the cluster cannot be reached, the last ones stand.
+func (c *Catalog) Watch(ctx context.Context, changed func()) {
+	for kafka.Sleep(ctx, time.Second) == nil {
+		if c.Settings.Refresh(ctx) == nil {
+			changed()
+		}
+	}
 }

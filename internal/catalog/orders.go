@@ -24,6 +24,9 @@ func SequenceGroup(name string) string { return name + ".sequence" }
 // ApplyGroup names an applier's group.
 func ApplyGroup(name, id string) string { return name + ".apply." + id }
 
+// RouteGroup names the group that decides each order's route in a migration.
+func RouteGroup(name string) string { return name + ".route" }
+
 // Source is what decides the meaning of a pipeline's order state.
 type Source struct {
 	Topic  string        `json:"topic"`
@@ -35,18 +38,32 @@ type Source struct {
 	Expired bool `json:"expired,omitempty"`
 	// InPlace is the id of the applier that reads the source itself, in a pipeline that has no rekey.
 	InPlace string `json:"in_place,omitempty"`
+	// TenantWide is true if that applier keeps each tenant's events in order, and not only each order's.
+	TenantWide bool `json:"tenant_wide,omitempty"`
+	// RouteTo is the order-keyed topic that producers are moving to, which is read beside Topic.
+	// When the move is over it becomes Topic, and Retired names the old one.
+	RouteTo string `json:"route_to,omitempty"`
+	Retired string `json:"retired,omitempty"`
 }
 
 // Seed returns the mark for the source record at a position, which is empty from the start on.
 func (s *Source) Seed(at *codecs.Position) codecs.Seed {
 	switch {
-	case len(s.Cutoffs) == 0 || at.Offset >= s.Cutoffs[at.Partition]:
+	case len(s.Cutoffs) == 0 || at.Topic != s.Topic || at.Offset >= s.Cutoffs[at.Partition]:
 		return ""
 	case s.Expired:
 		return codecs.PartialPast
 	default:
 		return codecs.WholePast
 	}
+}
+
+// Topics returns the topics that have the pipeline's events.
+func (s *Source) Topics() []string {
+	if s.RouteTo == "" {
+		return []string{s.Topic}
+	}
+	return []string{s.Topic, s.RouteTo}
 }
 
 const sourceKey = "source"

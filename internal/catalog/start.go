@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,7 +100,7 @@ func (c Creation) RecordSource(ctx context.Context, cluster *kafka.Cluster, name
 			return nil, fmt.Errorf("pipeline %q was started with other settings, which its state depends on:\n%w\n"+
 				"use those, or another --name, or start over with `orderly reset`", name, err)
 		}
-		recorded.Schema = want.Schema
+		recorded.Schema, recorded.RouteTo = want.Schema, cmp.Or(recorded.RouteTo, want.RouteTo)
 		return recorded, nil
 	}
 	// A first start that is refused should leave no topic behind.
@@ -119,6 +120,12 @@ func (s Source) follows(recorded *Source) error {
 	err := s.Schema.Follows(recorded.Schema)
 	if s.Topic != recorded.Topic {
 		err = errors.Join(err, fmt.Errorf("--source is %q, but was %q", s.Topic, recorded.Topic))
+	}
+	if s.RouteTo != "" && (recorded.Retired != "" || recorded.RouteTo != "" && s.RouteTo != recorded.RouteTo) {
+		err = errors.Join(err, fmt.Errorf("--route-to is %q, but producers were moved to %q", s.RouteTo, cmp.Or(recorded.RouteTo, recorded.Topic)))
+	}
+	if s.TenantWide != recorded.TenantWide {
+		err = errors.Join(err, errors.New("--ordering has changed"))
 	}
 	if s.InPlace != recorded.InPlace {
 		err = errors.Join(err, fmt.Errorf("the source is read by group %s", recorded.Group("NAME")))
@@ -150,10 +157,10 @@ func firstStart(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic,
 	return &source, nil
 }
 
-// DropCutoffs forgets the start's offsets, which mean nothing in a source that was created again.
-func (c *Catalog) DropCutoffs(ctx context.Context) error {
+// ChangeSource changes the record of a pipeline that has a source.
+func (c *Catalog) ChangeSource(ctx context.Context, change func(*Source)) error {
 	_, err := kafka.Update(ctx, c.Settings, sourceKey, func(source *Source) (*Source, error) {
-		source.Cutoffs = nil
+		change(source)
 		return source, nil
 	})
 	return err

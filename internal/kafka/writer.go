@@ -51,7 +51,7 @@ func (s *strayWatch) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.Broker
 }
 
 // NewWriter fences every earlier writer of the member's instance, and ends the transaction it left open.
-// Keys are placed among the partitions that the topics are given with.
+// Keys are placed among the partitions that the topics are given with. With no topics it only commits offsets.
 func (c *Cluster) NewWriter(ctx context.Context, member Generation, topics []*Topic, placement Placement) (*Writer, error) {
 	features, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.Client)
 	if err != nil {
@@ -70,6 +70,10 @@ func (c *Cluster) NewWriter(ctx context.Context, member Generation, topics []*To
 		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
 		versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 4)
 		versions.SetMaxKeyVersion(kmsg.Produce.Int16(), 11)
+	}
+	if len(topics) == 0 {
+		w.client, err = c.NewClient(kgo.MaxVersions(versions), kgo.WithHooks(&w.stray))
+		return w, err
 	}
 	w.client, err = c.NewClient(
 		kgo.MaxVersions(versions),

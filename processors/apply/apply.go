@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"strconv"
 
 	"github.com/lovoo/goka"
 	"github.com/lovoo/goka/codec"
@@ -14,6 +15,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
@@ -36,23 +38,52 @@ type Target struct {
 }
 
 // Graph returns the applier that reads NAME.sequenced.
-func Graph(name, id string, to Target) *goka.GroupGraph {
-	return to.graph(name, id, pipeline.Stream{Topic: catalog.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: func(c *pipeline.Context) error {
+func Graph(name, id string, to Target, admission *Admission) *goka.GroupGraph {
+	return to.graph(name, id, admission.before(pipeline.Stream{Topic: catalog.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !e.Read(c.Record()) || e.Version == nil {
 			c.Quarantine("foreign_record", "the sequence stage did not write this record; produce to the source instead")
-			return nil
+		} else if _, superseded := admission.superseding(c); superseded {
+			c.Count(sequence.CountCoalesced)
+		} else {
+			to.send(c, &e, c.Record().Headers)
 		}
-		to.send(c, &e, c.Record().Headers)
 		return nil
-	}})
+	}}))
 }
 
 // InPlaceGraph returns the applier that reads the source itself, and sequences each order before its target.
-func InPlaceGraph(name, id string, s sequence.Sequencer, to Target) *goka.GroupGraph {
-	s.OneByOne = true
+// With tenantWide set, a tenant's events go one at a time.
+func InPlaceGraph(name, id string, s sequence.Sequencer, to Target, admission *Admission, tenantWide bool) *goka.GroupGraph {
+	s.OneByOne, s.Coalesce = true, admission.superseding
 	s.Release = func(c *pipeline.Context, e codecs.Event) { to.send(c, &e, e.AppendHeaders(nil)) }
-	return to.graph(name, id, s.Stream(s.Source.Topic()), goka.Persist(new(codec.Bytes)))
+	input := admission.before(s.Stream(s.Source.Topic()))
+	if tenantWide {
+		input.Scope = codecs.TenantScope
+	}
+	return to.graph(name, id, input, goka.Persist(new(codec.Bytes)))
+}
+
+// bareGraph returns the applier that has no state: it delivers each order's events in source order.
+func bareGraph(name, id string, source *intake.Source, to Target, start func(context.Context) (map[int32]int64, error), tenantWide bool) *goka.GroupGraph {
+	input := pipeline.Stream{Topic: source.Topic(), OrderBy: source.OrderOf, Stateless: true, Start: start, Handle: func(c *pipeline.Context) error {
+		var e codecs.Event
+		if !source.Read(c, &e) {
+			return nil
+		}
+		if to.Versions != order.Dense {
+			e.Tie = c.Offset() + 1
+		}
+		if e.Version == nil {
+			e.Version = strconv.AppendInt(nil, e.Tie, 10)
+		}
+		to.send(c, &e, e.AppendHeaders(nil))
+		return nil
+	}}
+	if tenantWide {
+		input.Scope = codecs.TenantScope
+	}
+	return to.graph(name, id, input)
 }
 
 func (t *Target) graph(name, id string, input pipeline.Stream, edges ...goka.Edge) *goka.GroupGraph {
@@ -70,16 +101,10 @@ func (t *Target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Hea
 	case t.Topic == "":
 		c.Deliver(codecs.Record{Key: e.Order, Value: e.Payload, Headers: headers})
 	case t.OutputKey == KeyTenantOrder:
-		c.Send(t.Topic, TenantOrderKey(e.Tenant, e.Order), e.Payload, headers)
+		c.Send(t.Topic, codecs.TenantOrderKey(e.Tenant, e.Order), e.Payload, headers)
 	default:
 		c.Send(t.Topic, e.Order, e.Payload, headers)
 	}
-}
-
-// TenantOrderKey returns TENANT/ORDER, with % and / in the tenant written as %25 and %2F.
-func TenantOrderKey(tenant, order []byte) []byte {
-	key := bytes.ReplaceAll(bytes.ReplaceAll(tenant, []byte("%"), []byte("%25")), []byte("/"), []byte("%2F"))
-	return append(append(key, '/'), order...)
 }
 
 func (t *Target) write(ctx context.Context, name string, records []codecs.Record) error {

@@ -37,7 +37,11 @@ type Config struct {
 type InPlace struct {
 	intake.Config
 	sequence.Timeouts
+	Ordering string `group:"Events" enum:"order,tenant" default:"order" help:"With --source: keep each order's events in sequence, or each tenant's."`
+	NoTopics bool   `group:"Events" help:"With --source and a sink: use no topics and no transactions. Events keep source order, and a bad one blocks its partition."`
 }
+
+func (p InPlace) tenantWide() bool { return p.Ordering == "tenant" }
 
 // Validate reports settings that cannot work, by flag.
 func (c Config) Validate() error {
@@ -55,8 +59,10 @@ func (c Config) Validate() error {
 		err = fmt.Errorf("--output-key is %q, and must be order or tenant-order", c.OutputKey)
 	case c.OutputKey != "" && c.ToTopic == "":
 		err = errors.New("--output-key needs --to-topic")
-	case c.InPlace.Source == "" && (c.InPlace.Start != "" || c.InPlace.Timeouts != sequence.Timeouts{}):
-		err = errors.New("--start and the timeouts are settings of rekey, unless --source is given")
+	case c.InPlace.Source == "" && (c.InPlace.Start != "" || c.InPlace.Timeouts != sequence.Timeouts{} || c.InPlace.NoTopics || c.InPlace.tenantWide()):
+		err = errors.New("--start, --ordering, --no-topics and the timeouts need --source, which reads a topic with no rekey before it")
+	case c.InPlace.NoTopics && (c.ToTopic != "" || c.InPlace.Timeouts != sequence.Timeouts{}):
+		err = errors.New("--no-topics keeps no state and makes no transaction, so it takes neither --to-topic nor a timeout")
 	case c.Sink.URL != "":
 		_, err = sink.New(c.Sink)
 	}
@@ -81,46 +87,49 @@ func (c Config) Open(ctx context.Context) (_ *pipeline.Group, err error) {
 			group.Close()
 		}
 	}()
+	if c.InPlace.NoTopics {
+		return group, c.addBare(ctx, group, cluster)
+	}
 	name := c.Stage.Pipeline()
 	source, records, err := c.openSource(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}
-	to := Target{Topic: c.ToTopic, OutputKey: cmp.Or(c.OutputKey, KeyOrder), Sink: c.Custom, Versions: source.Versions}
-	applier := catalog.Applier{ID: c.id(), Sink: "custom:" + c.CustomName}
+	to := Target{Topic: c.ToTopic, OutputKey: cmp.Or(c.OutputKey, KeyOrder), Versions: source.Versions}
+	applier := catalog.Applier{ID: c.id(), Topic: to.Topic, OutputKey: to.OutputKey}
+	if c.Custom != nil {
+		applier = catalog.Applier{ID: c.id(), Sink: "custom:" + c.CustomName}
+	} else if c.ToTopic == "" {
+		applier = catalog.Applier{ID: c.id(), Sink: c.Sink.Destination()}
+	}
+	// A wrong destination is refused before it is touched, and recorded only once it has answered.
 	if c.ToTopic != "" {
-		applier = catalog.Applier{ID: c.id(), Topic: to.Topic, OutputKey: to.OutputKey}
 		err = c.checkTopic(ctx, records, source)
-	} else if c.Custom == nil {
-		applier.Sink = c.Sink.Destination()
-		to.Sink, err = sink.New(c.Sink)
+	} else if err = records.CheckApplier(applier); err == nil {
+		to, err = c.openSink(ctx, group, source)
+	}
+	if err == nil {
+		err = records.RecordApplier(ctx, applier)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if to.Sink != nil {
-		group.Cleanup = append(group.Cleanup, func() { _ = to.Sink.Close() }) // every write is already durable
-		limits, err := c.openSink(ctx, records, applier, to.Sink, source)
-		if err != nil {
-			return nil, err
-		}
-		to.Batch, c.Stage.Workers = limits.Batch, max(limits.Workers, 1)
-	}
-	if err := records.RecordApplier(ctx, applier); err != nil {
+	admission, err := watchAdmission(group, records, c.id(), source, c.InPlace.Source != "")
+	if err != nil {
 		return nil, err
 	}
 	if c.InPlace.Source == "" {
-		return group, group.Add(c.Stage, Graph(name, c.id(), to))
+		return group, group.Add(c.Stage, Graph(name, c.id(), to, admission))
 	}
 	s := sequence.Sequencer{Rules: source.Rules(), Timeouts: c.InPlace.Timeouts, Source: source}
 	s.Horizon = s.Track(group, cluster, sequence.Hop{Topic: source.Topic(), Group: catalog.ApplyGroup(name, c.id())})
-	return group, group.Add(c.Stage, InPlaceGraph(name, c.id(), s, to))
+	return group, group.Add(c.Stage, InPlaceGraph(name, c.id(), s, to, admission, c.InPlace.tenantWide()))
 }
 
 func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake.Source, *catalog.Catalog, error) {
 	name := c.Stage.Pipeline()
 	if c.InPlace.Source != "" {
-		source, err := c.InPlace.Open(ctx, cluster, c.Stage, c.id())
+		source, err := c.InPlace.Open(ctx, cluster, c.Stage, catalog.Source{InPlace: c.id(), TenantWide: c.InPlace.tenantWide()})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -158,7 +167,7 @@ func (c Config) checkTopic(ctx context.Context, records *catalog.Catalog, source
 		return err
 	}
 	name := records.Name
-	taken := []string{source.Topic(), catalog.SettingsTopic(name), catalog.QuarantineTopic(name), catalog.ByOrderTopic(name), catalog.SequencedTopic(name)}
+	taken := append(source.Topics(), catalog.SettingsTopic(name), catalog.QuarantineTopic(name), catalog.ByOrderTopic(name), catalog.SequencedTopic(name))
 	if slices.Contains(taken, c.ToTopic) || slices.ContainsFunc(stages, func(s *catalog.Stage) bool { return s.Topics[c.ToTopic].Own }) {
 		return fmt.Errorf("--to-topic %s is the pipeline's source or one of its own topics; choose another", c.ToTopic)
 	}
@@ -172,14 +181,19 @@ func (c Config) checkTopic(ctx context.Context, records *catalog.Catalog, source
 	return err
 }
 
-func (c Config) openSink(ctx context.Context, records *catalog.Catalog, applier catalog.Applier, to sink.Sink, source *intake.Source) (sink.Limits, error) {
-	// A wrong destination is refused before it is touched, and recorded only once it has answered.
-	if err := records.CheckApplier(applier); err != nil {
-		return sink.Limits{}, err
+// openSink also sets the stage's workers to what the sink asks for.
+func (c *Config) openSink(ctx context.Context, group *pipeline.Group, source *intake.Source) (to Target, err error) {
+	to = Target{Sink: c.Custom, Versions: source.Versions}
+	if to.Sink == nil {
+		if to.Sink, err = sink.New(c.Sink); err != nil {
+			return to, err
+		}
 	}
-	stream := sink.Stream{
-		Pipeline: records.Name, Applier: c.id(), Workers: c.Stage.Workers,
+	group.Cleanup = append(group.Cleanup, func() { _ = to.Sink.Close() }) // every write is already durable
+	limits, err := sink.Await(ctx, to.Sink, sink.Stream{
+		Pipeline: c.Stage.Pipeline(), Applier: c.id(), Workers: c.Stage.Workers,
 		IntegerVersions: source.Versions != order.Increasing, JSON: source.JSON(),
-	}
-	return sink.Await(ctx, to, stream, c.logger())
+	}, c.logger())
+	to.Batch, c.Stage.Workers = limits.Batch, max(limits.Workers, 1)
+	return to, err
 }

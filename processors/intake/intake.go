@@ -34,9 +34,9 @@ type Source struct {
 }
 
 // Open records the source at the pipeline's first start, and later checks it against that record.
-// With inPlace set, it is read by the applier of that id and not by a rekey.
-func (c Config) Open(ctx context.Context, cluster *kafka.Cluster, stage pipeline.Config, inPlace string) (*Source, error) {
-	want := catalog.Source{Topic: c.Source, Schema: c.Schema, Start: c.Start, InPlace: inPlace}
+// How the source is read, beyond c, is in want.
+func (c Config) Open(ctx context.Context, cluster *kafka.Cluster, stage pipeline.Config, want catalog.Source) (*Source, error) {
+	want.Topic, want.Schema, want.Start = c.Source, c.Schema, c.Start
 	recorded, err := stage.RecordSource(ctx, cluster, stage.Pipeline(), want)
 	if err != nil {
 		return nil, err
@@ -53,9 +53,17 @@ func Of(recorded *catalog.Source) (*Source, error) {
 // Topic returns the source's name.
 func (s *Source) Topic() string { return s.recorded.Topic }
 
+// Topics returns the source's name, and during a migration also the order-keyed topic's.
+func (s *Source) Topics() []string { return s.recorded.Topics() }
+
 // Parse fills e from a record of the source, or says why it cannot.
 func (s *Source) Parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
 	refusal := s.Parser.Parse(r, e)
+	if s.recorded.RouteTo != "" {
+		e.NewRoute, e.Handover = r.Topic == s.recorded.RouteTo, r.Header(codecs.HeaderHandover) != nil
+	} else if s.recorded.Retired != "" {
+		e.NewRoute, e.Handover = true, true // an order that was given up on the old route may come back
+	}
 	if e.Seed = s.recorded.Seed(&r.Position); e.Seed != "" && e.ID != nil {
 		e.Payload = []byte{} // the id alone tells a duplicate, and a seed is never sent
 	}

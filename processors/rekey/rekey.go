@@ -31,8 +31,9 @@ func Graph(name string, source *intake.Source) *goka.GroupGraph {
 		c.Send(byOrder, e.Order, e.Payload, headers)
 		return nil
 	}
-	return goka.DefineGroup(goka.Group(catalog.RekeyGroup(name)),
-		pipeline.Stream{Topic: source.Topic(), Handle: rekey, Stateless: true}.Edge(),
-		pipeline.Internal(goka.Stream(byOrder), new(codec.Bytes)),
-	)
+	edges := []goka.Edge{pipeline.Internal(goka.Stream(byOrder), new(codec.Bytes))}
+	for _, topic := range source.Topics() {
+		edges = append(edges, pipeline.Stream{Topic: topic, Handle: rekey, Stateless: true}.Edge())
+	}
+	return goka.DefineGroup(goka.Group(catalog.RekeyGroup(name)), edges...)
 }

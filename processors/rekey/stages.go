@@ -3,11 +3,13 @@ package rekey
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
+	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/processors/sequence"
 )
 
@@ -16,18 +18,22 @@ type Config struct {
 	Stage  pipeline.Config `embed:""`
 	Events intake.Config   `embed:""`
 	sequence.Timeouts
+	RouteTo string `group:"Events" placeholder:"TOPIC" help:"Begin moving producers to this order-keyed topic: read it too, and run the router. Later starts remember it."`
 }
 
 // Validate reports settings that cannot work, by flag.
 func (c Config) Validate() error {
 	if c.Events.Source == "" {
 		return errors.New("--source is required")
+	} else if c.RouteTo == c.Events.Source {
+		return errors.New("--route-to must be another topic than --source")
 	}
 	return errors.Join(c.Stage.Validate(), c.Events.Validate(), c.Check(c.Events.Schema))
 }
 
-// Open checks the settings against the pipeline's, and returns its rekey and sequence stages, in that order.
-func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
+// Open checks the settings against the pipeline's, and returns its stages: rekey, sequence, and during
+// a migration the router.
+func (c Config) Open(ctx context.Context) (_ *pipeline.Group, err error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
@@ -36,24 +42,31 @@ func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 		return nil, err
 	}
 	group := &pipeline.Group{Cleanup: []func(){cluster.Close}}
-	source, err := c.Events.Open(ctx, cluster, c.Stage, "")
+	defer func() {
+		if err != nil {
+			group.Close()
+		}
+	}()
+	if c.RouteTo != "" {
+		if _, err := cluster.Describe(ctx, c.RouteTo); err != nil {
+			return nil, fmt.Errorf("--route-to: %w; create it first", err)
+		}
+	}
+	source, err := c.Events.Open(ctx, cluster, c.Stage, catalog.Source{RouteTo: c.RouteTo})
 	if err != nil {
-		group.Close()
 		return nil, err
 	}
 	name := c.Stage.Pipeline()
-	horizon := c.Track(group, cluster,
-		sequence.Hop{Topic: source.Topic(), Group: catalog.RekeyGroup(name)},
-		sequence.Hop{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)})
-	sequencing := c.Stage
-	sequencing.Isolate = nil // the hot partition is the source's
-	err = errors.Join(
-		group.Add(c.Stage, Graph(name, source)),
-		group.Add(sequencing, sequence.Graph(name, source.Rules(), c.Timeouts, horizon)),
-	)
-	if err != nil {
-		group.Close()
-		return nil, err
+	var hops []sequence.Hop
+	for _, topic := range source.Topics() {
+		hops = append(hops, sequence.Hop{Topic: topic, Group: catalog.RekeyGroup(name)})
 	}
-	return group, nil
+	horizon := c.Track(group, cluster, append(hops, sequence.Hop{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)})...)
+	later := c.Stage
+	later.Isolate = nil // the hot partition is the source's
+	err = errors.Join(group.Add(c.Stage, Graph(name, source)), group.Add(later, sequence.Graph(name, source.Rules(), c.Timeouts, horizon)))
+	if err == nil && len(source.Topics()) > 1 {
+		err = route.Add(ctx, group, cluster, later)
+	}
+	return group, err
 }

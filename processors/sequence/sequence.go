@@ -2,6 +2,7 @@
 package sequence
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 
@@ -18,11 +19,13 @@ import (
 
 // Counters in the stage's status.
 const (
-	CountDuplicates = "duplicates"
-	CountConflicts  = "conflicts"
-	CountMoved      = "changed_partition"
-	CountSkips      = "skips"
-	CountExpired    = "expired"
+	CountDuplicates     = "duplicates"
+	CountConflicts      = "conflicts"
+	CountMoved          = "changed_partition"
+	CountSkips          = "skips"
+	CountExpired        = "expired"
+	CountRouteConflicts = "route_conflicts"
+	CountCoalesced      = "coalesced"
 )
 
 // ReasonGap is why a held order waits.
@@ -40,6 +43,8 @@ type Sequencer struct {
 	Release func(c *pipeline.Context, e codecs.Event)
 	// OneByOne gives each release a turn of its own, so that a failure is blamed on the right event.
 	OneByOne bool
+	// Coalesce, if set, returns a waiting record that would make the turn's event needless.
+	Coalesce func(c *pipeline.Context) (codecs.Entry, bool)
 }
 
 // Graph returns the stage that reads NAME.by-order and writes NAME.sequenced.
@@ -80,6 +85,7 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 	var state order.State
 	load(c, &state)
 	step := stepOf(c, &e)
+	step.Handover = step.Handover || c.Replayed() && step.NewRoute != state.NewRoute // the operator vouches for it
 	if state.Held > 0 {
 		step.Rival = s.rival(c, &e)
 	}
@@ -93,6 +99,10 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 		if e.Seed == "" && state.Held > 1 && len(state.Version) == 0 {
 			s.adoptSeeds(c, &state)
 		}
+	case verdict == order.RouteConflict:
+		c.Tally(CountRouteConflicts)
+		return fault.Permanent(string(verdict), fmt.Errorf("order %.100q came on both routes with no handover, so a producer does not follow the routing table; "+
+			"fix it, and then `orderly resume` merges the order by version", e.Order))
 	case e.Seed != "":
 		c.Count(intake.CountBeforeStart)
 		return nil
@@ -128,7 +138,7 @@ func stepOf(c *pipeline.Context, e *codecs.Event) order.Event {
 		c.Fail(fault.Permanent("foreign_record", errors.New(err.Error()))) // not a stored format, so no reason to stop
 	}
 	source := order.Source{Partition: origin.Partition, Offset: origin.Offset, Millis: origin.Timestamp.UnixMilli()}
-	return order.Event{Version: e.Version, Fingerprint: e.Fingerprint(), Final: e.Final, Source: source}
+	return order.Event{Version: e.Version, Fingerprint: e.Fingerprint(), Final: e.Final, Source: source, NewRoute: e.NewRoute, Handover: e.Handover}
 }
 
 // reread returns the event of a held record, which was read once before.
@@ -155,10 +165,26 @@ func (s *Sequencer) release(c *pipeline.Context, state *order.State, e codecs.Ev
 		c.Count(intake.CountBeforeStart)
 		return
 	}
+	if s.Coalesce != nil && s.superseded(c, *state) {
+		c.Count(CountCoalesced)
+		return
+	}
 	if e.Tie = state.Tie; e.Version == nil {
 		e.Version = []byte(string(state.Version)) // a copy keeps state off the heap
 	}
 	s.Release(c, e)
+}
+
+// superseded tries the superseding record on a copy of the state, since only one that will be released counts.
+func (s *Sequencer) superseded(c *pipeline.Context, state order.State) bool {
+	next, ok := s.Coalesce(c)
+	if !ok || state.Held > 0 {
+		return false
+	}
+	e := s.reread(&next)
+	sameOrder := bytes.Equal(codecs.AppendOrderKey(nil, e.Order, e.Tenant), c.OrderingKey())
+	usable := e.Payload != nil && e.Seed == "" && (e.Version != nil || s.Rules.Mode == order.Arrival)
+	return sameOrder && usable && s.Rules.Step(&state, stepOf(c, &e), 0) == order.Release
 }
 
 // drain releases the held events that are next. What does not fit this turn goes on in the order's next one,

@@ -30,6 +30,9 @@ type Event struct {
 	Rival  uint64
 	Final  bool
 	Source Source
+	// NewRoute is true for an event from the order-keyed topic of a migration. Handover is true when its
+	// producer knew that the order had changed routes.
+	NewRoute, Handover bool
 }
 
 // Verdict is what to do with an event. Any but the first three is a reason code for quarantine.
@@ -49,16 +52,26 @@ const (
 	MixedKinds       Verdict = "version_kind_changed"
 	Overflow         Verdict = "held_limit"
 	PartitionChanged Verdict = "partition_changed"
+	RouteConflict    Verdict = "route_conflict"
 )
 
 // Step decides on an event that arrives at now, in Unix microseconds. After a Release, s has the version
 // and tie to send it with, and the caller asks [Rules.Next] which held event may follow.
 func (r Rules) Step(s *State, e Event, now int64) Verdict {
 	verdict := r.judge(s, e)
-	switch verdict {
-	case Release:
+	if verdict != Release && verdict != Hold {
+		return verdict
+	}
+	// Dense versions merge two routes by themselves, so after a handover either may go on.
+	switch known := len(s.Version) > 0 || s.Held > 0; {
+	case !known:
+		s.NewRoute = e.NewRoute
+	case e.NewRoute != s.NewRoute && !e.Handover && (r.Mode != Dense || !s.HandedOver):
+		return RouteConflict
+	}
+	if s.HandedOver = s.HandedOver || e.Handover; verdict == Release {
 		r.release(s, e, now)
-	case Hold:
+	} else {
 		s.Held++
 	}
 	return verdict
@@ -102,13 +115,13 @@ func (r Rules) judge(s *State, e Event) Verdict {
 		return Duplicate
 	case r.Mode == Arrival:
 		// Two partitions have no order between them, so only the timestamps can show an overtake.
-		if e.Source.Partition != s.Source.Partition && e.Source.Millis < s.Source.Millis {
+		if s.movesWith(e) && e.Source.Millis < s.Source.Millis {
 			return PartitionChanged
 		}
 		return Release
 	case isTime(e.Version) != isTime(s.Version):
 		return MixedKinds
-	case compare(e.Version, s.Version) < 0:
+	case Compare(e.Version, s.Version) < 0:
 		return Stale
 	default:
 		return Release
@@ -146,7 +159,7 @@ func (r Rules) release(s *State, e Event, now int64) {
 	if r.Mode != Dense {
 		// A count would restart when the order expires; the clock does not.
 		s.Tie = max(s.Tie+1, now)
-		s.Moved = s.Moved || len(s.Version) > 0 && e.Source.Partition != s.Source.Partition
+		s.Moved = s.Moved || s.movesWith(e)
 	}
 	if r.Mode == Arrival {
 		e.Version = strconv.AppendUint(nil, Number(s.Version)+1, 10)
@@ -155,4 +168,10 @@ func (r Rules) release(s *State, e Event, now int64) {
 		s.remember(e.Fingerprint)
 	}
 	s.Version, s.Floor, s.Final, s.Source, s.ReleasedAt = e.Version, 0, e.Final, e.Source, now/1000
+	s.NewRoute = e.NewRoute
+}
+
+// movesWith reports whether e comes from another partition of the same topic than the last release.
+func (s *State) movesWith(e Event) bool {
+	return len(s.Version) > 0 && e.NewRoute == s.NewRoute && e.Source.Partition != s.Source.Partition
 }

@@ -165,6 +165,10 @@ func TestVerdictsOutsideTheModel(t *testing.T) {
 		{Dense, State{Held: MaxHeld}, Event{Version: []byte("1")}, Release},
 		{Increasing, State{Version: []byte("5")}, Event{Version: at, Fingerprint: 1}, MixedKinds},
 		{Arrival, State{Version: []byte("1")}, Event{}, Release},
+		{Dense, State{Held: 1}, Event{Version: []byte("1"), NewRoute: true}, RouteConflict},
+		{Dense, State{Held: 1}, Event{Version: []byte("1"), NewRoute: true, Handover: true}, Release},
+		{Dense, State{Held: 1, NewRoute: true, HandedOver: true}, Event{Version: []byte("1")}, Release},
+		{Increasing, State{Version: []byte("5"), NewRoute: true, HandedOver: true}, Event{Version: []byte("6")}, RouteConflict},
 		{Arrival, State{Version: []byte("1"), Source: Source{Millis: 9}}, Event{Source: Source{Millis: 8}}, Release},
 		{Arrival, State{Version: []byte("1"), Source: Source{Millis: 9}}, Event{Source: Source{Partition: 1, Millis: 8}}, PartitionChanged},
 	} {
@@ -206,7 +210,7 @@ func FuzzCanonical(f *testing.F) {
 		if again, _ := Increasing.Canonical(x); !bytes.Equal(again, x) {
 			t.Errorf("%q became %q and then %q", a, x, again)
 		}
-		if strings.Compare(Increasing.Rank(x), Increasing.Rank(y)) != compare(x, y) {
+		if strings.Compare(Increasing.Rank(x), Increasing.Rank(y)) != Compare(x, y) {
 			t.Errorf("the ranks of %q and %q sort otherwise than they do", x, y)
 		}
 		if exact, ok := new(big.Rat).SetString(a); ok && exact.RatString() != string(x) {

@@ -37,6 +37,9 @@ type State struct {
 	Final bool
 	// Moved is true when, without dense versions, the order has come from more than one source partition.
 	Moved bool
+	// NewRoute is true when the last release came from the order-keyed topic of a migration, and HandedOver
+	// once the order has changed routes by agreement.
+	NewRoute, HandedOver bool
 
 	seen  [Remembered]uint64 // a ring of fingerprints; zero is a skipped version
 	count int                // ever put in the ring
@@ -64,19 +67,15 @@ func (s *State) remembers(fingerprint uint64) bool {
 	return false
 }
 
-const (
-	flagFinal = 1 << iota
-	flagMoved
-)
+func (s *State) flags() [4]*bool { return [...]*bool{&s.Final, &s.Moved, &s.NewRoute, &s.HandedOver} }
 
 // Append appends the row that holds s.
 func (s *State) Append(dst []byte) []byte {
 	var flags byte
-	if s.Final {
-		flags |= flagFinal
-	}
-	if s.Moved {
-		flags |= flagMoved
+	for bit, flag := range s.flags() {
+		if *flag {
+			flags |= 1 << bit
+		}
 	}
 	dst = append(dst, format, flags)
 	for _, n := range [...]int64{
@@ -100,7 +99,9 @@ func (s *State) Decode(row []byte) error {
 	if len(row) < 2 || row[0] != format {
 		return ErrFormat
 	}
-	s.Final, s.Moved = row[1]&flagFinal != 0, row[1]&flagMoved != 0
+	for bit, flag := range s.flags() {
+		*flag = row[1]&(1<<bit) != 0
+	}
 	row = row[2:]
 	var n [8]int64
 	for i := range n {

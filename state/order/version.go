@@ -94,8 +94,8 @@ func parseTime(text string) (time.Time, bool) {
 
 func isTime(version []byte) bool { return len(version) > 0 && version[len(version)-1] == 'Z' }
 
-// compare orders two canonical versions of one kind. Times all have one length.
-func compare(a, b []byte) int { return cmp.Or(cmp.Compare(len(a), len(b)), bytes.Compare(a, b)) }
+// Compare orders two canonical versions of one kind. Times all have one length.
+func Compare(a, b []byte) int { return cmp.Or(cmp.Compare(len(a), len(b)), bytes.Compare(a, b)) }
 
 // Rank returns ASCII text that sorts bytewise as the canonical versions do. It is empty with arrival
 // numbers, which restart when an order expires: there the tie alone decides.

@@ -102,9 +102,9 @@ func (p *Plan) For(partitions int32, maxBytes int) (*Needs, error) {
 		return nil, err
 	}
 	to := apply.Target{Topic: p.ToTopic}
-	graphs := []*goka.GroupGraph{rekey.Graph(name, source), sequence.Graph(name, source.Rules(), sequence.Timeouts{}, nil), apply.Graph(name, p.ID, to)}
+	graphs := []*goka.GroupGraph{rekey.Graph(name, source), sequence.Graph(name, source.Rules(), sequence.Timeouts{}, nil), apply.Graph(name, p.ID, to, nil)}
 	if p.InPlace {
-		graphs = []*goka.GroupGraph{apply.InPlaceGraph(name, p.ID, sequence.Sequencer{Source: source}, to)}
+		graphs = []*goka.GroupGraph{apply.InPlaceGraph(name, p.ID, sequence.Sequencer{Source: source}, to, nil, false)}
 	}
 	needs := &Needs{}
 	for i, graph := range graphs {

@@ -95,7 +95,8 @@ func (s *Seek) Run(ctx context.Context, streams *cli.IO) error {
 	if source, err := records.Source(); err != nil {
 		return err
 	} else if source != nil && recreated[source.Topic] {
-		if err := records.DropCutoffs(ctx); err != nil {
+		// The start's offsets mean nothing in a new topic.
+		if err := records.ChangeSource(ctx, func(s *catalog.Source) { s.Cutoffs = nil }); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/state/store"
 )
 
 // outcome is what became of the events, as read back from the broker.
@@ -36,7 +38,7 @@ func indexOf(r *codecs.Record) int {
 	return index
 }
 
-func (c *Command) collect(ctx context.Context, cluster *kafka.Cluster, dir string, duplicates int) (*outcome, error) {
+func (c *Command) collect(ctx context.Context, cluster *kafka.Cluster, duplicates int) (*outcome, error) {
 	o := &outcome{duplicates: duplicates}
 	records := &catalog.Catalog{Name: c.Name, Cluster: cluster}
 	err := records.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
@@ -49,7 +51,7 @@ func (c *Command) collect(ctx context.Context, cluster *kafka.Cluster, dir strin
 		return nil, err
 	}
 	for _, group := range []string{catalog.SequenceGroup(c.Name), catalog.ApplyGroup(c.Name, "main")} {
-		if err := o.findWaiting(ctx, cluster, dir, group); err != nil {
+		if err := o.findWaiting(ctx, cluster, group); err != nil {
 			return nil, err
 		}
 	}
@@ -80,30 +82,19 @@ func (c *Command) collect(ctx context.Context, cluster *kafka.Cluster, dir strin
 	return o, err
 }
 
-func (o *outcome) findWaiting(ctx context.Context, cluster *kafka.Cluster, dir, group string) error {
-	topic, err := cluster.Describe(ctx, catalog.TableTopic(group))
-	if err != nil {
-		return err
-	}
-	// The stage has stopped, so its own copy of the table is free, and current.
-	table := mirror.New(cluster, topic, catalog.InstanceDir(dir, group, 0), 16<<20)
-	defer func() { _ = table.Discard() }() // the whole directory goes anyway
-	if err := table.Hold(ctx, topic.All()); err != nil {
-		return err
-	}
-	why := [codecs.Lines]string{codecs.Held: "an earlier version is missing", codecs.Blocked: "an earlier event of the order was refused"}
-	for _, p := range topic.All() {
-		for line := range codecs.Lines {
-			err := mirror.Entries(table.Table(p), line, nil, func(_ uint64, entry codecs.Entry) bool {
-				var e codecs.Event
-				e.Read(&entry.Record)
-				o.held = append(o.held, finding{indexOf(&entry.Record), fmt.Sprintf("held: version %s of order %q, because %s", e.Version, e.Order, why[line])})
-				return true
-			})
-			if err != nil {
-				return err
+func (o *outcome) findWaiting(ctx context.Context, cluster *kafka.Cluster, group string) error {
+	why := map[codecs.Line]string{codecs.Held: "an earlier version is missing", codecs.Blocked: "an earlier event of the order was refused"}
+	return mirror.Whole(ctx, cluster, catalog.TableTopic(group), func(tables []*store.Table) (err error) {
+		for _, t := range tables {
+			for line, because := range why {
+				err = errors.Join(err, mirror.Entries(t, line, nil, func(_ uint64, entry codecs.Entry) bool {
+					var e codecs.Event
+					e.Read(&entry.Record)
+					o.held = append(o.held, finding{indexOf(&entry.Record), fmt.Sprintf("held: version %s of order %q, because %s", e.Version, e.Order, because)})
+					return true
+				}))
 			}
 		}
-	}
-	return nil
+		return err
+	})
 }

@@ -65,7 +65,7 @@ func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfi
 	if err := drain(ctx, streams, group, len(events)); err != nil {
 		return nil, err
 	}
-	return c.collect(ctx, cluster, dir, int(group.Stages[1].Status().Counts[sequence.CountDuplicates]))
+	return c.collect(ctx, cluster, int(group.Stages[1].Status().Counts[sequence.CountDuplicates]))
 }
 
 func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []eventfile.Event) error {

@@ -1,0 +1,193 @@
+package relief
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/command/admin"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/route"
+	"github.com/orderly/orderly/state/order"
+	"github.com/orderly/orderly/state/store"
+)
+
+type status struct {
+	pipeline.Address
+	Idle time.Duration `placeholder:"DURATION" help:"Take an order that has had no event for this long as ended. Otherwise only --final-types end one."`
+	JSON bool          `help:"Answer in JSON."`
+}
+
+// Migration is how far a migration is.
+type Migration struct {
+	Policy *route.Policy `json:"policy"`
+	// Old and New count the orders that have not ended, by route. Paused counts those at a barrier.
+	Old    int `json:"old"`
+	New    int `json:"new"`
+	Paused int `json:"paused"`
+	// Examples are a few of the orders on the old route, as TENANT/ORDER.
+	Examples []string `json:"examples"`
+	// Unread counts the offsets of the old topic that the pipeline has not read.
+	Unread int64 `json:"unread"`
+	// Obstacles say why it is not safe to retire the old topic.
+	Obstacles []string `json:"obstacles"`
+	Safe      bool     `json:"safe"`
+}
+
+func (s *status) Run(ctx context.Context, streams *cli.IO) error {
+	return migrating(ctx, s.Address, func(records *catalog.Catalog, source *catalog.Source) error {
+		m, err := s.measure(ctx, records, source)
+		if err != nil {
+			return err
+		}
+		if s.JSON {
+			err = cli.JSON(streams, m)
+		} else {
+			fmt.Fprintf(streams.Out, "%s\nOpen orders: %d on %s, %d on %s, %d paused at a barrier.\n", describe(m.Policy), m.Old, source.Topic, m.New, source.RouteTo, m.Paused)
+			for _, example := range m.Examples {
+				fmt.Fprintln(streams.Out, "  on the old route:", cli.Text(example))
+			}
+			for _, obstacle := range m.Obstacles {
+				fmt.Fprintln(streams.Out, "Not safe to retire:", obstacle)
+			}
+			if m.Safe {
+				fmt.Fprintf(streams.Out, "It is safe to retire %s.\n", source.Topic)
+			}
+		}
+		if err == nil && !m.Safe {
+			err = cli.ErrFindings
+		}
+		return err
+	})
+}
+
+func (s *status) measure(ctx context.Context, records *catalog.Catalog, source *catalog.Source) (*Migration, error) {
+	cluster, name := records.Cluster, records.Name
+	policy, errPolicy := kafka.Setting[route.Policy](records.Settings, route.PolicyKey(name))
+	topic, err := cluster.Describe(ctx, source.Topic)
+	if err = errors.Join(err, errPolicy); err != nil {
+		return nil, err
+	}
+	m := &Migration{Policy: cmp.Or(policy, new(route.Policy))}
+	ends, errEnds := cluster.Ends(ctx, source.Topic)
+	committed, err := cluster.CommittedIn(ctx, catalog.RekeyGroup(name), topic)
+	if err = errors.Join(err, errEnds); err != nil {
+		return nil, err
+	}
+	m.Unread = kafka.Unread(ends[source.Topic], committed)
+	// The sequencer's table must have all that the rekey had read.
+	settling, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if cluster.AwaitHops(settling, kafka.Hop{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)}) != nil {
+		m.Obstacles = append(m.Obstacles, "the sequencer is behind, so these counts are too")
+	}
+	if err := s.countOrders(ctx, records, m); err != nil {
+		return nil, err
+	}
+	for _, o := range []struct {
+		stands bool
+		text   string
+	}{
+		{m.Policy.Percent < 100, "new orders still take the old route"},
+		{m.Old > 0, fmt.Sprintf("%d orders have not ended on the old route; wait, move them, or give --idle", m.Old)},
+		{m.Unread > 0, fmt.Sprintf("%d offsets of the old topic are unread", m.Unread)},
+	} {
+		if o.stands {
+			m.Obstacles = append(m.Obstacles, o.text)
+		}
+	}
+	m.Safe = len(m.Obstacles) == 0
+	return m, nil
+}
+
+// countOrders takes an order's route from the router, which knows where its next event goes. The sequencer
+// adds the orders that the router has never heard of.
+func (s *status) countOrders(ctx context.Context, records *catalog.Catalog, m *Migration) error {
+	count := func(key []byte, onNew, ended bool, releasedAt int64) {
+		switch {
+		case ended || s.Idle > 0 && releasedAt > 0 && time.Since(time.UnixMilli(releasedAt)) > s.Idle:
+		case onNew:
+			m.New++
+		default:
+			if m.Old++; len(m.Examples) < 10 {
+				id, tenant, _ := codecs.SplitOrderKey(key)
+				m.Examples = append(m.Examples, string(codecs.TenantOrderKey(tenant, id)))
+			}
+		}
+	}
+	return mirror.Whole(ctx, records.Cluster, catalog.TableTopic(catalog.RouteGroup(records.Name)), func(routes []*store.Table) error {
+		err := eachOrder(routes, func(_ int, key, value []byte) error {
+			row, err := route.DecodeRow(value)
+			if count(key, row.Route == route.New && row.Phase == route.Settled, row.Ended, row.ReleasedAt); row.Phase == route.Paused {
+				m.Paused++
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return mirror.Whole(ctx, records.Cluster, catalog.TableTopic(catalog.SequenceGroup(records.Name)), func(orders []*store.Table) error {
+			return eachOrder(orders, func(partition int, key, value []byte) error {
+				var state order.State
+				routed, err := routes[partition].Get(key)
+				if err = errors.Join(err, state.Decode(value)); routed == nil {
+					count(key, state.NewRoute, state.Final, state.ReleasedAt)
+				}
+				return err
+			})
+		})
+	})
+}
+
+func eachOrder(tables []*store.Table, visit func(partition int, key, value []byte) error) (failed error) {
+	for partition, t := range tables {
+		err := t.Scan(nil, nil, func(key, value []byte) bool {
+			if !bytes.HasPrefix(key, []byte(codecs.RuntimePrefix)) {
+				failed = visit(partition, key, value)
+			}
+			return failed == nil
+		})
+		if err = cmp.Or(failed, err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type retire struct {
+	Common status `embed:""`
+}
+
+func (r *retire) Run(ctx context.Context, streams *cli.IO) error {
+	return migrating(ctx, r.Common.Address, func(records *catalog.Catalog, source *catalog.Source) error {
+		router := catalog.RouteGroup(records.Name)
+		if err := records.Cluster.RequireStopped(ctx, catalog.RekeyGroup(records.Name), router); err != nil {
+			return err
+		}
+		m, err := r.Common.measure(ctx, records, source)
+		if err != nil {
+			return err
+		} else if !m.Safe {
+			return fmt.Errorf("it is not safe to retire %s: %s", source.Topic, m.Obstacles[0])
+		}
+		err = records.ChangeSource(ctx, func(s *catalog.Source) {
+			s.Topic, s.Retired, s.RouteTo, s.Cutoffs = source.RouteTo, source.Topic, "", nil
+		})
+		if err != nil {
+			return err
+		}
+		if err := (&admin.Reset{Address: r.Common.Address, Group: router, Yes: true}).Run(ctx, streams); err != nil {
+			return fmt.Errorf("the topic is retired, but the router is left; run `orderly reset --group %s`: %w", router, err)
+		}
+		fmt.Fprintf(streams.Out, "Start rekey with --source %s. Topic %s is no longer read, and can be deleted.\n", source.RouteTo, source.Topic)
+		return nil
+	})
+}

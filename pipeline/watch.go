@@ -1,0 +1,59 @@
+package pipeline
+
+import (
+	"errors"
+	"time"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+var (
+	errTopicsChanged = errors.New("a topic has changed")
+	errStandby       = errors.New("an operator has told the stage to stand by")
+)
+
+// watch ends the session for what no fetch or commit would show.
+func (s *session) watch() error {
+	for {
+		if err := kafka.Sleep(s.admitting, 2*time.Second); err != nil {
+			return err
+		}
+		for _, l := range s.lanes {
+			if l.table != nil && l.table.Err() != nil {
+				return l.table.Err() // of a save in the background
+			}
+		}
+		// A failed look-up is no reason to stop: fetches and commits show whether the cluster works.
+		changed, err := s.topicsChanged(s.admitting)
+		switch {
+		case errors.Is(err, kafka.ErrNoTopic):
+			return err
+		case len(changed) > 0:
+			return errTopicsChanged
+		case !s.config.Bare && s.catalog.Settings.Refresh(s.admitting) == nil && s.standsBy():
+			return errStandby
+		}
+	}
+}
+
+func (st *Stage) standsBy() bool {
+	return !st.config.Bare && st.catalog.Settings.Has(catalog.StandbyKey(st.group))
+}
+
+// trim deletes from the internal streams what is old and read.
+func (s *session) trim() error {
+	for {
+		if err := kafka.Sleep(s.admitting, min(s.config.Retain, 10*time.Minute)); err != nil {
+			return err
+		}
+		for i := graphOutputs; i < len(s.outputs); i++ {
+			if !s.outputs[i].own || s.outputs[i].compact {
+				continue
+			}
+			if err := s.catalog.Trim(s.admitting, s.written[i], time.Now().Add(-s.config.Retain)); err != nil && s.admitting.Err() == nil {
+				s.log.Warn("cannot trim", "error", err)
+			}
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package apply
+
+import (
+	"bytes"
+	"context"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/intake"
+)
+
+// Reasons for which an order waits at an applier.
+const (
+	ReasonLowPriority = "low_priority"
+	ReasonCoalescing  = "coalescing"
+)
+
+// recheck bounds how long an event waits by a delay that has been lifted.
+const recheck = 10 * time.Second
+
+// Admission applies the limits that an operator sets while the applier runs. A nil one has none.
+type Admission struct {
+	source  *intake.Source
+	inPlace bool
+	limits  atomic.Pointer[limits]
+}
+
+type limits struct {
+	*catalog.Admission
+	buckets map[string]*rate.Limiter
+	// typed is true if any event waits because of its type.
+	typed bool
+}
+
+func watchAdmission(group *pipeline.Group, records *catalog.Catalog, id string, source *intake.Source, inPlace bool) (*Admission, error) {
+	a := &Admission{source: source, inPlace: inPlace}
+	a.limits.Store(new(limits))
+	load := func() error {
+		recorded, err := records.Admission(id)
+		if err != nil {
+			return err
+		}
+		next := &limits{Admission: recorded, buckets: map[string]*rate.Limiter{}, typed: len(recorded.Delays) > 0}
+		for tenant := range recorded.Quotas {
+			if next.buckets[tenant] = a.limits.Load().buckets[tenant]; next.buckets[tenant] == nil {
+				next.buckets[tenant] = new(rate.Limiter)
+			}
+		}
+		for _, window := range recorded.Coalesce {
+			next.typed = next.typed || window > 0
+		}
+		a.limits.Store(next)
+		return nil
+	}
+	group.Background = append(group.Background, func(ctx context.Context) {
+		records.Watch(ctx, func() { _ = load() }) // limits that cannot be read leave the last ones standing
+	})
+	return a, load()
+}
+
+// before puts the limits in front of an input's handler.
+func (a *Admission) before(input pipeline.Stream) pipeline.Stream {
+	if a == nil {
+		return input
+	}
+	handle := input.Handle
+	input.Gate, input.Handle = gate{a}, func(c *pipeline.Context) error {
+		if l := a.limits.Load(); l.typed && a.postpone(c, l) {
+			return nil
+		}
+		return handle(c)
+	}
+	return input
+}
+
+func (a *Admission) postpone(c *pipeline.Context, l *limits) bool {
+	kind := string(a.source.Type(c.Record()))
+	wait, reason := l.Delays[kind], ReasonLowPriority
+	if window := l.Coalesce[kind]; window > wait {
+		wait, reason = window, ReasonCoalescing
+	}
+	left := c.Since().Add(wait).Sub(c.Now())
+	if _, superseded := a.superseding(c); left <= 0 || superseded {
+		return false
+	}
+	if c.Since().Equal(c.Now()) {
+		c.Count(pipeline.ReasonDeferred)
+	}
+	c.Postpone(c.Now().Add(min(left, recheck)+time.Millisecond), reason)
+	return true
+}
+
+// superseding returns the record that waits right behind the turn's, if both are of one type that is coalesced.
+func (a *Admission) superseding(c *pipeline.Context) (codecs.Entry, bool) {
+	if a == nil || !a.limits.Load().typed {
+		return codecs.Entry{}, false
+	}
+	next, ok := c.Next()
+	if !ok {
+		return next, false
+	}
+	kind := a.source.Type(c.Record())
+	return next, a.limits.Load().Coalesce[string(kind)] > 0 && bytes.Equal(kind, a.source.Type(&next.Record))
+}
+
+// gate holds each tenant to its quota.
+type gate struct{ *Admission }
+
+func (g gate) Limiting() bool { return len(g.limits.Load().buckets) > 0 }
+
+func (g gate) Name(dst []byte, r *codecs.Record) []byte {
+	if !g.inPlace {
+		return append(dst, r.Header(codecs.HeaderTenant)...)
+	}
+	var e codecs.Event
+	g.source.Parse(r, &e) // the handler reports what is wrong
+	return append(dst, e.Tenant...)
+}
+
+func (g gate) Take(tenant []byte, share float64) time.Duration {
+	l := g.limits.Load()
+	bucket := l.buckets[string(tenant)]
+	if bucket == nil {
+		return 0
+	}
+	perSecond := l.Quotas[string(tenant)]
+	if !g.inPlace {
+		perSecond *= share // after the rekey a tenant is in every partition
+	}
+	if bucket.Limit() != rate.Limit(perSecond) {
+		bucket.SetLimit(rate.Limit(perSecond))
+		bucket.SetBurst(1 + int(perSecond/10))
+	}
+	if perSecond > 0 && bucket.Allow() {
+		return 0
+	}
+	return time.Duration(min(max(1/perSecond, 0.01), 1) * float64(time.Second))
+}

@@ -1,0 +1,174 @@
+package route
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"sync/atomic"
+
+	"github.com/lovoo/goka"
+	"github.com/lovoo/goka/codec"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/state/order"
+)
+
+// PolicyKey names the setting that has a pipeline's [Policy].
+func PolicyKey(name string) string { return catalog.StageKey(catalog.RouteGroup(name), "policy") }
+
+// Add adds the router to a group of stages.
+func Add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster, config pipeline.Config) error {
+	records, err := catalog.Open(ctx, cluster, config.Pipeline())
+	if err != nil {
+		return err
+	}
+	source, err := records.RequireSource()
+	if err != nil {
+		return err
+	}
+	var policy atomic.Pointer[Policy]
+	load := func() error {
+		recorded, err := kafka.Setting[Policy](records.Settings, PolicyKey(records.Name))
+		if err == nil {
+			policy.Store(cmp.Or(recorded, new(Policy)))
+		}
+		return err
+	}
+	if err := load(); err != nil {
+		return err
+	}
+	group.Background = append(group.Background, func(ctx context.Context) {
+		records.Watch(ctx, func() { _ = load() }) // a policy that cannot be read leaves the last one standing
+	})
+	return group.Add(config, Graph(records.Name, source.Schema.Rules().Mode, policy.Load))
+}
+
+// Graph returns the router. It answers requests, and learns from NAME.sequenced how far each order is.
+func Graph(name string, mode order.Mode, policy func() *Policy) *goka.GroupGraph {
+	r := &router{TableTopic(name), mode, policy}
+	return goka.DefineGroup(goka.Group(catalog.RouteGroup(name)),
+		pipeline.Stream{Topic: RequestsTopic(name), OrderBy: codecs.OrderOf, Handle: r.turn(r.request)}.Edge(),
+		pipeline.Stream{Topic: catalog.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: r.turn(r.released)}.Edge(),
+		goka.Persist(new(codec.Bytes)),
+		pipeline.Internal(goka.Stream(RequestsTopic(name)), new(codec.Bytes)),
+		pipeline.Published(goka.Stream(r.table), new(codec.Bytes)),
+	)
+}
+
+type router struct {
+	table  string
+	mode   order.Mode
+	policy func() *Policy
+}
+
+// Row is what the router knows of an order.
+type Row struct {
+	Entry
+	// Released is the last event that has left the sequencer, at ReleasedAt in Unix milliseconds.
+	Released   Mark  `json:"released,omitzero"`
+	ReleasedAt int64 `json:"released_at,omitempty"`
+	Ended      bool  `json:"ended,omitempty"`
+}
+
+// DecodeRow reads a row of the router's own table.
+func DecodeRow(value []byte) (row Row, err error) {
+	err = decode(value, &row, &row.Format)
+	return row, err
+}
+
+// turn loads and stores the order's row around a change, and publishes the entry if that is new or asked for.
+func (r *router) turn(change func(c *pipeline.Context, row *Row, tenant []byte) (asked bool)) pipeline.Handler {
+	return func(c *pipeline.Context) (err error) {
+		row := Row{Entry: Entry{Format: format, Phase: Settled}}
+		if stored := c.Row(); stored != nil {
+			if row, err = DecodeRow(stored); err != nil {
+				return err
+			}
+		}
+		was, tenant := row.Entry, c.Record().Header(codecs.HeaderTenant)
+		asked := change(c, &row, tenant)
+		if row.Route == "" {
+			return nil
+		}
+		if row.Phase == Paused && r.reached(&row) {
+			row.switchRoute()
+		}
+		stored, err := json.Marshal(row)
+		if c.SetRow(stored); asked || row.Phase != was.Phase || row.Moves != was.Moves {
+			entry, _ := json.Marshal(row.Entry) // part of the row, which was encoded
+			c.Send(r.table, codecs.TenantOrderKey(tenant, c.Record().Key), entry, nil)
+		}
+		return err
+	}
+}
+
+func (r *router) reached(row *Row) bool {
+	ahead := order.Compare([]byte(row.Released.Version), []byte(row.Last.Version))
+	return ahead > 0 || ahead == 0 && (r.mode == order.Dense || row.Released.Token == row.Last.Token)
+}
+
+func (row *Row) switchRoute() {
+	row.Route, row.Phase, row.Last = row.Route.other(), Settled, Mark{}
+	row.Moves++
+}
+
+// leave begins a move. Dense versions need no barrier, and arrival numbers cannot name one.
+func (r *router) leave(row *Row, to Route, noPause bool) {
+	switch {
+	case row.Phase == Paused || r.mode == order.Arrival:
+	case row.Route == to:
+		row.Phase = Settled
+	case noPause && r.mode == order.Dense:
+		row.switchRoute()
+	default:
+		row.Phase = Leaving
+	}
+}
+
+func (r *router) request(c *pipeline.Context, row *Row, tenant []byte) bool {
+	var request Request
+	id, policy := c.Record().Key, r.policy()
+	err := json.Unmarshal(c.Record().Value, &request)
+	last, errLast := r.mode.Canonical([]byte(request.Last.Version))
+	switch {
+	case err != nil || len(id) == 0 || !c.Placed(id):
+		c.Quarantine("route_request_invalid", "a request is JSON, keyed by order id and placed by murmur2")
+		return false
+	case request.Action == "claim" && row.Route == "":
+		// An order that is under way has its earlier events on the old route.
+		if row.Route, row.Policy = Old, policy.Version; request.Starts {
+			row.Route = policy.routeOf(tenant, id)
+		}
+	case request.Action == "barrier" && errLast == nil:
+		if row.Phase == Leaving && row.Moves == request.Moves {
+			row.Phase, row.Last = Paused, Mark{string(last), request.Last.Token}
+		}
+	case request.Action == "move" && (request.To == Old || request.To == New):
+		row.Route, row.Policy = cmp.Or(row.Route, Old), policy.Version+1 // only a later policy overrules it
+		r.leave(row, request.To, request.NoPause)
+	case request.Action != "claim":
+		c.Quarantine("route_request_invalid", "a request is a claim, a barrier with a version, or a move to old or new")
+		return false
+	}
+	return true
+}
+
+func (r *router) released(c *pipeline.Context, row *Row, tenant []byte) bool {
+	var e codecs.Event
+	if !e.Read(c.Record()) {
+		return false
+	}
+	if row.Route == "" {
+		if row.Route = Old; e.NewRoute {
+			row.Route = New
+		}
+	}
+	row.Released, row.ReleasedAt, row.Ended = markOf(&e), c.Timestamp().UnixMilli(), e.Final
+	if policy := r.policy(); !row.Ended && policy.Version >= row.Policy && (policy.Existing == Barrier || policy.Existing == Merge) {
+		r.leave(row, policy.routeOf(tenant, e.Order), policy.Existing == Merge)
+	}
+	return false
+}
