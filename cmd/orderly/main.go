@@ -4,15 +4,33 @@ package main
 import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/command/admin"
+	"github.com/orderly/orderly/internal/command/audit"
+	"github.com/orderly/orderly/internal/command/query"
+	"github.com/orderly/orderly/internal/command/relief"
+	"github.com/orderly/orderly/internal/command/repair"
 	"github.com/orderly/orderly/internal/command/run"
 )
 
 type command struct {
-	Run   run.Command `cmd:"" help:"Run the whole pipeline on a file, with an embedded broker."`
-	Plan  admin.Plan  `cmd:"" help:"List every topic, config, group and ACL that a pipeline needs."`
-	Reset admin.Reset `cmd:"" help:"Start a pipeline or an applier over, after listing what that deletes."`
-	Seek  admin.Seek  `cmd:"" help:"Let a stage go on after Kafka has lost its offsets or its unread records."`
-	Load  admin.Load  `cmd:"" help:"Generate a skewed workload."`
+	Run  run.Command `cmd:"" group:"Try" help:"Run the whole pipeline on a file, with an embedded broker."`
+	Load admin.Load  `cmd:"" group:"Try" help:"Generate a skewed workload."`
+
+	Get    query.Get     `cmd:"" group:"Look" help:"Explain one order."`
+	Orders query.Orders  `cmd:"" group:"Look" help:"List orders, by tenant, prefix or status."`
+	Table  query.Table   `cmd:"" group:"Look" help:"Read the table of a processor of your own."`
+	Serve  query.Serve   `cmd:"" group:"Look" help:"Serve the query API and the status page."`
+	Audit  audit.Command `cmd:"" group:"Look" help:"Account for every source record."`
+
+	Quarantine repair.Quarantine `cmd:"" group:"Repair" help:"List, show, replay and discard quarantined records."`
+	Resume     repair.Resume     `cmd:"" group:"Repair" help:"Let a parked order go on, in sequence."`
+	Skip       repair.Skip       `cmd:"" group:"Repair" help:"Give up an order's missing versions."`
+	Seek       admin.Seek        `cmd:"" group:"Repair" help:"Let a stage go on after Kafka has lost its offsets or its unread records."`
+
+	Plan     admin.Plan      `cmd:"" group:"Operate" help:"List every topic, config, group and ACL that a pipeline needs."`
+	Admit    relief.Admit    `cmd:"" group:"Operate" help:"Set quotas, delays and coalescing on a running applier."`
+	Route    relief.Route    `cmd:"" group:"Operate" help:"Move producers to an order-keyed topic."`
+	Handback relief.Handback `cmd:"" group:"Operate" help:"Drain, and give the source back to the old consumer group."`
+	Reset    admin.Reset     `cmd:"" group:"Operate" help:"Start a pipeline or an applier over, after listing what that deletes."`
 }
 
 func main() {
