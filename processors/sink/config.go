@@ -23,6 +23,8 @@ const (
 	Events Mode = "events"
 	// Statement runs Config.Statement or Config.Apply once per event.
 	Statement Mode = "statement"
+	// Jobs keeps one row per idempotency key, for a worker.
+	Jobs Mode = "jobs"
 )
 
 const defaultTimeout = 30 * time.Second
@@ -34,10 +36,10 @@ type Config struct {
 	PasswordFile string        `name:"sink-password-file" placeholder:"FILE" help:"File with the password of the URL's user. A change needs no restart."`
 	Timeout      time.Duration `name:"sink-timeout" default:"30s" help:"Longest time for one batch or request."`
 
-	Mode      Mode   `name:"sql-mode" placeholder:"MODE" help:"latest (a row per order; the default), events (a row per event) or statement (implied by --sql-statement)."`
-	Table     string `name:"sql-table" placeholder:"[SCHEMA.]TABLE" help:"Table to use instead of orderly_NAME, orderly_NAME_events or orderly_NAME_applied."`
+	Mode      Mode   `name:"sql-mode" placeholder:"MODE" help:"latest (a row per order; an applier's default), events (a row per event), jobs (a row per key; a worker's default) or statement (implied by --sql-statement)."`
+	Table     string `name:"sql-table" placeholder:"[SCHEMA.]TABLE" help:"Table to use instead of orderly_NAME, orderly_NAME_events, orderly_NAME_jobs or orderly_NAME_applied."`
 	Statement string `name:"sql-statement" placeholder:"SQL" help:"Statement to run once per event. It can use @tenant, @order, @version, @payload, @key and @origin."`
-	Batch     int    `name:"sql-batch" placeholder:"N" help:"Most events in one transaction (default: 4000, or 100 with a statement)."`
+	Batch     int    `name:"sql-batch" placeholder:"N" help:"Most events in one transaction (default: 4000, or 100 with a statement or for jobs)."`
 	// Apply takes the place of Statement. What it does through tx commits together with the event's
 	// deduplication row, so it must not end tx. It may return a fault.Permanent error.
 	Apply func(ctx context.Context, tx *sql.Tx, event Event) error `kong:"-"`

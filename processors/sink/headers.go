@@ -60,12 +60,14 @@ func (s *httpSink) configuredHeaders() (http.Header, error) {
 func (s *httpSink) eventHeaders(e *Event, configured http.Header) http.Header {
 	header := http.Header{
 		"Idempotency-Key": {escape(e.Key)},
-		"Orderly-Tenant":  {escape(e.Tenant)},
-		"Orderly-Order":   {escape(e.Order)},
-		"Orderly-Version": {escape(e.Version)},
 		"Orderly-Origin":  {escape(e.Origin)},
 		"Content-Type":    {"application/octet-stream"},
 		"User-Agent":      {"orderly"},
+	}
+	if !s.stream.Jobs {
+		header.Set("Orderly-Tenant", escape(e.Tenant))
+		header.Set("Orderly-Order", escape(e.Order))
+		header.Set("Orderly-Version", escape(e.Version))
 	}
 	if s.stream.JSON {
 		header.Set("Content-Type", "application/json")

@@ -116,20 +116,30 @@ func (*postgres) insert(ctx context.Context, tx *sql.Tx, t *table, events []*Eve
 		pluck(events, t.stream.body),
 		pluck(events, func(e *Event) string { return e.Origin }),
 	}
-	payload := "unnest($6::bytea[])"
-	if t.stream.JSON {
-		payload = "convert_from(" + payload + ", 'UTF8')::" + t.payloadKind
-	}
 	// Arrays unnested in the select list advance together and in order, and unlike unnest in FROM are
 	// not first copied to a store that can spill to disk.
 	source := "SELECT unnest($1::text[]), unnest($2::text[]), unnest($3::text[])::" + t.versionKind +
-		", unnest($4::text[]), unnest($5::bigint[]), " + payload + ", unnest($7::text[])"
+		", unnest($4::text[]), unnest($5::bigint[]), " + unnestPayloads(t, "$6") + ", unnest($7::text[])"
 	if t.mode == Events {
 		arrays = append(arrays, pluck(events, func(e *Event) string { return e.Key }))
 		source += ", unnest($8::text[])"
 	}
 	_, err := tx.ExecContext(ctx, t.insertFrom(source), arrays...)
 	return err
+}
+
+func unnestPayloads(t *table, parameter string) string {
+	payloads := "unnest(" + parameter + "::bytea[])"
+	if t.stream.JSON {
+		return "convert_from(" + payloads + ", 'UTF8')::" + t.payloadKind
+	}
+	return payloads
+}
+
+func (*postgres) insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []*Event) (*sql.Rows, error) {
+	return tx.QueryContext(ctx, t.insertFrom("SELECT unnest($1::text[]), $2::text, "+unnestPayloads(t, "$3")+", unnest($4::text[])"),
+		pluck(jobs, func(e *Event) string { return e.Key }), t.stream.Applier,
+		pluck(jobs, t.stream.body), pluck(jobs, func(e *Event) string { return e.Origin }))
 }
 
 func (*postgres) claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (*sql.Rows, error) {

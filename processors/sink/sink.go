@@ -37,6 +37,9 @@ type Stream struct {
 	JSON bool
 	// Workers is the concurrency that the operator asked for, or zero to let the sink choose.
 	Workers int
+	// Jobs is true for a worker's sink. Applier is then the share group, and an event has no tenant, order,
+	// version or rank.
+	Jobs bool
 }
 
 // Limits says how a sink wants to be called.
@@ -64,6 +67,10 @@ type Event struct {
 	Payload []byte
 	// Headers are the source record's, in order.
 	Headers []Header
+
+	// Duplicate is an answer: in a stream of jobs, a Write that succeeds may set it to say that the key
+	// was already applied.
+	Duplicate bool
 }
 
 // Header is a Kafka record header.

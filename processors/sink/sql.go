@@ -23,6 +23,8 @@ type engine interface {
 	create(ctx context.Context, tx *sql.Tx, t *table) error
 	// insert writes events, in the order given, to a table of mode Latest or Events.
 	insert(ctx context.Context, tx *sql.Tx, t *table, events []*Event) error
+	// insertJobs writes to a table of mode Jobs, and returns the keys that had no row.
+	insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []*Event) (*sql.Rows, error)
 	// claim writes deduplication rows and returns the keys that had none.
 	claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (*sql.Rows, error)
 	// check compiles the user's statement and leaves no effect.
@@ -67,8 +69,8 @@ func newSQL(c Config, newEngine func(Config) (engine, error)) (shippedSink, erro
 	switch {
 	case len(c.Headers) > 0 || c.HeaderFile != "":
 		return nil, errors.New("--http-header and --http-header-file need an http(s):// sink")
-	case c.Mode != Latest && c.Mode != Events && c.Mode != Statement:
-		return nil, fmt.Errorf("--sql-mode is %q; use latest, events or statement", c.Mode)
+	case c.Mode != Latest && c.Mode != Events && c.Mode != Jobs && c.Mode != Statement:
+		return nil, fmt.Errorf("--sql-mode is %q; use latest, events, jobs or statement", c.Mode)
 	case custom && c.Mode != Statement:
 		return nil, fmt.Errorf("--sql-mode %s runs no --sql-statement; drop one of the two", c.Mode)
 	case !custom && c.Mode == Statement:
@@ -108,6 +110,11 @@ func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
 	limits := Limits{Batch: tableBatch, Workers: tableWorkers}
 	if s.config.Mode == Statement {
 		limits = Limits{Batch: statementBatch, Workers: statementWorkers}
+	} else if s.config.Mode == Jobs {
+		limits.Batch = jobsBatch
+	}
+	if err := s.config.suits(stream); err != nil {
+		return Limits{}, misconfigured(err)
 	}
 	limits.Batch = cmp.Or(s.config.Batch, limits.Batch)
 	limits.Workers = s.engine.workers(cmp.Or(stream.Workers, limits.Workers))
@@ -175,7 +182,13 @@ func (s *sqlSink) apply(ctx context.Context, tx *sql.Tx, batch []Event) error {
 		return s.engine.insert(ctx, tx, s.table, inLockOrder(newest(batch)))
 	case Events:
 		return s.engine.insert(ctx, tx, s.table, inLockOrder(every(batch)))
+	case Jobs:
+		_, err := s.unseen(byKey(every(batch)), func(jobs []*Event) (*sql.Rows, error) { return s.engine.insertJobs(ctx, tx, s.table, jobs) })
+		return err
 	default:
+		if s.table.stream.Jobs {
+			return s.runOnce(ctx, tx, byKey(every(batch)))
+		}
 		return s.runOnce(ctx, tx, inLockOrder(every(batch)))
 	}
 }

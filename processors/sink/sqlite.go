@@ -100,6 +100,22 @@ func (*sqliteFile) insert(ctx context.Context, tx *sql.Tx, t *table, events []*E
 	return nil
 }
 
+func (*sqliteFile) insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []*Event) (*sql.Rows, error) {
+	// Payloads travel as hex, like claim's keys. A job's key and origin are ASCII.
+	list, err := json.Marshal(pluck(jobs, func(e *Event) [3]*string {
+		row := [3]*string{&e.Key, nil, &e.Origin}
+		if body := t.stream.body(e); body != nil {
+			row[1] = new(fmt.Sprintf("%x", body))
+		}
+		return row
+	}))
+	if err != nil {
+		return nil, err
+	}
+	source := "SELECT value ->> 0, ?, CAST(unhex(value ->> 1) AS " + t.payloadKind + "), value ->> 2 FROM json_each(?) WHERE true"
+	return tx.QueryContext(ctx, t.insertFrom(source), t.stream.Applier, string(list))
+}
+
 func (*sqliteFile) claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (*sql.Rows, error) {
 	// Keys travel as hex because JSON would alter one that is not UTF-8.
 	list, err := json.Marshal(pluck(keys, func(key string) string { return fmt.Sprintf("%x", key) }))

@@ -69,15 +69,13 @@ func (s *sqlSink) checkStatement(ctx context.Context) error {
 // runOnce runs the user's mutation for the events that have no deduplication row. The rows go in
 // first: another instance with the same event waits on them, and skips it if this one commits.
 func (s *sqlSink) runOnce(ctx context.Context, tx *sql.Tx, events []*Event) error {
-	fresh, err := s.claim(ctx, tx, events)
+	fresh, err := s.unseen(events, func(events []*Event) (*sql.Rows, error) {
+		return s.engine.claim(ctx, tx, s.table, pluck(events, func(e *Event) string { return e.Key }))
+	})
 	if err != nil {
 		return err
 	}
-	for _, e := range events {
-		if !fresh[e.Key] {
-			continue
-		}
-		delete(fresh, e.Key)
+	for _, e := range fresh {
 		if err := s.run(ctx, tx, e); err != nil {
 			return err
 		}
@@ -85,20 +83,29 @@ func (s *sqlSink) runOnce(ctx context.Context, tx *sql.Tx, events []*Event) erro
 	return nil
 }
 
-func (s *sqlSink) claim(ctx context.Context, tx *sql.Tx, events []*Event) (map[string]bool, error) {
-	keys := pluck(events, func(e *Event) string { return e.Key })
-	rows, err := s.engine.claim(ctx, tx, s.table, keys)
+// unseen returns the first event of each key for which insert added a row.
+func (s *sqlSink) unseen(events []*Event, insert func([]*Event) (*sql.Rows, error)) (fresh []*Event, err error) {
+	rows, err := insert(events)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	fresh := make(map[string]bool, len(keys))
+	added := make(map[string]bool, len(events))
 	for rows.Next() {
 		var key string
 		if err := rows.Scan(&key); err != nil {
 			return nil, err
 		}
-		fresh[key] = true
+		added[key] = true
+	}
+	for _, e := range events {
+		if added[e.Key] {
+			fresh = append(fresh, e)
+		}
+		if s.table.stream.Jobs {
+			e.Duplicate = !added[e.Key]
+		}
+		delete(added, e.Key)
 	}
 	return fresh, rows.Err()
 }

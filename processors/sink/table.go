@@ -39,7 +39,7 @@ type table struct {
 }
 
 func tableName(c Config, pipeline string, d dialect) (pgx.Identifier, error) {
-	name := pgx.Identifier{"orderly_" + pipeline + map[Mode]string{Events: "_events", Statement: "_applied"}[c.Mode]}
+	name := pgx.Identifier{"orderly_" + pipeline + map[Mode]string{Events: "_events", Jobs: "_jobs", Statement: "_applied"}[c.Mode]}
 	if c.Table != "" {
 		name = strings.Split(c.Table, ".")
 	}
@@ -79,6 +79,7 @@ func newTable(c Config, stream Stream, d dialect) (*table, error) {
 		{name: "payload", kind: t.payloadKind},
 		{name: "origin", kind: d.text, options: "NOT NULL"},
 	}
+	appliedAt := column{name: "applied_at", kind: d.time, options: "NOT NULL DEFAULT CURRENT_TIMESTAMP", generated: true}
 	switch c.Mode {
 	case Latest:
 		t.key = "PRIMARY KEY (tenant_id, order_id)"
@@ -93,11 +94,17 @@ func newTable(c Config, stream Stream, d dialect) (*table, error) {
 		t.columns = append(t.columns, key, column{name: "seq", kind: d.integer, options: d.serial, generated: true})
 		t.key = "UNIQUE (tenant_id, order_id, seq)"
 		t.conflict = "ON CONFLICT (idempotency_key) DO NOTHING"
-	case Statement:
+	case Jobs:
 		t.columns = []column{
-			id("pipeline"), id("applier"), id("idempotency_key"),
-			{name: "applied_at", kind: d.time, options: "NOT NULL DEFAULT CURRENT_TIMESTAMP", generated: true},
+			id("idempotency_key"), id("work_group"),
+			{name: "payload", kind: t.payloadKind},
+			{name: "origin", kind: d.text, options: "NOT NULL"},
+			appliedAt,
 		}
+		t.key = "PRIMARY KEY (idempotency_key)"
+		t.conflict = "ON CONFLICT (idempotency_key) DO NOTHING RETURNING idempotency_key"
+	case Statement:
+		t.columns = []column{id("pipeline"), id("applier"), id("idempotency_key"), appliedAt}
 		t.key = "PRIMARY KEY (pipeline, applier, idempotency_key)"
 		t.conflict = "ON CONFLICT (pipeline, applier, idempotency_key) DO NOTHING RETURNING idempotency_key"
 	}

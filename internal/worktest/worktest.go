@@ -1,0 +1,111 @@
+// Package worktest has what the tests of share-group workers have in common.
+package worktest
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/processors/work"
+)
+
+// ShortLocks is the settings that give the embedded broker a lock duration; it ignores a group's own.
+func ShortLocks(lock time.Duration) map[string]string {
+	return map[string]string{
+		"group.share.record.lock.duration.ms": fmt.Sprint(lock.Milliseconds()),
+		"share.record.lock.sweep.interval.ms": "100", "group.share.heartbeat.interval.ms": "500",
+	}
+}
+
+// SetGroup changes one setting of a group.
+func SetGroup(t testing.TB, c *testenv.Cluster, group, key, value string) {
+	t.Helper()
+	req := kmsg.NewPtrIncrementalAlterConfigsRequest()
+	req.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: group,
+		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: key, Value: &value}},
+	}}
+	resp, err := req.RequestWith(t.Context(), c.Client)
+	if err == nil {
+		err = kerr.ErrorForCode(resp.Resources[0].ErrorCode)
+	}
+	if err != nil {
+		t.Fatalf("set %s of group %s: %v", key, group, err)
+	}
+}
+
+// Settle waits until the broker has nothing left to deliver to a team.
+func Settle(t testing.TB, c *testenv.Cluster, team work.Team, source string) {
+	t.Helper()
+	drained := func(group, topic string) bool {
+		described, errGroup := c.Admin.DescribeShareGroupOffsets(t.Context(), group)
+		ends, err := c.Admin.ListEndOffsets(t.Context(), topic)
+		for p, end := range ends[topic] {
+			if at, ok := described[group].Offsets.Lookup(topic, p); end.Offset != 0 && (!ok || at.Err != nil || at.Lag != 0) {
+				return false
+			}
+		}
+		return err == nil && errGroup == nil
+	}
+	testenv.Eventually(t, "every job to be settled", func() bool {
+		return drained(team.Group, source) && drained(team.Stage(), catalog.RepairTopic(team.Stage()))
+	})
+}
+
+const childVariable = "ORDERLY_TEST_CHILD"
+
+// Main is a TestMain. In a process that [Spawn] started it calls child, which finds its arguments in os.Args.
+func Main(m *testing.M, child func()) {
+	if os.Getenv(childVariable) == "" {
+		os.Exit(m.Run())
+	}
+	child()
+}
+
+// Child is the test's binary in a process of its own.
+type Child struct {
+	*os.Process
+	// Done is closed when it has ended. Err is then how.
+	Done chan struct{}
+	Err  error
+}
+
+// Spawn starts a child, and kills it when the test ends.
+func Spawn(t testing.TB, args ...string) *Child {
+	t.Helper()
+	cmd := exec.Command(os.Args[0], args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"=1"), t.Output()
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	c := &Child{Process: cmd.Process, Done: make(chan struct{})}
+	go func() {
+		c.Err = cmd.Wait()
+		close(c.Done)
+	}()
+	t.Cleanup(c.Crash)
+	return c
+}
+
+// Crash ends the child with SIGKILL.
+func (c *Child) Crash() {
+	_ = c.Kill() // it may have ended
+	<-c.Done
+}
+
+// Ended reports whether the child has ended.
+func (c *Child) Ended() bool {
+	select {
+	case <-c.Done:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,49 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// A worker holds every job of a batch under a lock, and a partition has only 2000 locks.
+const jobsBatch = 100
+
+// SQL reports whether the sink is a database, where an idempotency key commits with its effect.
+func (c Config) SQL() bool { return !strings.HasPrefix(c.URL, "http") }
+
+// ForJobs returns c with the default mode of a worker.
+func (c Config) ForJobs() Config {
+	if c.SQL() && c.Mode == "" && c.Statement == "" && c.Apply == nil {
+		c.Mode = Jobs
+	}
+	return c
+}
+
+// suits refuses a mode that would merge jobs into one order's row, or store events without their order.
+func (c Config) suits(stream Stream) error {
+	switch {
+	case !stream.Jobs && c.Mode == Jobs:
+		return errors.New("--sql-mode jobs is for `orderly work`; use latest, events or statement")
+	case !stream.Jobs:
+		return nil
+	case c.Mode == Latest || c.Mode == Events:
+		return fmt.Errorf("--sql-mode %s needs orders, and a job has none; use jobs or statement", c.Mode)
+	}
+	known := pgx.NamedArgs{"payload": true, "key": true, "origin": true}
+	_, used, err := known.RewriteQuery(context.Background(), nil, c.Statement, nil)
+	if err == nil && slices.Contains(used, nil) {
+		err = errors.New("a job has no tenant, order or version; --sql-statement can use @payload, @key and @origin")
+	}
+	return err
+}
+
+// byKey is the lock order of jobs.
+func byKey(jobs []*Event) []*Event {
+	slices.SortStableFunc(jobs, func(a, b *Event) int { return strings.Compare(a.Key, b.Key) })
+	return jobs
+}

@@ -1,0 +1,85 @@
+package sink
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+)
+
+const (
+	ledgerWorkers = 8
+	// A key's two rows differ in this suffix of the applier column, which no group's name can contain.
+	registered, completed = " registered", " completed"
+)
+
+// ledger keeps the keys of a sink whose effects cannot commit with them.
+type ledger struct {
+	Sink
+	registered, completed *sqlSink
+}
+
+// WithLedger returns a sink of jobs that registers each key in the database at url before it calls inner,
+// marks it completed afterwards, and does not call inner for a completed key. A crash between the call and the
+// mark repeats the call, with the same key.
+func WithLedger(inner Sink, url string) (Sink, error) {
+	c := Config{URL: url, Apply: func(context.Context, *sql.Tx, Event) error { return nil }}
+	first, errFirst := New(c)
+	second, errSecond := New(c)
+	if !c.SQL() || errFirst != nil || errSecond != nil {
+		return nil, errors.New("--ledger must be a valid postgres:// or sqlite: URL, written as for --sink")
+	}
+	return &ledger{inner, first.(*sqlSink), second.(*sqlSink)}, nil
+}
+
+func (l *ledger) Open(ctx context.Context, stream Stream) (Limits, error) {
+	for suffix, keys := range map[string]Sink{registered: l.registered, completed: l.completed} {
+		own := Stream{Pipeline: stream.Pipeline, Applier: stream.Applier + suffix, Workers: ledgerWorkers, Jobs: true}
+		if _, err := keys.Open(ctx, own); err != nil {
+			return Limits{}, fmt.Errorf("--ledger: %w", err)
+		}
+	}
+	return l.Sink.Open(ctx, stream)
+}
+
+func (l *ledger) Write(ctx context.Context, batch []Event) error {
+	for i := range batch {
+		if err := l.write(ctx, batch[i:i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *ledger) write(ctx context.Context, one []Event) error {
+	err := l.registered.Write(ctx, one)
+	if err == nil && one[0].Duplicate {
+		one[0].Duplicate, err = l.completed.has(ctx, one[0].Key)
+	}
+	if err != nil {
+		return fmt.Errorf("register the key in --ledger: %w", err)
+	}
+	if one[0].Duplicate {
+		return nil
+	}
+	if err := l.Sink.Write(ctx, one); err != nil {
+		return err
+	}
+	if err := l.completed.Write(ctx, one); err != nil {
+		return fmt.Errorf("complete the key in --ledger: %w", err)
+	}
+	return nil
+}
+
+// has reports whether a key has a deduplication row.
+func (s *sqlSink) has(ctx context.Context, key string) (found bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
+	defer cancel()
+	query := "SELECT EXISTS (SELECT 1 FROM " + s.table.String() + " WHERE pipeline = $1 AND applier = $2 AND idempotency_key = $3)"
+	err = s.db.QueryRowContext(ctx, query, s.table.stream.Pipeline, s.table.stream.Applier, key).Scan(&found)
+	return found, err
+}
+
+func (l *ledger) Close() error {
+	return errors.Join(l.Sink.Close(), l.registered.Close(), l.completed.Close())
+}

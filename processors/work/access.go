@@ -1,0 +1,103 @@
+package work
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+func grant(operations, kind, name string) string {
+	flags := "--operation " + strings.ReplaceAll(operations, ", ", " --operation ")
+	return strings.TrimSpace(fmt.Sprintf("run kafka-acls.sh --bootstrap-server BROKER --add --allow-principal User:USER %s --%s %s", flags, kind, name))
+}
+
+var operations = map[string]kadm.ACLOperation{
+	"Read": kadm.OpRead, "Write": kadm.OpWrite, "Delete": kadm.OpDelete, "DescribeConfigs": kadm.OpDescribeConfigs,
+}
+
+func (in *inspection) topics(ctx context.Context) error {
+	exists, err := in.topicAccess(ctx, in.Source, "Read", "DescribeConfigs")
+	source := &kafka.Topic{Partitions: 1}
+	if errors.Is(err, kafka.ErrNoTopic) {
+		in.add("topic "+in.Source, false, Problem, "it does not exist", "check --source, or create it")
+	} else if exists {
+		if source, err = in.cluster.Describe(ctx, in.Source); err != nil {
+			return err
+		}
+		if source.Compacted() {
+			in.add("topic "+in.Source, false, Warning, "it is compacted, so a job is dropped when a later one has its key", "set cleanup.policy=delete")
+		}
+	} else if err != nil {
+		return err
+	}
+	rights := [][]string{{"Read", "Write", "DescribeConfigs"}, {"Write", "DescribeConfigs"}, {"Read", "Write", "Delete", "DescribeConfigs"}}
+	for i, need := range in.needs(source) {
+		if _, err := in.topicAccess(ctx, need.Name, rights[i]...); !errors.Is(err, kafka.ErrNoTopic) {
+			if err != nil {
+				return err
+			}
+			continue
+		}
+		create := fmt.Sprintf("create it with %d partitions and %v", need.Partitions, strings.TrimPrefix(fmt.Sprint(need.Config), "map"))
+		created, err := in.cluster.Admin.ValidateCreateTopics(ctx, need.Partitions, 1, nil, need.Name)
+		if in.NoCreate || kafka.Denied(errors.Join(err, created.Error())) {
+			in.add("topic "+need.Name, false, Problem, "it does not exist, and may not be created", create+"; or, without --no-create, "+grant("Create", "topic", need.Name))
+		} else {
+			in.add("topic "+need.Name, true, OK, "the first worker creates it", "")
+		}
+	}
+	return nil
+}
+
+// topicAccess reports whether the rights are there, or returns [kafka.ErrNoTopic].
+func (in *inspection) topicAccess(ctx context.Context, topic string, rights ...string) (bool, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics, req.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{{Topic: &topic}}, true
+	resp, err := req.RequestWith(ctx, in.cluster.Client)
+	if err == nil {
+		err = kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+	}
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return false, kafka.ErrNoTopic
+	case err == nil:
+		allowed := kadm.DecodeACLOperations(resp.Topics[0].AuthorizedOperations)
+		missing := slices.DeleteFunc(slices.Clone(rights), func(name string) bool { return slices.Contains(allowed, operations[name]) })
+		if len(missing) == 0 {
+			return in.add("topic "+topic, true, OK, "allowed: "+strings.Join(rights, ", "), ""), nil
+		}
+		rights = missing
+	case !kafka.Denied(err):
+		return false, fmt.Errorf("topic %s: %w", topic, err)
+	}
+	list := strings.Join(rights, ", ")
+	return in.add("topic "+topic, false, Problem, "not allowed: "+list, grant(list, "topic", topic)), nil
+}
+
+// groupAccess asks for a member that does not exist to leave, which needs the right to join and changes nothing.
+func (in *inspection) groupAccess(ctx context.Context, group string) (bool, error) {
+	req := kmsg.NewPtrShareGroupHeartbeatRequest()
+	req.GroupID, req.MemberID, req.MemberEpoch = group, "b3JkZXJseS13b3JrLWNoZQ", -1
+	resp, err := req.RequestWith(ctx, in.cluster.Client)
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	} else if !kafka.Denied(err) {
+		return false, fmt.Errorf("reach the coordinator of group %s: %w", group, err)
+	}
+	if kafka.Denied(err) {
+		return in.add("group "+group, false, Problem, "not allowed: Read", grant("Read", "group", group)), nil
+	}
+	listed, _ := in.cluster.Admin.ListGroupsByType(ctx, []string{"classic", "consumer", "streams"}) // joining reports what this misses
+	if _, taken := listed[group]; taken {
+		return in.add("group "+group, false, Problem, "it is a consumer group", "choose another --group; `orderly work migrate run` moves its jobs over"), nil
+	}
+	return in.add("group "+group, true, OK, "allowed: Read", ""), nil
+}

@@ -1,0 +1,97 @@
+package work
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+const maxMessage = 1000
+
+// produce returns once Kafka has every record, or ctx has ended.
+func (r *runner) produce(ctx context.Context, records []*kgo.Record) error {
+	err := r.cluster.Client.ProduceSync(ctx, records...).FirstErr()
+	if err == nil {
+		return nil
+	}
+	// One at a time, since the client's batch can be over a topic's limit.
+	for _, record := range records {
+		if err := r.insist(ctx, func() error { return r.cluster.Client.ProduceSync(ctx, record).FirstErr() }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// setAside writes a job to the quarantine.
+func (r *runner) setAside(ctx context.Context, j *job, reason, message string) error {
+	entry := codecs.Quarantined{
+		ID: j.id(r.Stage()), Stage: r.Stage(), Reason: reason, Message: fmt.Sprintf("%.*s", maxMessage, message),
+		Row: []byte(j.IdempotencyKey), Record: j.Record,
+	}
+	entry.Record.Headers = append(slices.Clip(j.Headers),
+		codecs.Header{Key: HeaderDeliveries, Value: strconv.AppendInt(nil, int64(j.Deliveries), 10)},
+		codecs.Header{Key: HeaderAttempts, Value: strconv.AppendInt(nil, int64(j.Attempts), 10)},
+		codecs.Header{Key: HeaderSchemaVersion, Value: r.fields.schemaVersion(&j.Record)},
+	)
+	err := r.insist(ctx, func() error {
+		records := r.encode(&entry)
+		if len(records) > 1 {
+			// No transaction holds the parts together, so those of a try that was cut short must not mix with these.
+			entry.ID = strings.ToLower(rand.Text()[:16])
+			records = r.encode(&entry)
+		}
+		for _, record := range records {
+			if err := r.cluster.Client.ProduceSync(ctx, record).FirstErr(); err != nil {
+				return fmt.Errorf("%s: %w", r.quarantine.Name, err)
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		r.metrics.tally.add(func(t *Tally) { t.Quarantined++ })
+		r.Logger.Warn("quarantined a job", "record", j.Position, "id", entry.ID, "reason", reason)
+	}
+	return err
+}
+
+func (r *runner) encode(entry *codecs.Quarantined) (records []*kgo.Record) {
+	partition := kafka.Murmur2.Partition([]byte(entry.ID), r.quarantine.Partitions)
+	for _, part := range entry.Encode(r.quarantine.MaxBytes()) {
+		records = append(records, &kgo.Record{Topic: r.quarantine.Name, Partition: partition, Key: part.Key, Value: part.Value, Headers: part.Headers})
+	}
+	return records
+}
+
+// requeued returns a job's copy for the repair topic, where the broker counts its deliveries from one again.
+// It returns nil for a job that fits its source only compressed.
+func (r *runner) requeued(j *job) *kgo.Record {
+	state, _ := json.Marshal(j.history) // plain fields
+	value := (&codecs.Repair{Action: codecs.Command, ID: j.id(r.Stage()), Row: state, Record: j.Record}).Encode()
+	if codecs.Size(nil, value, nil) > r.repairs.MaxBytes() {
+		return nil
+	}
+	return &kgo.Record{Topic: r.repairs.Name, Value: value}
+}
+
+// readRequeued fills j from a record of the repair topic, if that is a job's copy.
+func readRequeued(value []byte, j *job) (codecs.Repair, error) {
+	repair, err := codecs.DecodeRepair(value)
+	switch {
+	case err != nil || repair.Action == codecs.Replay || repair.Action == codecs.Discard:
+		return repair, err
+	case repair.Action != codecs.Command || json.Unmarshal(repair.Row, &j.history) != nil:
+		return repair, fmt.Errorf("repair %q: %w", repair.Action, codecs.ErrFormat)
+	}
+	j.Record = repair.Record
+	return repair, nil
+}

@@ -1,0 +1,145 @@
+package work
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/processors/work/internal/share"
+)
+
+const (
+	// patience is how long a job is retried under one lock while nothing succeeds. It then makes room for
+	// others, which show whether the sink is really down.
+	patience = time.Minute
+	// crashLimit is how often a job may end a worker in which nothing else runs.
+	crashLimit = 2
+)
+
+// call makes one attempt at a batch.
+func (w *Worker) call(batch []*job) {
+	var took time.Duration
+	defer func() { w.line.end(batch, took) }()
+	ctx, cancel := context.WithCancelCause(w.handlers)
+	defer cancel(nil)
+	held := slices.DeleteFunc(slices.Clone(batch), func(j *job) bool { return !j.lock.Guard(cancel) })
+	if len(held) == 0 {
+		return
+	}
+	first := held[0]
+	if first.Suspect {
+		if !w.beginTrial(first) {
+			return
+		}
+		defer w.endTrial(first.id(w.Stage()))
+	}
+	tooLong := time.AfterFunc(w.MaxJobTime, func() { cancel(ErrTooLong) })
+	defer tooLong.Stop()
+	// A goroutine cannot be killed. Stopping makes its job a suspect, like one that crashes.
+	stuck := time.AfterFunc(w.MaxJobTime+w.DrainTimeout, func() {
+		w.fail(fmt.Errorf("the handler of %v ignores its cancellation after --max-job-time", first.Position))
+	})
+	defer stuck.Stop()
+
+	w.try(ctx, held, func(j *job, res result) {
+		if res.err == nil {
+			took = time.Since(res.started)
+		}
+		w.conclude(j, res)
+	})
+}
+
+func (w *Worker) conclude(j *job, res result) {
+	reason, permanent := fault.Reason(res.err)
+	switch {
+	case res.err == nil:
+		j.lock.Settle(share.Accept)
+		if started := res.started.UnixNano(); !res.duplicate && started > w.lastSuccess.Load() {
+			w.lastSuccess.Store(started) // a lost race only delays the evidence
+		}
+	case permanent:
+		w.aside(func() { w.reject(j, reason, res.err.Error()) })
+	default:
+		if fault.IsFatal(res.err) {
+			w.fail(fmt.Errorf("job %v: %w", j.Position, res.err))
+		}
+		w.aside(func() { w.retry(j, res) })
+	}
+}
+
+// retry deals with a transient failure. In an outage every job fails, so a failure is a strike against its job
+// only if another job has succeeded since. The last strike needs that success before the attempt, so that the end of
+// an outage cannot supply it.
+func (w *Worker) retry(j *job, res result) {
+	failedAt := time.Now().UnixNano()
+	ctx, cancel := context.WithCancelCause(w.running)
+	defer cancel(nil)
+	if !j.lock.Guard(cancel) {
+		return
+	}
+	_, own := errors.AsType[counted](res.err)
+	countable := res.alone && fault.Wait(res.err) == 0 && ctx.Err() == nil
+	struck := countable && (own || j.proven)
+	if struck {
+		if j.Strikes++; j.Strikes >= w.MaxAttempts {
+			w.reject(j, ReasonAttempts, fmt.Sprintf("gave up after %d attempts (--max-attempts): %v", j.Attempts, res.err))
+			return
+		}
+	}
+	if ctx.Err() == nil {
+		w.warn("a job failed, and will be tried again", "record", j.Position, "attempt", j.Attempts, "error", res.err)
+	}
+	stopped := kafka.Sleep(ctx, w.backoff(j, res.err)) != nil
+	j.proven = w.lastSuccess.Load() > failedAt
+	if countable && !struck && j.proven && j.tries == 1 && j.Strikes+1 < w.MaxAttempts {
+		j.Strikes, struck = j.Strikes+1, true
+	}
+	leave := struck && j.Strikes+1 < w.MaxAttempts || !j.proven && time.Since(j.acquired) > patience
+	if !stopped && leave && w.giveBack(j) {
+		return
+	}
+	if stopped || !w.line.add([]*job{j}, 0) {
+		w.giveBack(j)
+	}
+}
+
+func (w *Worker) trialKey(id string) string { return catalog.StageKey(w.Stage(), "trial/"+id) }
+
+// trial is a suspect's runs that never returned. Token keeps two workers' updates apart.
+type trial struct {
+	Runs  int   `json:"runs"`
+	Token int64 `json:"token"`
+}
+
+// beginTrial records in Kafka that a suspect is about to run alone. A record that is never cleared convicts it,
+// which its delivery count cannot: that rises for every job that the dead worker held.
+func (w *Worker) beginTrial(j *job) bool {
+	var begun *trial
+	token := time.Now().UnixNano()
+	err := w.insist(w.writes, func() (err error) {
+		begun, err = kafka.Update(w.writes, w.records.Settings, w.trialKey(j.id(w.Stage())), func(old *trial) (*trial, error) {
+			switch {
+			case old == nil:
+				return &trial{1, token}, nil
+			case old.Token == token:
+				return old, nil
+			}
+			return &trial{old.Runs + 1, token}, nil
+		})
+		return err
+	})
+	if err == nil && begun.Runs > crashLimit {
+		w.reject(j, ReasonCrash, fmt.Sprintf("the worker died or hung %d times while it ran only this job", crashLimit))
+	}
+	j.Suspect = false
+	return err == nil && begun.Runs <= crashLimit
+}
+
+func (w *Worker) endTrial(id string) {
+	_ = w.insist(w.writes, func() error { return w.records.Settings.Mark(w.writes, false, w.trialKey(id)) }) // it fails only in a stop
+}

@@ -1,0 +1,127 @@
+package work
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/processors/work/internal/share"
+)
+
+// runnable is the last delivery of a record on which its job is run. The broker archives a record that fails
+// its last delivery, by default the fifth, so the later ones serve only to save the job to the repair topic.
+const runnable = 2
+
+// intake turns one member's records into jobs.
+type intake struct {
+	*Worker
+	fromRepairs bool
+}
+
+func (in intake) Reserve() int                 { return in.line.reserve() }
+func (in intake) Settled(ack share.Ack, n int) { in.metrics.count(in.metrics.settled[ack], n) }
+func (in intake) Lost(n int)                   { in.metrics.count(in.metrics.timeouts, n) }
+
+func (in intake) Take(records []*share.Record, reserved int) {
+	var repairs []codecs.Repair
+	var repairLocks []*share.Record
+	jobs, now := make([]*job, 0, len(records)), time.Now()
+	for _, r := range records {
+		j := &job{Job: Job{Record: original(r.Record, in.copies())}, lock: r, acquired: now}
+		err := r.Err
+		if err == nil && in.fromRepairs {
+			var repair codecs.Repair
+			if repair, err = readRequeued(r.Value, j); err == nil && repair.Action != codecs.Command {
+				repairs, repairLocks = append(repairs, repair), append(repairLocks, r)
+				continue
+			}
+		}
+		if in.admit(j, err) {
+			jobs = append(jobs, j)
+		}
+	}
+	if len(repairs) > 0 {
+		in.save(func() {
+			if in.repair(in.writes, repairs) == nil {
+				for _, r := range repairLocks {
+					r.Settle(share.Accept)
+				}
+			}
+		})
+	}
+	in.metrics.count(in.metrics.acquired, len(records))
+	if !in.line.add(jobs, reserved) {
+		for _, j := range jobs {
+			in.aside(func() { in.giveBack(j) })
+		}
+	}
+}
+
+// admit reports whether a job may run, and otherwise starts saving it.
+func (w *Worker) admit(j *job, unreadable error) bool {
+	earlier := j.lock.Delivery - 1
+	j.Deliveries += j.lock.Delivery
+	j.Attempts += earlier
+	switch refusal := w.fields.identify(&j.Job); {
+	case unreadable != nil:
+		w.save(func() {
+			w.reject(j, ReasonUnreadable, fmt.Sprintf("%v; produce the job again and discard this entry", unreadable))
+		})
+	case refusal != nil:
+		w.save(func() { w.reject(j, refusal.Reason, refusal.Message) })
+	case j.lock.Delivery > runnable:
+		// Its last worker went without a word. Whether this job was the cause shows when it runs alone.
+		j.Suspect = true
+		w.save(func() {
+			if !w.requeue(j) {
+				w.reject(j, ReasonCrash, "its workers keep stopping, and it is too large for "+w.repairs.Name)
+			}
+		})
+	default:
+		j.Strikes += earlier
+		return true
+	}
+	return false
+}
+
+// save runs a write while no job starts.
+func (w *Worker) save(write func()) { w.spawn(&w.line.saving, write) }
+
+// aside runs something for a job that is held but needs no worker.
+func (w *Worker) aside(wait func()) { w.spawn(&w.line.waiting, wait) }
+
+func (w *Worker) spawn(count *int, task func()) {
+	w.line.change(func() { *count++ })
+	go func() {
+		defer w.line.change(func() { *count-- })
+		task()
+	}()
+}
+
+// reject archives a job once the quarantine has it.
+func (w *Worker) reject(j *job, reason, message string) {
+	if w.setAside(w.writes, j, reason, message) == nil {
+		j.lock.Settle(share.Reject)
+	}
+}
+
+// requeue accepts a job's record once the repair topic has its copy. It reports false if the job is too large.
+func (w *Worker) requeue(j *job) bool {
+	record := w.requeued(j)
+	if record != nil && w.produce(w.writes, []*kgo.Record{record}) == nil {
+		j.lock.Settle(share.Moved)
+	}
+	return record != nil
+}
+
+// giveBack lets any worker have a job: by a release while the next delivery can still run and tells the job's
+// history, and otherwise by a copy. It reports false if the job is still held.
+func (w *Worker) giveBack(j *job) bool {
+	if j.lock.Delivery < runnable && j.tries <= 1 {
+		j.lock.Settle(share.Release)
+		return true
+	}
+	return !j.lock.Guard(nil) || w.requeue(j)
+}

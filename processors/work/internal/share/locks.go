@@ -1,0 +1,186 @@
+package share
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// Ack is what becomes of an acquired record.
+type Ack int8
+
+// The acknowledgements.
+const (
+	gap Ack = iota
+	// Accept says that the record is done.
+	Accept
+	// Release has the record delivered again, unless it is at the broker's delivery limit.
+	Release
+	// Reject archives the record.
+	Reject
+	renew
+	// Moved is Accept for a record that was copied elsewhere, and is not done.
+	Moved
+)
+
+func (a Ack) wire() int8 {
+	if a == Moved {
+		return int8(Accept)
+	}
+	return int8(a)
+}
+
+// ErrLockLost is the cause of a cancellation after which another worker may have the job.
+var ErrLockLost = errors.New("the job's lock was lost")
+
+const lockTick = 50 * time.Millisecond
+
+type place struct {
+	partition int32
+	offset    int64
+}
+
+// Record is an acquired record. Its lock is renewed until it is settled.
+type Record struct {
+	codecs.Record
+	// Delivery is the broker's count, from 1.
+	Delivery int
+	// Err is set, and the content is empty, if the record's batch cannot be decoded.
+	Err error
+
+	session *session
+	// The session's mutex guards the rest.
+	expires time.Time
+	ack     Ack
+	// queued is true from when an acknowledgement is due until its answer.
+	queued, settled, lost bool
+	cancel                context.CancelCauseFunc
+}
+
+func (r *Record) place() place { return place{r.Partition, r.Offset} }
+
+// Guard has cancel called when the lock is lost, in place of any earlier one. It reports false if it is lost already.
+func (r *Record) Guard(cancel context.CancelCauseFunc) bool {
+	r.session.mu.Lock()
+	defer r.session.mu.Unlock()
+	r.cancel = cancel
+	return !r.lost
+}
+
+// Settle acknowledges the record soon, unless its lock is lost. Only the first call counts.
+func (r *Record) Settle(ack Ack) {
+	s := r.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !r.settled && !r.lost {
+		r.settled, r.ack, r.cancel = true, ack, nil
+		s.enqueue(r)
+	}
+}
+
+func (s *session) enqueue(r *Record) {
+	if r.queued {
+		return
+	}
+	if r.queued, s.due = true, append(s.due, r); len(s.due) == 1 {
+		s.dueSince = time.Now()
+		signal(s.wake)
+	}
+}
+
+func (s *session) lose(r *Record) {
+	if r.lost {
+		return
+	}
+	r.lost = true
+	delete(s.held, r.place())
+	if r.cancel != nil {
+		r.cancel(ErrLockLost)
+	}
+	if !r.settled || r.ack != gap {
+		s.taker.Lost(1)
+	}
+}
+
+func (s *session) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.held)
+}
+
+// watchLocks runs beside the sessions, so that a lock ends on time while a request hangs.
+func (m *Member) watchLocks(ctx context.Context) {
+	for kafka.Sleep(ctx, lockTick) == nil {
+		for _, s := range *m.sessions.Load() {
+			s.checkLocks(time.Now())
+		}
+	}
+}
+
+func (s *session) checkLocks(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.held {
+		if left := r.expires.Sub(now); left <= 0 {
+			s.lose(r)
+		} else if left < s.Lock()*2/3 && !r.settled {
+			r.ack = renew
+			s.enqueue(r)
+		}
+	}
+}
+
+// sent is an acknowledgement in a request.
+type sent struct {
+	*Record
+	ack Ack
+}
+
+// takeDue returns the acknowledgements to send, in the order that the broker requires. It leaves out lost
+// locks, since one stale offset fails its whole partition.
+func (s *session) takeDue() []sent {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	acks := make([]sent, 0, len(s.due))
+	for _, r := range s.due {
+		if !r.lost {
+			acks = append(acks, sent{r, r.ack})
+		}
+	}
+	s.due = s.due[:0]
+	slices.SortFunc(acks, func(a, b sent) int {
+		return cmp.Or(cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Offset, b.Offset))
+	})
+	return acks
+}
+
+// confirm applies the broker's answer to acknowledgements that were sent at a time.
+func (s *session) confirm(acks []sent, at time.Time, refused map[int32]bool) {
+	var counts [Moved + 1]int
+	s.mu.Lock()
+	for _, a := range acks {
+		switch {
+		case a.lost:
+		case refused[a.Partition]:
+			s.lose(a.Record)
+		case a.ack != renew:
+			counts[a.ack]++
+			delete(s.held, a.place())
+		default:
+			if a.queued, a.expires = false, at.Add(s.Lock()); a.settled {
+				s.enqueue(a.Record)
+			}
+		}
+	}
+	s.mu.Unlock()
+	for ack := Accept; ack <= Moved; ack++ {
+		if counts[ack] > 0 {
+			s.taker.Settled(ack, counts[ack])
+		}
+	}
+}

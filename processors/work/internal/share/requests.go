@@ -1,0 +1,155 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/orderly/orderly/codecs"
+)
+
+const (
+	fetchBytes = 1 << 20
+	// recordLimit has the broker acquire no more than was asked for, even within a batch.
+	recordLimit = 1
+)
+
+type ackBatch = kmsg.ShareAcknowledgeRequestTopicPartitionAcknowledgementBatch
+
+// ranges merges neighbouring acknowledgements of one kind, by partition.
+func ranges(acks []sent) map[int32][]ackBatch {
+	all := map[int32][]ackBatch{}
+	for i := 0; i < len(acks); {
+		first, last := acks[i], acks[i].Offset
+		for i++; i < len(acks) && acks[i].place() == (place{first.Partition, last + 1}) && acks[i].ack == first.ack; i++ {
+			last++
+		}
+		all[first.Partition] = append(all[first.Partition], ackBatch{FirstOffset: first.Offset, LastOffset: last, AcknowledgeTypes: []int8{first.ack.wire()}})
+	}
+	return all
+}
+
+func (s *session) acknowledge(ctx context.Context, acks []sent) error {
+	if len(acks) == 0 && s.epoch >= 0 {
+		return nil
+	}
+	req := kmsg.NewPtrShareAcknowledgeRequest()
+	req.GroupID, req.MemberID, req.ShareSessionEpoch = &s.group, &s.id, s.epoch
+	req.IsRenewAck = slices.ContainsFunc(acks, isRenewal)
+	topic := kmsg.ShareAcknowledgeRequestTopic{TopicID: s.topic.ID}
+	for p, batches := range ranges(acks) {
+		topic.Partitions = append(topic.Partitions, kmsg.ShareAcknowledgeRequestTopicPartition{Partition: p, AcknowledgementBatches: batches})
+	}
+	if len(acks) > 0 {
+		req.Topics = append(req.Topics, topic)
+	}
+	at := time.Now()
+	resp, err := req.RequestWith(ctx, s.client.Broker(int(s.broker)))
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	}
+	if s.answered(err) != nil {
+		return err
+	}
+	s.noteLock(resp.AcquisitionLockTimeoutMillis)
+	refused := map[int32]bool{}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			refused[p.Partition], err = p.ErrorCode != 0, errors.Join(err, kerr.ErrorForCode(p.ErrorCode))
+		}
+	}
+	s.confirm(acks, at, refused)
+	return err
+}
+
+func (s *session) noteLock(millis int32) {
+	if lock := time.Duration(millis) * time.Millisecond; lock > 0 {
+		s.lock.Store(int64(lock))
+	}
+}
+
+func (s *session) fetch(ctx context.Context, assigned []int32, acks []sent, most int, wait time.Duration) (records []*Record, err error) {
+	req := kmsg.NewPtrShareFetchRequest()
+	req.GroupID, req.MemberID, req.ShareSessionEpoch = &s.group, &s.id, s.epoch
+	req.MaxWaitMillis, req.MinBytes, req.MaxBytes = int32(wait.Milliseconds()), 1, fetchBytes
+	req.MaxRecords, req.BatchSize, req.ShareAcquireMode = int32(most), int32(most), recordLimit
+	topic, batches := kmsg.ShareFetchRequestTopic{TopicID: s.topic.ID}, ranges(acks)
+	for _, p := range assigned {
+		partition := kmsg.ShareFetchRequestTopicPartition{Partition: p}
+		for _, b := range batches[p] {
+			partition.AcknowledgementBatches = append(partition.AcknowledgementBatches, kmsg.ShareFetchRequestTopicPartitionAcknowledgementBatch(b))
+		}
+		topic.Partitions = append(topic.Partitions, partition)
+	}
+	req.Topics = append(req.Topics, topic)
+	if revoked := slices.DeleteFunc(slices.Clone(s.known), func(p int32) bool { return slices.Contains(assigned, p) }); len(revoked) > 0 {
+		req.ForgottenTopicsData = []kmsg.ShareFetchRequestForgottenTopicsData{{TopicID: s.topic.ID, Partitions: revoked}}
+	}
+	at := time.Now()
+	resp, err := req.RequestWith(ctx, s.client.Broker(int(s.broker)))
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	}
+	if s.answered(err) != nil {
+		return nil, err
+	}
+	s.known = assigned
+	s.noteLock(resp.AcquisitionLockTimeoutMillis)
+	refused := map[int32]bool{}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			refused[p.Partition] = refused[p.Partition] || p.AcknowledgeErrorCode != 0
+			err = errors.Join(err, kerr.ErrorForCode(p.ErrorCode))
+		}
+	}
+	// First, because a record that was just released can be in the same answer.
+	s.confirm(acks, at, refused)
+	for _, t := range resp.Topics {
+		for i := range t.Partitions {
+			records = s.acquire(records, &t.Partitions[i], at.Add(s.Lock()))
+		}
+	}
+	return records, err
+}
+
+// acquire appends a partition's acquired records. The answer has whole batches, with other members' records.
+func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPartition, expires time.Time) []*Record {
+	if len(p.AcquiredRecords) == 0 {
+		return records
+	}
+	raw := kmsg.NewFetchResponseTopicPartition()
+	raw.Partition, raw.RecordBatches = p.Partition, p.Records
+	decoded, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Topic: s.topic.Name, Partition: p.Partition}, &raw, decompressor, nil)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, span := range p.AcquiredRecords {
+		at, _ := slices.BinarySearchFunc(decoded.Records, span.FirstOffset, func(r *kgo.Record, offset int64) int { return int(r.Offset - offset) })
+		for offset := span.FirstOffset; offset <= span.LastOffset; offset++ {
+			r := &Record{Delivery: int(span.DeliveryCount), session: s, expires: expires}
+			r.Position = codecs.Position{Topic: s.topic.Name, Partition: p.Partition, Offset: offset}
+			if earlier := s.held[r.place()]; earlier != nil {
+				s.lose(earlier)
+			}
+			s.held[r.place()] = r
+			switch {
+			case at < len(decoded.Records) && decoded.Records[at].Offset == offset:
+				r.Record, records = codecs.FromKafka(decoded.Records[at]), append(records, r)
+				at++
+			case at == len(decoded.Records) && decoded.Err != nil:
+				r.Err, records = decoded.Err, append(records, r)
+			default: // a transaction's marker, or compacted away
+				r.settled, r.ack = true, gap
+				s.enqueue(r)
+			}
+		}
+	}
+	return records
+}
+
+var decompressor = kgo.DefaultDecompressor()

@@ -1,0 +1,143 @@
+package share
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+const (
+	// A session has one request at a time, so acknowledgements and renewals wait for a fetch. It waits at the
+	// broker for long only when it holds nothing.
+	busyWait, idleWait = 5 * time.Millisecond, 250 * time.Millisecond
+	// linger is how long an acknowledgement waits for a fetch to carry it.
+	linger = 50 * time.Millisecond
+)
+
+// session is a member's dealings with one broker.
+type session struct {
+	*Member
+	broker int32
+	wake   chan struct{}
+
+	mu       sync.Mutex
+	assigned []int32
+	held     map[place]*Record
+	due      []*Record
+	dueSince time.Time
+
+	// Only run uses the rest.
+	epoch int32
+	// known is the partitions in the broker's copy of the session.
+	known []int32
+	// pause grows while fetches come back empty, and nextFetch is when it ends.
+	pause     time.Duration
+	nextFetch time.Time
+}
+
+func (s *session) assign(partitions []int32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.assigned = partitions
+	signal(s.wake)
+}
+
+func (s *session) run(ctx context.Context, fail func(error)) {
+	// Cancelling a request closes its connection, which would lose the last acknowledgements.
+	requests, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(leaveTime, cancel) })()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for ctx.Err() == nil {
+		wait, err := s.step(requests)
+		if incurable(err) {
+			fail(fmt.Errorf("share group %s: %w; `orderly work check` says what to change", s.group, err))
+		}
+		if err != nil {
+			s.log.Debug("a share request failed", "broker", s.broker, "error", err)
+			signal(s.stale)
+			_ = kafka.Sleep(ctx, retryWait/4) // the loop sees the end
+		} else if wait > 0 {
+			timer.Reset(wait)
+			select {
+			case <-ctx.Done():
+			case <-s.wake:
+			case <-timer.C:
+			}
+		}
+	}
+	if s.epoch > 0 {
+		s.epoch = -1
+		_ = s.acknowledge(requests, slices.DeleteFunc(s.takeDue(), isRenewal)) // what is not confirmed comes again
+	}
+}
+
+func isRenewal(a sent) bool { return a.ack == renew }
+
+// step sends the next request, or returns how long there is nothing to send.
+func (s *session) step(ctx context.Context) (time.Duration, error) {
+	s.mu.Lock()
+	assigned, holding, due, lingered := s.assigned, len(s.held) > 0, len(s.due) > 0, time.Since(s.dueSince)
+	s.mu.Unlock()
+
+	wait := time.Second
+	if paused := time.Until(s.nextFetch); holding && !due && paused > 0 {
+		wait = paused
+	} else if len(assigned) > 0 {
+		if room := s.taker.Reserve(); room > 0 {
+			return 0, s.fetchInto(ctx, assigned, room, !holding && s.pause > 0)
+		}
+	}
+	if !due {
+		return wait, nil
+	} else if lingered < linger {
+		return linger - lingered, nil
+	}
+	return 0, s.acknowledge(ctx, s.takeDue())
+}
+
+// fetchInto fills a reservation.
+func (s *session) fetchInto(ctx context.Context, assigned []int32, room int, idle bool) error {
+	most, wait := room, busyWait
+	if idle {
+		// An idle broker must not keep the room from a busy one.
+		s.taker.Take(nil, room)
+		room, most, wait = 0, 1, idleWait
+	}
+	acks := s.takeDue()
+	// A fetch cannot carry a renewal, and would take up again a partition that it acknowledges.
+	if slices.ContainsFunc(acks, func(a sent) bool { return isRenewal(a) || !slices.Contains(assigned, a.Partition) }) {
+		s.taker.Take(nil, room)
+		return s.acknowledge(ctx, acks)
+	}
+	records, err := s.fetch(ctx, assigned, acks, most, wait)
+	s.taker.Take(records, room)
+	if s.pause = min(max(2*s.pause, time.Millisecond), idleWait); len(records) > 0 {
+		s.pause = 0
+	}
+	s.nextFetch = time.Now().Add(s.pause)
+	return err
+}
+
+// answered moves to the next epoch. After a request that failed as a whole it starts a new session, whose
+// locks are gone with the old one.
+func (s *session) answered(err error) error {
+	if err == nil {
+		s.epoch = s.epoch%math.MaxInt32 + 1
+		return nil
+	}
+	s.epoch, s.known = 0, nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.held {
+		s.lose(r)
+	}
+	s.due = s.due[:0]
+	return err
+}

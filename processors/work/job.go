@@ -1,0 +1,119 @@
+package work
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/processors/work/internal/share"
+)
+
+// Headers of a quarantined job, after its own. A replay drops them.
+const (
+	HeaderDeliveries    = headerPrefix + "deliveries"
+	HeaderAttempts      = headerPrefix + "attempts"
+	HeaderSchemaVersion = headerPrefix + "schema-version"
+
+	headerPrefix = "orderly.work."
+	// headerOrigin is on a migration's copy.
+	headerOrigin = headerPrefix + "origin"
+)
+
+// history travels with a job's copy on the repair topic.
+type history struct {
+	Deliveries int `json:"deliveries"`
+	Attempts   int `json:"attempts"`
+	// Strikes are the failures that count towards the attempt limit.
+	Strikes int `json:"strikes"`
+	// Suspect is true for a job whose workers have twice gone without a word.
+	Suspect bool `json:"suspect,omitempty"`
+	// Replays is the quarantine entry that the job came back from.
+	Replays string `json:"replays,omitempty"`
+}
+
+type job struct {
+	Job
+	history
+	// lock is nil on a migration's direct path.
+	lock     *share.Record
+	acquired time.Time
+	// tries counts the attempts under this lock.
+	tries int
+	// proven is true if another job has succeeded since this one last failed.
+	proven bool
+}
+
+// id is the same whenever one life of a job ends in quarantine, so a repeated entry is one entry.
+func (j *job) id(stage string) string {
+	sum := sha256.Sum256(j.AppendOrigin([]byte(stage + " " + j.Replays + " ")))
+	return hex.EncodeToString(sum[:8])
+}
+
+// original undoes what a migration's copy or the quarantine added to a record.
+func original(r codecs.Record, copied bool) codecs.Record {
+	if origin := r.Header(headerOrigin); copied && origin != nil {
+		if position, err := codecs.ParseOrigin(origin); err == nil {
+			r.Position = position
+		}
+	}
+	own := func(h codecs.Header) bool { return strings.HasPrefix(h.Key, headerPrefix) }
+	if slices.ContainsFunc(r.Headers, own) {
+		r.Headers = slices.DeleteFunc(slices.Clone(r.Headers), own)
+	}
+	return r
+}
+
+// fields reads what the worker needs of a record.
+type fields struct {
+	group       string
+	parts       int
+	key, schema *codecs.Extractor
+}
+
+func newFields(c Config) (*fields, error) {
+	var parts []codecs.Field
+	for _, selector := range c.KeyFields {
+		if selector == "" {
+			return nil, errors.New("--key-field is empty")
+		}
+		parts = append(parts, codecs.Field{Name: "key", Flag: "--key-field", Selector: selector})
+	}
+	key, errKey := codecs.NewExtractor(parts...)
+	schema, errSchema := codecs.NewExtractor(codecs.Field{Name: "schema", Flag: "--schema-field", Selector: c.SchemaField, Optional: true})
+	return &fields{c.Group, len(parts), key, schema}, errors.Join(errKey, errSchema)
+}
+
+// identify sets a job's idempotency key. The origin has the record's timestamp, so a topic that is made anew
+// does not repeat its keys.
+func (f *fields) identify(j *Job) *codecs.Refusal {
+	if f.parts == 0 {
+		j.IdempotencyKey = string(j.AppendOrigin(append(append(make([]byte, 0, 128), f.group...), ':')))
+		return nil
+	}
+	found := make([][]byte, f.parts)
+	if refusal := f.key.Extract(&j.Record, found); refusal != nil {
+		return refusal
+	}
+	parts := make([]string, f.parts)
+	for i, part := range found {
+		parts[i] = url.PathEscape(string(part))
+	}
+	j.IdempotencyKey = f.group + ":" + strings.Join(parts, "/")
+	return nil
+}
+
+// schemaVersion returns the selected field, or else the id in a schema registry's prefix, or nil.
+func (f *fields) schemaVersion(r *codecs.Record) []byte {
+	var found [1][]byte
+	if f.schema.Extract(r, found[:]); found[0] == nil && len(r.Value) >= 5 && r.Value[0] == 0 {
+		return fmt.Appendf(nil, "registry:%d", binary.BigEndian.Uint32(r.Value[1:]))
+	}
+	return found[0]
+}

@@ -1,0 +1,146 @@
+package work
+
+import (
+	"sync"
+	"time"
+
+	"github.com/orderly/orderly/processors/sink"
+)
+
+const (
+	// ahead is how much work waits for a free worker, to cover a fetch's round trip.
+	ahead = 50 * time.Millisecond
+	// maxAhead is half of a partition's default locks.
+	maxAhead      = 1000
+	maxAheadBytes = 64 << 20
+	// spareWaiting jobs beyond the workers' may be in backoff before fetching stops.
+	spareWaiting = 16
+)
+
+// line decides how many jobs to acquire, and which to start.
+//
+// Each job that it holds is ready, running or waiting. A suspect runs with nothing beside it, and nothing starts
+// while a job that is running out of deliveries is being saved, since any job might end the process.
+type line struct {
+	limits sink.Limits
+	start  func([]*job)
+	// wake says that there is room.
+	wake func()
+
+	mu              sync.Mutex
+	ready, suspects []*job
+	// calls is the running batches. active is the ready and running jobs, and the room reserved for more.
+	calls, active, waiting, saving, bytes int
+	isolating, closed                     bool
+	// pace is a moving average of a successful call's time.
+	pace time.Duration
+}
+
+// change runs edit under the lock, and then starts what can start.
+func (l *line) change(edit func()) {
+	l.mu.Lock()
+	edit()
+	for !l.closed && l.saving == 0 && !l.isolating && l.calls < l.limits.Workers {
+		batch := l.next()
+		if batch == nil {
+			break
+		}
+		l.calls++
+		go l.start(batch)
+	}
+	roomy := l.room() > 0
+	l.mu.Unlock()
+	if roomy {
+		l.wake()
+	}
+}
+
+func (l *line) next() (batch []*job) {
+	if len(l.suspects) > 0 {
+		if l.calls == 0 {
+			batch, l.suspects, l.isolating = l.suspects[:1:1], l.suspects[1:], true
+		}
+		return batch
+	}
+	n := min(len(l.ready), 1)
+	// A job that has failed runs alone, so that its next failure is known to be its own.
+	for n > 0 && n < min(len(l.ready), l.limits.Batch) && l.ready[0].Attempts == 0 && l.ready[n].Attempts == 0 {
+		n++
+	}
+	batch = append(batch, l.ready[:n]...)
+	clear(l.ready[:n])
+	l.ready = l.ready[n:]
+	return batch
+}
+
+func (l *line) room() int {
+	slots := l.limits.Workers * l.limits.Batch
+	if l.closed || l.saving > 0 || l.isolating || len(l.suspects) > 0 || l.waiting >= slots+spareWaiting {
+		return 0
+	}
+	extra := 0
+	if l.pace > 0 && l.bytes < maxAheadBytes {
+		extra = int(min(int64(slots)*int64(ahead)/int64(l.pace), maxAhead))
+	}
+	if room := slots + extra - l.active; room > extra/2 {
+		return room
+	}
+	return 0
+}
+
+func (l *line) reserve() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	room := l.room()
+	l.active += room
+	return room
+}
+
+// add queues jobs in place of a reservation. It reports false, and queues none, once the line is closed.
+func (l *line) add(jobs []*job, reserved int) (open bool) {
+	l.change(func() {
+		l.active -= reserved
+		if open = !l.closed; !open {
+			return
+		}
+		for _, j := range jobs {
+			l.active, l.bytes = l.active+1, l.bytes+len(j.Value)
+			if j.Suspect {
+				l.suspects = append(l.suspects, j)
+			} else {
+				l.ready = append(l.ready, j)
+			}
+		}
+	})
+	return open
+}
+
+// end frees a call's worker. took is zero unless the call succeeded.
+func (l *line) end(batch []*job, took time.Duration) {
+	l.change(func() {
+		l.calls, l.active, l.isolating = l.calls-1, l.active-len(batch), false
+		for _, j := range batch {
+			l.bytes -= len(j.Value)
+		}
+		if took > 0 && l.pace == 0 {
+			l.pace = took
+		} else if took > 0 {
+			l.pace += (took - l.pace) / 16
+		}
+	})
+}
+
+// close stops all starts, and returns the jobs that have not started.
+func (l *line) close() (unstarted []*job) {
+	l.change(func() {
+		l.closed, unstarted = true, append(l.suspects, l.ready...)
+		l.ready, l.suspects, l.active = nil, nil, l.active-len(unstarted)
+	})
+	return unstarted
+}
+
+func (l *line) empty() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.calls+l.waiting+l.saving == 0
+}

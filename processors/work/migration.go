@@ -1,0 +1,151 @@
+package work
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// Migration is the recorded state of a move from a consumer group to a share group.
+type Migration struct {
+	Source    string `json:"source"`
+	FromGroup string `json:"from_group"`
+	WorkTopic string `json:"work_topic"`
+	// Percent of the jobs have gone to the work topic Since then.
+	Percent int       `json:"percent"`
+	Since   time.Time `json:"since"`
+	// RolledBack has the direct path also run what the workers have left.
+	RolledBack bool `json:"rolled_back"`
+}
+
+func (t Team) migrationKey() string { return catalog.StageKey(t.Stage(), "migration") }
+
+// Gates is what the shared path must show at one percentage before the next. A zero field has its flag's default.
+type Gates struct {
+	MinJobs          int64         `group:"Gates" default:"100" help:"Least jobs done by the workers."`
+	MaxErrorRate     float64       `group:"Gates" default:"0.01" help:"Largest share of their attempts that failed."`
+	MaxDuplicateRate float64       `group:"Gates" default:"0.01" help:"Largest share of their attempts whose key was already applied."`
+	MaxP99           time.Duration `group:"Gates" name:"max-p99" default:"10s" help:"Longest p99 time from a job's timestamp until it is done."`
+}
+
+// Gate is one condition for the next step.
+type Gate struct {
+	Name  string  `json:"name"`
+	Value float64 `json:"value"`
+	// Direct is the same figure for the consumer group's path.
+	Direct float64 `json:"direct"`
+	Limit  float64 `json:"limit"`
+	Open   bool    `json:"open"`
+}
+
+// Progress is a migration's present step.
+type Progress struct {
+	Migration
+	Paths map[Path]*Tally `json:"paths"`
+	// Pending is the copies that are unfinished, by the workers or after a rollback by the direct path.
+	Pending int64  `json:"pending"`
+	Gates   []Gate `json:"gates"`
+	// Ready is true if the percentage may rise. At zero there is nothing to judge.
+	Ready bool `json:"ready"`
+}
+
+func (g Gates) judge(p *Progress) {
+	rate := func(part, whole int64) float64 { return float64(part) / float64(max(whole, 1)) }
+	atMost := func(name string, limit float64, of func(*Tally) float64) Gate {
+		return Gate{name, of(p.Paths[Shared]), of(p.Paths[Direct]), limit, of(p.Paths[Shared]) <= limit}
+	}
+	least := cmp.Or(g.MinJobs, 100)
+	p.Gates = []Gate{
+		{"jobs", float64(p.Paths[Shared].Done), float64(p.Paths[Direct].Done), float64(least), p.Paths[Shared].Done >= least},
+		atMost("error_rate", cmp.Or(g.MaxErrorRate, 0.01), func(t *Tally) float64 { return rate(t.Errors, t.Attempts) }),
+		atMost("duplicate_rate", cmp.Or(g.MaxDuplicateRate, 0.01), func(t *Tally) float64 { return rate(t.Duplicates, t.Attempts) }),
+		atMost("p99_seconds", cmp.Or(g.MaxP99, 10*time.Second).Seconds(), func(t *Tally) float64 { return t.P99().Seconds() }),
+	}
+	p.Ready = true
+	for _, gate := range p.Gates {
+		p.Ready = p.Ready && (gate.Open || p.Percent == 0)
+	}
+}
+
+func (t Team) withMigration(ctx context.Context, use func(*catalog.Catalog, *Migration) error) error {
+	if err := t.Validate(); err != nil {
+		return err
+	}
+	records, err := catalog.Dial(ctx, t.Config, t.Pipeline())
+	if err != nil {
+		return err
+	}
+	defer records.Cluster.Close()
+	m, err := kafka.Setting[Migration](records.Settings, t.migrationKey())
+	if err != nil {
+		return err
+	} else if m == nil {
+		return fmt.Errorf("group %s has no migration; start `orderly work migrate run` first", t.Group)
+	}
+	return use(records, m)
+}
+
+// Progress reports on the present step.
+func (t Team) Progress(ctx context.Context, gates Gates) (p *Progress, err error) {
+	err = t.withMigration(ctx, func(records *catalog.Catalog, m *Migration) error {
+		p = &Progress{Migration: *m, Paths: map[Path]*Tally{Direct: {}, Shared: {}}}
+		err := errors.Join(t.readTallies(ctx, records.Cluster, p), t.countPending(ctx, records, p))
+		gates.judge(p)
+		return err
+	})
+	return p, err
+}
+
+func (t Team) readTallies(ctx context.Context, cluster *kafka.Cluster, p *Progress) error {
+	topic := t.tallyTopic()
+	from, errFrom := cluster.After(ctx, p.Since, topic)
+	to, errTo := cluster.Ends(ctx, topic)
+	if err := errors.Join(errFrom, errTo); err != nil {
+		return err
+	}
+	return cluster.Read(ctx, topic, map[int32]kafka.Span{0: {From: from[topic][0], To: to[topic][0]}}, func(r *codecs.Record) error {
+		var reported report
+		if json.Unmarshal(r.Value, &reported) != nil || reported.Format != reportFormat || p.Paths[reported.Path] == nil {
+			return fmt.Errorf("tally at %v: %w", r.Position, codecs.ErrFormat)
+		}
+		p.Paths[reported.Path].merge(&reported)
+		return nil
+	})
+}
+
+func (t Team) countPending(ctx context.Context, records *catalog.Catalog, p *Progress) error {
+	for _, queue := range t.copyQueues(&p.Migration) {
+		left, err := t.unswept(ctx, records, queue)
+		if err != nil {
+			return err
+		}
+		p.Pending += left.jobs
+	}
+	return nil
+}
+
+// Step sends percent of the jobs to the workers from now on. It applies no gate: see [Team.Progress].
+func (t Team) Step(ctx context.Context, percent int) error {
+	if percent < 0 || percent > 100 {
+		return fmt.Errorf("the percentage is %d, and must be from 0 to 100", percent)
+	}
+	return t.move(ctx, percent, false)
+}
+
+// RollBack has the direct path run every new job, and every copy that the workers have not finished.
+func (t Team) RollBack(ctx context.Context) error { return t.move(ctx, 0, true) }
+
+func (t Team) move(ctx context.Context, percent int, back bool) error {
+	return t.withMigration(ctx, func(records *catalog.Catalog, m *Migration) error {
+		m.Percent, m.RolledBack, m.Since = percent, back, time.Now().UTC()
+		_, err := kafka.Update(ctx, records.Settings, t.migrationKey(), func(*Migration) (*Migration, error) { return m, nil })
+		return err
+	})
+}

@@ -1,0 +1,122 @@
+package work
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/processors/sink"
+)
+
+// headroom is for what the quarantine, a retry or a copy adds to a record.
+const headroom = 64 << 10
+
+func sized(name string, partitions int32, source *kafka.Topic) catalog.Need {
+	config := catalog.Kept()
+	config["max.message.bytes"] = strconv.Itoa(max(source.MaxBytes(), 1<<20) + headroom)
+	return catalog.Need{Name: name, Partitions: partitions, Config: config, Own: true}
+}
+
+// needs lists the settings, the quarantine and the repair topic. The last has one partition, which every worker shares.
+func (q Queue) needs(source *kafka.Topic) []catalog.Need {
+	return []catalog.Need{
+		catalog.SettingsNeed(q.Pipeline()),
+		sized(catalog.QuarantineTopic(q.Pipeline()), source.Partitions, source),
+		sized(catalog.RepairTopic(q.Stage()), 1, source),
+	}
+}
+
+// open connects, calls verify, and then makes the topics and opens the sink.
+func (c Config) open(ctx context.Context, verify func(*kafka.Cluster) error) (_ *runner, err error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	r := &runner{Config: c.withDefaults()}
+	if r.cluster, err = kafka.Dial(ctx, c.Config); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			r.Close()
+		}
+	}()
+	if err := verify(r.cluster); err != nil {
+		return nil, err
+	}
+	if err := r.openTopics(ctx); err != nil {
+		return nil, err
+	}
+	if r.fields, err = newFields(r.Config); err != nil {
+		return nil, err
+	}
+	if r.metrics, err = newMetrics(r.Meter, r.Group); err != nil {
+		return nil, err
+	}
+	if r.sink, err = r.newSink(); err != nil {
+		return nil, err
+	}
+	// Another boundary is refused before it is touched, and recorded only once it has answered.
+	want := boundary{KeyFields: c.KeyFields, Sink: r.Sink.Destination(), Ledger: sink.Config{URL: c.Ledger}.Destination()}
+	key := catalog.StageKey(r.Stage(), "boundary")
+	recorded, err := kafka.Setting[boundary](r.records.Settings, key)
+	if err := errors.Join(err, want.follows(recorded)); err != nil {
+		return nil, err
+	}
+	stream := sink.Stream{Pipeline: r.Pipeline(), Applier: r.Group, JSON: !r.Binary, Workers: r.Workers, Jobs: true}
+	if r.limits, err = sink.Await(ctx, r.sink, stream, r.Logger); err != nil {
+		return nil, err
+	}
+	r.limits = sink.Limits{Batch: max(r.limits.Batch, 1), Workers: max(r.limits.Workers, 1)}
+	_, err = kafka.Update(ctx, r.records.Settings, key, func(old *boundary) (*boundary, error) { return &want, want.follows(old) })
+	return r, err
+}
+
+func (r *runner) openTopics(ctx context.Context) (err error) {
+	if r.source, err = r.cluster.Describe(ctx, r.Source); err != nil {
+		return err
+	}
+	if r.records, err = r.Creation.Open(ctx, r.cluster, r.Pipeline()); err != nil {
+		return err
+	}
+	needs := r.needs(r.source)
+	if r.quarantine, err = r.Ensure(ctx, r.cluster, needs[1]); err != nil {
+		return err
+	}
+	if r.repairs, err = r.Ensure(ctx, r.cluster, needs[2]); err != nil {
+		return err
+	}
+	for _, topic := range []*kafka.Topic{r.quarantine, r.repairs} {
+		if topic.MaxBytes() < headroom {
+			return fmt.Errorf("topic %s needs a max.message.bytes of at least %d", topic.Name, headroom)
+		}
+	}
+	if r.migration, err = kafka.Setting[Migration](r.records.Settings, r.migrationKey()); err != nil {
+		return err
+	}
+	return r.records.UpdateStage(ctx, r.Stage(), func(*catalog.Stage) (*catalog.Stage, error) {
+		stage := &catalog.Stage{Group: r.Stage(), Placement: "murmur2", Topics: map[string]catalog.Topic{}}
+		for _, t := range []*kafka.Topic{r.quarantine, r.repairs} {
+			stage.Topics[t.Name] = catalog.Topic{ID: fmt.Sprintf("%x", t.ID), Partitions: t.Partitions, Own: true}
+		}
+		return stage, nil
+	})
+}
+
+// boundary is what decides whether two runs of a job are known as one.
+type boundary struct {
+	KeyFields []string `json:"key_fields"`
+	Sink      string   `json:"sink"`
+	Ledger    string   `json:"ledger"`
+}
+
+func (b boundary) follows(old *boundary) error {
+	if old == nil || slices.Equal(b.KeyFields, old.KeyFields) && b.Sink == old.Sink && b.Ledger == old.Ledger {
+		return nil
+	}
+	return fmt.Errorf("this group first ran with --key-field %q, sink %q and ledger %q; with others, a job that comes again "+
+		"would take effect twice; keep them, or use another --group with --start", old.KeyFields, old.Sink, old.Ledger)
+}

@@ -1,0 +1,69 @@
+package work
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+const trimEvery = 10 * time.Minute
+
+func (t Team) repairedKey(id string) string { return catalog.StageKey(t.Stage(), "repaired/"+id) }
+
+// repair carries out an operator's replays and discards, each ID once. A replay becomes a job on the repair
+// topic before its note is written, so a crash in between only repeats it.
+func (r *runner) repair(ctx context.Context, repairs []codecs.Repair) error {
+	settings := r.records.Settings
+	if err := r.insist(ctx, func() error { return settings.Refresh(ctx) }); err != nil {
+		return err
+	}
+	var keys []string
+	var jobs, notes []*kgo.Record
+	seen := map[string]bool{}
+	for _, repair := range repairs {
+		key := r.repairedKey(repair.ID)
+		if seen[key] || settings.Has(key) {
+			continue
+		}
+		if repair.Action == codecs.Replay {
+			record := r.requeued(&job{Job: Job{Record: original(repair.Record, false)}, history: history{Replays: repair.ID}})
+			if record == nil {
+				r.Logger.Error("cannot replay; raise the topic's max.message.bytes and restart", "id", repair.ID, "topic", r.repairs.Name)
+				continue
+			}
+			jobs = append(jobs, record)
+		}
+		seen[key], keys = true, append(keys, key)
+		notes = append(notes, r.encode(&codecs.Quarantined{
+			ID: repair.ID, Stage: r.Stage(), Repair: repair.Action, Row: repair.Row, Record: codecs.Record{Position: repair.Record.Position},
+		})...)
+	}
+	for _, records := range [][]*kgo.Record{jobs, notes} {
+		if err := r.produce(ctx, records); err != nil {
+			return err
+		}
+	}
+	return r.insist(ctx, func() error { return settings.Mark(ctx, true, keys...) })
+}
+
+// trim deletes what every worker is done with from the repair topic, which the broker never expires.
+func (r *runner) trim(ctx context.Context) {
+	for kafka.Sleep(ctx, trimEvery) == nil {
+		left, err := unfinished(ctx, r.cluster, r.Stage(), r.repairs.Name)
+		if err == nil {
+			cut := kafka.Offsets{r.repairs.Name: {0: left.spans[0].From}}
+			deleted, errDelete := r.cluster.Admin.DeleteRecords(ctx, cut.Admin())
+			if err = errDelete; err == nil {
+				err = deleted.Error()
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			r.Logger.Warn("cannot trim", "topic", r.repairs.Name, "error", err)
+		}
+	}
+}

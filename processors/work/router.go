@@ -1,0 +1,220 @@
+package work
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/pipeline/fault"
+)
+
+const pollRecords = 500
+
+// RouterConfig is the settings of a migration's consumer. Those of the jobs and the destination are the workers'.
+type RouterConfig struct {
+	Config
+	FromGroup string `required:"" placeholder:"GROUP" help:"The consumer group to take over, from its committed offsets."`
+	WorkTopic string `placeholder:"TOPIC" help:"The topic for the copies, which is the workers' --source (default: NAME.work.GROUP-jobs)."`
+}
+
+// Router stands in for a consumer group during a migration. It copies some jobs to the work topic and runs the
+// others itself, with the keys that the workers use. It commits an offset after the effect or the copy.
+type Router struct {
+	*runner
+	work  *kafka.Topic
+	state atomic.Pointer[Migration]
+}
+
+// Validate reports settings that cannot work, by flag.
+func (c RouterConfig) Validate() error {
+	var err error
+	switch {
+	case c.FromGroup == "" || c.FromGroup == c.Group:
+		err = errors.New("--from-group must name the consumer group, and --group a new share group")
+	case c.WorkTopic == c.Source && c.Source != "":
+		err = errors.New("--work-topic must not be the source")
+	case c.Start != "":
+		err = errors.New("a migration starts at the offsets of --from-group; drop --start")
+	}
+	return errors.Join(err, c.Config.Validate())
+}
+
+// Open records the migration at its first start, at zero percent.
+func (c RouterConfig) Open(ctx context.Context) (*Router, error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	r, err := c.open(ctx, func(cluster *kafka.Cluster) error { return c.withDefaults().require(ctx, cluster) })
+	if err != nil {
+		return nil, err
+	}
+	router := &Router{runner: r}
+	want := Migration{Source: c.Source, FromGroup: c.FromGroup, WorkTopic: cmp.Or(c.WorkTopic, c.Stage()+"-jobs"), Since: time.Now().UTC()}
+	if err := router.record(ctx, want); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return router, nil
+}
+
+func (r *Router) record(ctx context.Context, want Migration) (err error) {
+	if r.migration == nil {
+		// It refuses a group that is still running, or has never read the source.
+		if _, err := catalog.Point("group:"+want.FromGroup).Resolve(ctx, r.cluster, r.source); err != nil {
+			return err
+		}
+	}
+	r.migration, err = kafka.Update(ctx, r.records.Settings, r.migrationKey(), func(old *Migration) (*Migration, error) {
+		if old != nil && (old.Source != want.Source || old.FromGroup != want.FromGroup || old.WorkTopic != want.WorkTopic) {
+			return nil, fmt.Errorf("group %s is migrating with --source %s --from-group %s --work-topic %s; keep them, or use another --group",
+				r.Group, old.Source, old.FromGroup, old.WorkTopic)
+		}
+		return cmp.Or(old, &want), nil
+	})
+	if err != nil {
+		return err
+	}
+	r.state.Store(r.migration)
+	if _, err := r.Ensure(ctx, r.cluster, catalog.Need{Name: r.tallyTopic(), Partitions: 1}); err != nil {
+		return err
+	}
+	need := sized(want.WorkTopic, r.source.Partitions, r.source)
+	need.Own, need.Config["retention.ms"] = false, r.source.Config["retention.ms"]
+	r.work, err = r.Ensure(ctx, r.cluster, need)
+	return err
+}
+
+// Status is the router's state for a health check.
+func (r *Router) Status() pipeline.Status {
+	return pipeline.Status{Group: r.migration.FromGroup, State: "running"}
+}
+
+// Run routes until ctx ends, then finishes its last poll within the drain timeout, and returns nil.
+func (r *Router) Run(ctx context.Context) error {
+	defer r.Close()
+	consumer, err := r.cluster.NewClient(
+		kgo.ConsumerGroup(r.migration.FromGroup), kgo.ConsumeTopics(r.Source), kgo.DisableAutoCommit(),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.SessionTimeout(10*time.Second), kgo.FetchMaxWait(time.Second),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+	)
+	if err != nil {
+		return err
+	}
+	defer consumer.Close()
+	tasks, running := errgroup.WithContext(ctx)
+	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(running, func() { time.AfterFunc(r.DrainTimeout, stopWork) })()
+	var publishing sync.WaitGroup
+	publishing.Go(func() { r.publish(work, Direct) })
+	tasks.Go(func() error { return r.follow(running) })
+	tasks.Go(func() error { return r.consume(running, work, consumer) })
+	r.Logger.Info("running", "group", r.migration.FromGroup, "work_topic", r.work.Name, "percent", r.migration.Percent)
+	err = tasks.Wait()
+	stopWork()
+	publishing.Wait()
+	if ctx.Err() != nil && !fault.IsFatal(err) {
+		return nil
+	}
+	return err
+}
+
+func (r *Router) consume(running, work context.Context, consumer *kgo.Client) error {
+	for {
+		fetches := consumer.PollRecords(running, pollRecords)
+		if running.Err() != nil {
+			return nil
+		}
+		for _, e := range fetches.Errors() {
+			if _, passing := errors.AsType[*kgo.ErrGroupSession](e.Err); !passing || kafka.Denied(e.Err) {
+				return fmt.Errorf("read %s/%d as group %s: %w", r.Source, e.Partition, r.migration.FromGroup, e.Err)
+			}
+			r.warn("rejoining the consumer group", "error", e.Err)
+		}
+		records := fetches.Records()
+		if err := r.route(work, records); err != nil {
+			return err
+		}
+		if err := consumer.CommitRecords(work, records...); err != nil {
+			r.warn("a commit failed, so some jobs may come again", "error", err)
+		}
+	}
+}
+
+// route gives a job the same place among a hundred every time, so a higher percentage only adds jobs.
+func (r *Router) route(ctx context.Context, records []*kgo.Record) error {
+	percent := uint64(r.state.Load().Percent)
+	var direct []*job
+	var copies []*kgo.Record
+	for _, record := range records {
+		j := &job{Job: Job{Record: original(codecs.FromKafka(record), false)}, history: history{Deliveries: 1}}
+		if r.fields.identify(&j.Job) == nil && xxh3.HashString(j.IdempotencyKey)%100 < percent {
+			headers := append(slices.Clip(j.Headers), codecs.Header{Key: headerOrigin, Value: j.AppendOrigin(nil)})
+			if codecs.Size(j.Key, j.Value, headers) <= r.work.MaxBytes() {
+				partition := kafka.Murmur2.Partition([]byte(j.IdempotencyKey), r.work.Partitions)
+				copies = append(copies, &kgo.Record{Topic: r.work.Name, Partition: partition, Key: j.Key, Value: j.Value, Headers: headers})
+				continue
+			}
+		}
+		direct = append(direct, j)
+	}
+	if err := r.produce(ctx, copies); err != nil {
+		return err
+	}
+	return r.finish(ctx, direct)
+}
+
+// finish returns once each job is done or quarantined. Like the applier, it retries for as long as it takes.
+func (r *Router) finish(ctx context.Context, jobs []*job) error {
+	var usable []*job
+	for _, j := range jobs {
+		if refusal := r.fields.identify(&j.Job); refusal == nil {
+			usable = append(usable, j)
+		} else if err := r.setAside(ctx, j, refusal.Reason, refusal.Message); err != nil {
+			return err
+		}
+	}
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(r.limits.Workers)
+	for batch := range slices.Chunk(usable, r.limits.Batch) {
+		calls.Go(func() error { return r.finishBatch(ctx, batch) })
+	}
+	return calls.Wait()
+}
+
+func (r *Router) finishBatch(ctx context.Context, batch []*job) (err error) {
+	for {
+		var again []*job
+		var failure error
+		attempt, cancel := context.WithTimeoutCause(ctx, r.MaxJobTime, ErrTooLong)
+		r.try(attempt, batch, func(j *job, res result) {
+			if reason, permanent := fault.Reason(res.err); permanent {
+				err = errors.Join(err, r.setAside(ctx, j, reason, res.err.Error()))
+			} else if fault.IsFatal(res.err) {
+				err = res.err
+			} else if res.err != nil {
+				again, failure = append(again, j), res.err
+			}
+		})
+		cancel()
+		if batch = again; err != nil || len(batch) == 0 {
+			return err
+		}
+		r.warn("a job failed, and will be tried again", "record", batch[0].Position, "attempt", batch[0].Attempts, "error", failure)
+		if err := kafka.Sleep(ctx, r.backoff(batch[0], failure)); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package work
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/processors/sink"
+)
+
+// runner is what a worker and a migration's direct path share: one destination, one quarantine, one set of keys.
+type runner struct {
+	Config
+	cluster             *kafka.Cluster
+	records             *catalog.Catalog
+	source              *kafka.Topic
+	quarantine, repairs *kafka.Topic
+	// migration is nil unless one was recorded at the start.
+	migration *Migration
+
+	fields  *fields
+	sink    sink.Sink
+	limits  sink.Limits
+	metrics *metrics
+	warned  atomic.Int64
+}
+
+// result is how a call ended.
+type result struct {
+	err     error
+	started time.Time
+	// alone is false if the error may be another job's.
+	alone     bool
+	duplicate bool
+}
+
+// try makes one attempt at each job. A batch with a permanent error is halved until the job to blame stands alone.
+func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, result)) {
+	events := make([]sink.Event, len(jobs))
+	for i, j := range jobs {
+		j.Attempt = j.Attempts + 1
+		events[i] = sink.Event{Key: j.IdempotencyKey, Origin: j.Position.String(), Time: j.Timestamp, Payload: j.Value}
+		for _, h := range j.Headers {
+			events[i].Headers = append(events[i].Headers, sink.Header(h))
+		}
+	}
+	res := result{started: time.Now(), alone: len(jobs) == 1}
+	res.err = r.write(ctx, jobs, events)
+	took := time.Since(res.started)
+	_, permanent := fault.Reason(res.err)
+	if res.err != nil && ctx.Err() != nil {
+		// An interrupted call says nothing about the job.
+		res.err, permanent = context.Cause(ctx), false
+	}
+	if permanent && !res.alone {
+		r.try(ctx, jobs[:len(jobs)/2], conclude)
+		r.try(ctx, jobs[len(jobs)/2:], conclude)
+		return
+	}
+	for i, j := range jobs {
+		j.Attempts++
+		j.tries++
+		res.duplicate = res.err == nil && events[i].Duplicate
+		outcome := outcomeOf(res, permanent)
+		r.metrics.attempted(j, outcome, took)
+		if r.OnAttempt != nil {
+			attempt := Attempt{Key: j.IdempotencyKey, Origin: events[i].Origin, Number: j.Attempt, Outcome: outcome, Seconds: took.Seconds()}
+			if res.err != nil {
+				attempt.Error = res.err.Error()
+			}
+			r.OnAttempt(attempt)
+		}
+		conclude(j, res)
+	}
+}
+
+// The values of [Attempt.Outcome].
+const done, duplicate, failed, rejected, lockLost = "done", "duplicate", "failed", "rejected", "lock_lost"
+
+func outcomeOf(res result, permanent bool) string {
+	switch {
+	case res.duplicate:
+		return duplicate
+	case res.err == nil:
+		return done
+	case permanent:
+		return rejected
+	case errors.Is(res.err, ErrLockLost):
+		return lockLost
+	}
+	return failed
+}
+
+func (r *runner) write(ctx context.Context, jobs []*job, events []sink.Event) (err error) {
+	if trace := r.Observer.Trace; trace != nil {
+		for _, j := range jobs {
+			if traced, end := trace(ctx, r.Group, &j.Record); end != nil {
+				defer func() { end(err) }()
+				if len(jobs) == 1 {
+					ctx = traced
+				}
+			}
+		}
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			r.Logger.Error("handler panicked", "record", jobs[0].Position, "panic", cause, "stack", string(debug.Stack()))
+			err = fault.Permanent(pipeline.ReasonPanic, fmt.Errorf("panic: %v", cause))
+		}
+	}()
+	return r.sink.Write(context.WithValue(ctx, jobKey{}, &jobs[0].Job), events)
+}
+
+func (r *runner) backoff(j *job, err error) time.Duration {
+	wait := min(r.Backoff, r.MaxBackoff)
+	for n := 1; n < j.Attempts && wait < r.MaxBackoff; n++ {
+		wait = min(2*wait, r.MaxBackoff)
+	}
+	return max(wait, fault.Wait(err))
+}
+
+// warn logs at most one failure in five seconds, since an outage has thousands.
+func (r *runner) warn(message string, args ...any) {
+	if now, last := time.Now().Unix(), r.warned.Load(); now-last >= 5 && r.warned.CompareAndSwap(last, now) {
+		r.Logger.Warn(message, args...)
+	}
+}
+
+// insist repeats a write to Kafka until it succeeds or ctx ends. Stopping instead would spend one of each held
+// job's deliveries at every restart.
+func (r *runner) insist(ctx context.Context, write func() error) error {
+	for {
+		err := write()
+		if err == nil {
+			return nil
+		} else if ctx.Err() == nil {
+			r.warn("cannot write to Kafka, and keeps trying", "error", err)
+		}
+		if err := kafka.Sleep(ctx, time.Second); err != nil {
+			return err
+		}
+	}
+}
+
+// Close ends the connections. Run does so itself.
+func (r *runner) Close() {
+	if r.sink != nil {
+		_ = r.sink.Close() // every write is already durable
+	}
+	r.cluster.Close()
+}

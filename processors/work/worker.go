@@ -1,0 +1,135 @@
+package work
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/work/internal/share"
+)
+
+// lastWrites is how long a stop waits, after cancelling the handlers, for their jobs to be given back.
+const lastWrites = 3 * time.Second
+
+// Worker is one member of a share group.
+type Worker struct {
+	*runner
+	line line
+	// members read the source and the repair topic. They are in two groups, since within one the broker would
+	// divide the workers between the topics.
+	members [2]*share.Member
+
+	// A stop ends these in turn: running at once, handlers after the drain, and writes last.
+	running, handlers, writes context.Context
+	fail                      context.CancelCauseFunc
+	// lastSuccess is the latest start, in Unix nanoseconds, of an attempt that took effect.
+	lastSuccess atomic.Int64
+}
+
+// Open checks the cluster as [Queue.Inspect] does, makes the topics, sets up the groups and waits for the sink.
+func (c Config) Open(ctx context.Context) (*Worker, error) {
+	r, err := c.open(ctx, func(cluster *kafka.Cluster) error { return c.withDefaults().require(ctx, cluster) })
+	if err != nil {
+		return nil, err
+	}
+	w := &Worker{runner: r}
+	if err := w.join(ctx); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *Worker) join(ctx context.Context) (err error) {
+	w.line = line{limits: w.limits, start: w.call, wake: func() {
+		w.members[0].Wake()
+		w.members[1].Wake()
+	}}
+	for _, group := range []string{w.Group, w.Stage()} {
+		if err := configureGroup(ctx, w.cluster, group); err != nil {
+			return err
+		}
+	}
+	if err := w.placeGroup(ctx); err != nil {
+		return err
+	}
+	if w.members[0], err = share.Join(w.cluster, w.Group, w.source, intake{w, false}, w.Logger); err != nil {
+		return err
+	}
+	w.members[1], err = share.Join(w.cluster, w.Stage(), w.repairs, intake{w, true}, w.Logger)
+	return err
+}
+
+// Run works until ctx ends, then finishes or gives back what it holds, and returns nil. It can be called once.
+func (w *Worker) Run(ctx context.Context) error {
+	defer w.Close()
+	unwatch, err := w.metrics.watch(w.members[:])
+	if err != nil {
+		return err
+	}
+	defer unwatch()
+	var stopHandlers, stopWrites context.CancelFunc
+	w.running, w.fail = context.WithCancelCause(ctx)
+	w.handlers, stopHandlers = context.WithCancel(context.WithoutCancel(ctx))
+	w.writes, stopWrites = context.WithCancel(context.WithoutCancel(ctx))
+
+	var background sync.WaitGroup
+	for _, m := range w.members {
+		background.Go(func() { m.Run(w.writes, w.fail) })
+	}
+	background.Go(func() { w.trim(w.running) })
+	background.Go(func() { w.watchPace(w.running) })
+	if w.copies() {
+		background.Go(func() { w.publish(w.writes, Shared) })
+	}
+	<-w.running.Done()
+	err = context.Cause(w.running)
+
+	for _, j := range w.line.close() {
+		w.aside(func() { w.giveBack(j) })
+	}
+	w.drain(w.DrainTimeout)
+	stopHandlers()
+	w.drain(lastWrites)
+	stopWrites()
+	background.Wait()
+	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		return nil
+	}
+	return err
+}
+
+func (w *Worker) drain(limit time.Duration) {
+	for deadline := time.Now().Add(limit); !w.line.empty() && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+// copies reports whether the source is a migration's work topic.
+func (w *Worker) copies() bool { return w.migration != nil && w.migration.WorkTopic == w.Source }
+
+// Status says whether the broker has answered a fetch yet.
+func (w *Worker) Status() pipeline.Status {
+	if w.members[0].Lock() == 0 {
+		return pipeline.Status{Group: w.Group, State: "joining"}
+	}
+	return pipeline.Status{Group: w.Group, State: "running"}
+}
+
+// watchPace warns when jobs depend on renewals, which a broker's restart or a long pause would cut short.
+func (w *Worker) watchPace(ctx context.Context) {
+	var warned time.Time
+	for kafka.Sleep(ctx, time.Second) == nil {
+		p99, lock := w.metrics.handlerP99(), w.members[0].Lock()
+		if lock > 0 && p99 > lock*8/10 && time.Since(warned) > 10*time.Minute {
+			warned = time.Now()
+			w.Logger.Warn("p99 handler time is near or over the lock duration; locks are renewed, but a lost renewal repeats the job",
+				"p99", p99.Round(time.Millisecond), "lock", lock, "remedy", fmt.Sprintf("raise share.record.lock.duration.ms of group %s", w.Group))
+		}
+	}
+}
