@@ -188,7 +188,7 @@ func TestAnswersThroughAnOutageAndResumesFromItsFiles(t *testing.T) {
 	await(t, s, "/api/order?id=o", applied("1"))
 
 	var down atomic.Bool
-	p.Fake.Control(func(kmsg.Request) (kmsg.Response, error, bool) { //nolint:staticcheck // kfake's signature
+	p.Fake.Control(func(kmsg.Request) (kmsg.Response, error, bool) {
 		p.Fake.KeepControl()
 		return nil, errors.New("down"), down.Load()
 	})
@@ -203,7 +203,7 @@ func TestAnswersThroughAnOutageAndResumesFromItsFiles(t *testing.T) {
 	table, err := p.Admin.ListTopics(t.Context(), catalog.TableTopic(catalog.SequenceGroup(p.Config.Name)))
 	check(t, err)
 	var reread atomic.Bool
-	p.Fake.ControlKey(kmsg.Fetch.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) { //nolint:staticcheck // kfake's signature
+	p.Fake.ControlKey(kmsg.Fetch.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
 		for _, topic := range r.(*kmsg.FetchRequest).Topics {
 			if topic.TopicID == table.Sorted()[0].ID && topic.Partitions[0].FetchOffset == 0 {
 				reread.Store(true)

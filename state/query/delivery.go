@@ -118,7 +118,7 @@ func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[strin
 		switch {
 		case last.version == "":
 			states[a.id] = Pending
-		case s.source.Seed(&codecs.Position{Partition: last.partition, Offset: last.offset}) != "":
+		case s.source.Seed(&codecs.Position{Topic: s.source.Topic, Partition: last.partition, Offset: last.offset}) != "":
 			states[a.id] = BeforeStart
 		case s.source.InPlace != "":
 			states[a.id] = Applied // the row commits with the delivery

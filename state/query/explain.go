@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/mirror"
@@ -93,7 +94,21 @@ func (o *stored) status() (status Status, since int64) {
 	return status, since
 }
 
-func (s *snapshot) explain(o *stored) (Order, error) {
+// explain reads an order, and again if its rows disagree: a commit comes into the copy row by row.
+func (s *snapshot) explain(p int32, key []byte) (o *stored, answer Order, err error) {
+	for wait := time.Millisecond; ; wait *= 2 {
+		if o, err = s.load(p, key); err == nil {
+			answer, err = s.describe(o)
+		}
+		whole := len(answer.Held) == min(answer.HeldCount, MaxListed) && (answer.HeldCount == 0 || !answer.StuckSince.IsZero())
+		if err != nil || whole || wait > 4*time.Millisecond {
+			return o, answer, err
+		}
+		time.Sleep(wait)
+	}
+}
+
+func (s *snapshot) describe(o *stored) (Order, error) {
 	id, tenant, _ := codecs.SplitOrderKey(o.key)
 	status, since := o.status()
 	answer := Order{

@@ -86,15 +86,11 @@ func (db *DB) Get(ctx context.Context, l Lookup) (Answer, error) {
 			return Answer{}, err
 		}
 		for _, key := range keys {
-			o, err := s.load(p, key)
+			o, order, err := s.explain(p, key)
 			if err != nil {
 				return Answer{}, err
 			} else if !o.exists() {
 				continue
-			}
-			order, err := s.explain(o)
-			if err != nil {
-				return Answer{}, err
 			}
 			if order.Appliers, err = db.deliveries(ctx, s, o); err != nil {
 				return Answer{}, err
@@ -132,12 +128,16 @@ func (s *snapshot) keysOf(p int32, l Lookup) (keys [][]byte, err error) {
 		return [][]byte{l.key()}, nil
 	}
 	for _, index := range s.indexes(Filter{}) {
-		err := index.scan(p, l.key(), nil, func(key, _ []byte) bool {
-			keys = append(keys, bytes.Clone(key))
-			return true
-		})
+		t, err := index.table.part(p)
 		if err != nil {
 			return nil, err
+		}
+		found, err := t.Candidates(slices.Concat(index.prefix, l.key()))
+		if err != nil {
+			return nil, err
+		}
+		for _, key := range found {
+			keys = append(keys, key[len(index.prefix):])
 		}
 	}
 	slices.SortFunc(keys, bytes.Compare)

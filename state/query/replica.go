@@ -20,19 +20,20 @@ type replica struct {
 	releases *releases
 
 	cancel context.CancelFunc // nil unless it follows
-	ended  chan error
+	ended  chan struct{}
+	err    error // why it has ended
 }
 
 // follow applies new records in the background. With orders set, the table is the sequencer's.
 func (r *replica) follow(ctx context.Context, orders bool) {
 	ctx, r.cancel = context.WithCancel(ctx)
-	r.ended = make(chan error, 1)
+	r.ended = make(chan struct{})
 	go func() {
 		defer close(r.ended)
 		if orders {
-			r.ended <- r.Tap(ctx, r.releases.see)
+			r.err = r.Tap(ctx, r.releases.see)
 		} else {
-			r.ended <- r.Follow(ctx)
+			r.err = r.Follow(ctx)
 		}
 	}()
 }
@@ -54,8 +55,8 @@ func (r *replica) await(ctx context.Context, cluster *kafka.Cluster) error {
 	for p, span := range spans {
 		for {
 			select {
-			case err := <-r.ended:
-				return fmt.Errorf("follow %s: %w", r.Topic.Name, err)
+			case <-r.ended:
+				return fmt.Errorf("follow %s: %w", r.Topic.Name, r.err)
 			default:
 			}
 			if r.Table(p) == nil || max(r.position(p), span.From) >= span.To {

@@ -27,14 +27,20 @@ func (f Filter) Validate() error {
 	return err
 }
 
-func (f Filter) page() (*page[*stored], error) {
+func (f Filter) page() (*page[place], error) {
 	switch {
 	case !slices.Contains([]Status{"", OK, Held, Parked}, f.Status):
 		return nil, fmt.Errorf("%w: the status is %q, and must be ok, held or parked", ErrInvalid, f.Status)
 	case f.Stuck && f.Status == OK:
 		return nil, fmt.Errorf("%w: no stuck order has the status ok", ErrInvalid)
 	}
-	return newPage[*stored](f.After, f.Limit, f.Stuck)
+	return newPage[place](f.After, f.Limit, f.Stuck)
+}
+
+// matches checks what an order's key does not tell. One with several waits stands where its longest does.
+func (f Filter) matches(o *stored, at place) bool {
+	status, since := o.status()
+	return o.exists() && cmp.Or(f.Status, status) == status && (!f.Stuck || since == at.since)
 }
 
 // index is a range of a table whose keys, after a prefix, are orders' keys.
@@ -90,20 +96,21 @@ func (db *DB) Orders(ctx context.Context, f Filter) (Answer, error) {
 		}
 	}
 	rows, next := found.result()
-	for i, o := range rows {
-		order, err := s.explain(o)
+	for _, at := range rows {
+		o, order, err := s.explain(at.partition, at.key)
 		if err != nil {
 			return Answer{}, err
 		}
-		order.Cursor = found.places[i].cursor()
-		answer.Orders = append(answer.Orders, order)
+		if order.Cursor = at.cursor(); f.matches(o, at) { // it may have moved on since the scan
+			answer.Orders = append(answer.Orders, order)
+		}
 	}
 	answer.Next = next
 	return answer, nil
 }
 
 // collect adds the matching orders of one partition of an index to a page.
-func (s *snapshot) collect(index index, p int32, f Filter, found *page[*stored]) (failed error) {
+func (s *snapshot) collect(index index, p int32, f Filter, found *page[place]) (failed error) {
 	var from []byte
 	if !f.Stuck {
 		from = found.after.key
@@ -128,9 +135,8 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[*stored])
 		if o, failed = s.load(p, at.key); failed != nil {
 			return false
 		}
-		// An order with several waits stands where its longest does.
-		if status, since := o.status(); o.exists() && cmp.Or(f.Status, status) == status && (!f.Stuck || since == at.since) {
-			found.add(at, o)
+		if f.matches(o, at) {
+			found.add(at, at)
 		}
 		return true
 	})

@@ -34,7 +34,7 @@ func (t *Table) View(ctx context.Context, codec goka.Codec) (*goka.View, error) 
 	}
 	// goka drops the view's partitions as it stops, so it must not stop while they are asked about.
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
-	defer context.AfterFunc(ctx, stop)
+	defer func() { context.AfterFunc(ctx, stop) }()
 	go func() { _ = view.Run(running) }() // none of its parts can fail
 	// The view counts as running as soon as one partition does.
 	for !view.Recovered() || view.CurrentState() != goka.ViewStateRunning {
