@@ -95,7 +95,7 @@ type Gap struct {
 type Block struct {
 	// Stage is the stage's group.
 	Stage string `json:"stage"`
-	// Reason is the quarantine's reason code, or retrying, or resuming while the events go on again.
+	// Reason is the quarantine's reason code, or retrying, or why the stage has postponed the events.
 	Reason  string    `json:"reason"`
 	Message Text      `json:"message,omitempty"`
 	Since   time.Time `json:"since"`

@@ -10,6 +10,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/mirror"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -115,10 +116,13 @@ func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[strin
 	for _, a := range s.appliers {
 		blocked := o.blocked[a.group]
 		committed, started := a.committed[o.partition]
+		deferred, err := a.defers(o.partition, last)
 		switch {
+		case err != nil:
+			return nil, err
 		case last.version == "":
 			states[a.id] = Pending
-		case s.source.Seed(&codecs.Position{Topic: s.source.Topic, Partition: last.partition, Offset: last.offset}) != "":
+		case s.source.Seed(s.origin(o)) != "":
 			states[a.id] = BeforeStart
 		case s.source.InPlace != "":
 			states[a.id] = Applied // the row commits with the delivery
@@ -126,12 +130,11 @@ func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[strin
 			states[a.id] = Discarded
 		case blocked.ParkedBy != "":
 			states[a.id] = DeliveryParked
-		case blocked.Waiting() || !started:
+		case blocked.Waiting() || deferred || !started:
 			states[a.id] = Pending
 		case s.orders.releases.behind(o.partition, o.state.ReleasedAt, committed):
 			states[a.id] = Applied
 		default:
-			var err error
 			if states[a.id], err = search.at(ctx, committed); err != nil {
 				if db.only != nil || ctx.Err() != nil {
 					return nil, err
@@ -141,6 +144,22 @@ func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[strin
 		}
 	}
 	return states, nil
+}
+
+// defers reports whether a release waits at a gate, whose queues are not kept by order.
+func (a *applier) defers(p int32, want release) (found bool, err error) {
+	if a.table == nil || a.committed == nil {
+		return false, nil
+	}
+	t, err := a.table.part(p)
+	if err != nil {
+		return false, err
+	}
+	err = mirror.Entries(t, codecs.Deferred, nil, func(_ uint64, e codecs.Entry) bool {
+		found = releaseOf(&e.Record) == want
+		return !found
+	})
+	return found, err
 }
 
 // search looks for a released record in NAME.sequenced.

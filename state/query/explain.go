@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -74,8 +75,19 @@ func (s *snapshot) load(p int32, key []byte) (*stored, error) {
 
 func (o *stored) exists() bool { return o.hasRow || len(o.blocked) > 0 }
 
-// stuck tells a wait for something from a queue that is only being worked off.
-func stuck(head codecs.Queue) bool { return head.Waiting() && head.Reason != pipeline.ReasonResuming }
+// stuck tells a wait behind a failure from a queue that is postponed on purpose, or being worked off.
+func stuck(head codecs.Queue) bool {
+	return head.ParkedBy != "" || head.Reason == pipeline.ReasonRetrying
+}
+
+// origin returns the source record of the order's last release.
+func (s *snapshot) origin(o *stored) *codecs.Position {
+	from, topic := o.state.Source, s.source.Topic
+	if o.state.NewRoute {
+		topic = cmp.Or(s.source.RouteTo, topic)
+	}
+	return &codecs.Position{Topic: topic, Partition: from.Partition, Offset: from.Offset, Timestamp: timeOf(from.Millis)}
+}
 
 // status also returns when the order's longest wait began, or zero.
 func (o *stored) status() (status Status, since int64) {
@@ -118,9 +130,9 @@ func (s *snapshot) describe(o *stored) (Order, error) {
 	if since != 0 {
 		answer.StuckSince = timeOf(since)
 	}
-	if from := o.state.Source; answer.Version != "" {
+	if answer.Version != "" {
 		answer.ReleasedAt = timeOf(o.state.ReleasedAt)
-		answer.Origin = &codecs.Position{Topic: s.source.Topic, Partition: from.Partition, Offset: from.Offset, Timestamp: timeOf(from.Millis)}
+		answer.Origin = s.origin(o)
 	}
 	for _, group := range slices.Sorted(maps.Keys(o.blocked)) {
 		head := o.blocked[group]

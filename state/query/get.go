@@ -36,7 +36,11 @@ func (l Lookup) key() []byte { return codecs.AppendOrderKey(nil, []byte(l.Order)
 func (l Lookup) rows() func(key []byte) bool {
 	order, repaired, entries := l.key(), codecs.AppendRepairedKey(nil, ""), codecs.Held.AllEntries()
 	held, blocked := codecs.Held.AppendQueueKey(nil, order), codecs.Blocked.AppendQueueKey(nil, order)
+	deferred := codecs.Deferred.AllEntries()
 	return func(key []byte) bool {
+		if bytes.HasPrefix(key, deferred) {
+			return true
+		}
 		if rest, ok := bytes.CutPrefix(key, entries); ok {
 			_, size := binary.Uvarint(rest)
 			key = rest[max(size, 0):]

@@ -181,3 +181,21 @@ func TestJSONKeepsBytesAndDigits(t *testing.T) {
 		t.Errorf("versions are %s", got)
 	}
 }
+
+func TestDeferredAndPostponedArePending(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	p.Produce(p.Event("t", "deferred", 1), p.Event("t", "postponed", 1), p.Event("t", "sent", 1))
+	p.Start(p.Rekey(), p.Apply()).Drain().Stop()
+	table := catalog.TableTopic(catalog.ApplyGroup(p.Config.Name, "main"))
+	entry := codecs.Entry{Record: codecs.FromKafka(p.Read(catalog.SequencedTopic(p.Config.Name))[0]), Since: time.Now()}
+	head := codecs.Queue{Len: 1, Since: time.Now().UnixMilli(), Reason: "low_priority"}
+	p.Produce(
+		&kgo.Record{Topic: table, Key: codecs.Deferred.AppendEntryKey(nil, []byte("t"), 0, 0), Value: entry.Encode(1 << 20)[0]},
+		&kgo.Record{Topic: table, Key: codecs.Blocked.AppendQueueKey(nil, codecs.AppendOrderKey(nil, []byte("postponed"), []byte("t"))), Value: head.Encode()},
+	)
+	db := open(t, query.Config{Address: p.Config.Address})
+	expect(t, p, db, "deferred", "t/deferred v1 ok [main:pending]")
+	expect(t, p, db, "postponed", "t/postponed v1 ok [main:pending]")
+	expect(t, p, db, "sent", "t/sent v1 ok [main:applied]")
+}

@@ -119,8 +119,8 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[place]) (
 		at := place{key: key, partition: p}
 		if f.Stuck {
 			var head codecs.Queue
-			if head, failed = codecs.DecodeQueue(value); failed != nil || !stuck(head) {
-				return failed == nil
+			if head, failed = codecs.DecodeQueue(value); failed != nil {
+				return false
 			}
 			at.since = head.Since
 		} else if found.beyond(at) {
