@@ -1,0 +1,137 @@
+package diagnose
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// Verdict is the cause of a group's lag.
+type Verdict string
+
+// The verdicts.
+const (
+	Healthy       Verdict = "healthy"
+	KeySkew       Verdict = "key_skew"
+	SingleOrder   Verdict = "single_order"
+	SlowConsumer  Verdict = "slow_consumer"
+	Rebalancing   Verdict = "rebalancing"
+	SlowBroker    Verdict = "broker"
+	UnderCapacity Verdict = "under_capacity"
+)
+
+// Diagnosis is a verdict, with what it rests on and what follows from it.
+type Diagnosis struct {
+	Verdict Verdict `json:"verdict"`
+	// HotPartition is the busiest of the partitions that are behind, or else of all.
+	HotPartition int32    `json:"hot_partition"`
+	Evidence     []string `json:"evidence"`
+	Advice       []string `json:"advice"`
+	Forecast     Forecast `json:"forecast"`
+	Observations
+}
+
+const (
+	// commitSeconds is Kafka's default commit interval with a margin: lag that young may just be uncommitted.
+	commitSeconds = 6
+	// toleratedSeconds of work, and toleratedRecords, may be unread right after a commit.
+	toleratedSeconds = 1
+	toleratedRecords = 10
+	// A backlog that drains within soonSeconds is no fault.
+	soonSeconds = 15
+)
+
+// facts are the observations, arranged for the rules.
+type facts struct {
+	Observations
+	behind  []Partition
+	hot     Partition
+	in, out float64
+	// consumers are the owners, the one that commits least first. Partitions without an owner count as one.
+	consumers []consumer
+	forecast  Forecast
+}
+
+type consumer struct {
+	name    string
+	in, out float64
+	// behind counts its partitions that are behind, and backlogOut is its rate in those.
+	behind     int
+	backlogOut float64
+}
+
+// finding is a rule's answer. The zero value says that the rule does not apply.
+type finding struct {
+	verdict          Verdict
+	evidence, advice []string
+}
+
+// Judge returns the verdict on observations, which have one partition at least.
+func Judge(o Observations) *Diagnosis {
+	f := arrange(o)
+	var found finding
+	// The order matters: churn and a slow leader also slow consumers down, and a hot key overloads its consumer.
+	for _, rule := range []func() finding{f.unread, f.rebalancing, f.healthy, f.stopped, f.broker, f.singleOrder, f.keySkew, f.slowConsumer, f.underCapacity} {
+		if found = rule(); found.verdict != "" {
+			break
+		}
+	}
+	return &Diagnosis{
+		Verdict: found.verdict, HotPartition: f.hot.Number, Forecast: f.forecast, Observations: f.Observations,
+		Evidence: found.evidence, Advice: append(append([]string{}, found.advice...), f.outlook()...),
+	}
+}
+
+func arrange(o Observations) *facts {
+	o.Partitions = slices.Clone(o.Partitions)
+	f := &facts{Observations: o}
+	patience := float64(commitSeconds)
+	for _, p := range o.Partitions {
+		if p.Commits >= 3 { // the group shows how often it commits
+			patience = min(patience, max(2*o.Seconds/float64(p.Commits), 2*toleratedSeconds))
+		}
+	}
+	for i := range o.Partitions {
+		p := &o.Partitions[i]
+		p.Behind = isBehind(*p, patience, o.Seconds)
+		if o.Group != "" {
+			p.Slope = p.In - p.Out
+		}
+		f.in, f.out = f.in+p.In, f.out+p.Out
+		at := slices.IndexFunc(f.consumers, func(c consumer) bool { return c.name == p.Owner })
+		if at < 0 {
+			at, f.consumers = len(f.consumers), append(f.consumers, consumer{name: p.Owner})
+		}
+		c := &f.consumers[at]
+		if c.in, c.out = c.in+p.In, c.out+p.Out; p.Behind {
+			c.behind, c.backlogOut, f.behind = c.behind+1, c.backlogOut+p.Out, append(f.behind, *p)
+		}
+	}
+	slices.SortStableFunc(f.consumers, func(a, b consumer) int { return cmp.Compare(a.out, b.out) })
+	among := f.behind
+	if len(among) == 0 {
+		among = o.Partitions
+	}
+	f.hot = slices.MaxFunc(among, func(a, b Partition) int { return cmp.Or(cmp.Compare(a.Share, b.Share), cmp.Compare(a.Lag, b.Lag)) })
+	f.forecast = f.foresee()
+	return f
+}
+
+// isBehind tells real lag from the sawtooth of periodic commits.
+func isBehind(p Partition, patience, window float64) bool {
+	if p.Commits > 0 && float64(p.LagAtCommit) > max(toleratedSeconds*max(p.In, p.Out), toleratedRecords) {
+		return p.Lag > 0
+	}
+	// Producers may set old timestamps, so the offsets must agree that the lag is old.
+	predatesWindow := p.Commits == 0 && float64(p.Lag) > math.Round(p.In*window)
+	return p.LagSeconds > patience && (predatesWindow || float64(p.Lag) > max(patience*p.In, toleratedRecords))
+}
+
+func count(partitions []Partition, is func(Partition) bool) (n int) {
+	for _, p := range partitions {
+		if is(p) {
+			n++
+		}
+	}
+	return n
+}
