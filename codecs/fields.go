@@ -2,11 +2,12 @@ package codecs
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"regexp"
+	"strings"
 	"sync"
-
-	"github.com/go-faster/jx"
+	"unicode/utf8"
 )
 
 // MaxField is the most bytes in a selected field.
@@ -58,7 +59,7 @@ func NewExtractor(fields ...Field) (*Extractor, error) {
 		}
 		x.places[i] = places
 	}
-	x.pool.New = func() any { return &scanner{values: make([][]byte, x.slots)} }
+	x.pool.New = func() any { return &scanner{scan: scan{values: make([][]byte, x.slots)}} }
 	return x, nil
 }
 
@@ -72,12 +73,11 @@ func (x *Extractor) NeedsJSON() bool {
 	return false
 }
 
-// scanner holds what one pass over a payload found.
+// scanner holds what the pass over a payload found, once it is made.
 type scanner struct {
-	decoder jx.Decoder
-	values  [][]byte
-	done    bool
-	err     error
+	scan
+	done bool
+	err  error
 }
 
 // Extract sets out[i] to the text of field i, or to nil where there is none. The texts may share r's
@@ -108,7 +108,8 @@ func (x *Extractor) field(s *scanner, r *Record, i int) ([]byte, *Refusal) {
 			text = r.Header(p.header)
 		default:
 			if !s.done {
-				s.done, s.err = true, x.root.scanDocument(&s.decoder, r.Value, s.values)
+				s.text = Unframe(r.Value)
+				s.done, s.err = true, s.document(&x.root)
 			}
 			if unreadable = s.err; unreadable != nil {
 				continue
@@ -134,7 +135,7 @@ func (x *Extractor) field(s *scanner, r *Record, i int) ([]byte, *Refusal) {
 		return nil, &Refusal{"empty_value", fmt.Sprintf("the value is empty, but %s looks for %q in it", f.Flag, f.Selector)}
 	default:
 		return nil, &Refusal{"invalid_json", fmt.Sprintf(
-			"the value is not JSON of at most 10000 levels (%.200v); for other payloads set %s to @key or @header:NAME", unreadable, f.Flag)}
+			"the value is not JSON of at most %d levels (%v); for other payloads set %s to @key or @header:NAME", maxDepth, unreadable, f.Flag)}
 	}
 }
 
@@ -158,9 +159,10 @@ func scalar(raw []byte) ([]byte, bool) {
 		if bytes.IndexByte(raw, '\\') < 0 {
 			return raw[1 : len(raw)-1], true
 		}
-		text, err := jx.DecodeBytes(raw).StrAppend(nil)
-		// Every half of a surrogate pair decodes to U+FFFD, which would merge distinct ids.
-		return text, err == nil && (!bytes.Contains(text, []byte("\uFFFD")) || !surrogate.Match(raw))
+		var text string
+		err := json.Unmarshal(raw, &text)
+		// Every half of a surrogate pair, and every stray byte, decodes to U+FFFD, which would merge distinct ids.
+		return []byte(text), err == nil && utf8.Valid(raw) && (!strings.Contains(text, "\uFFFD") || !surrogate.Match(raw))
 	default:
 		return raw, true
 	}

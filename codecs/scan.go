@@ -2,11 +2,12 @@ package codecs
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
-	"io"
+	"fmt"
+	"math/bits"
 	"strconv"
-
-	"github.com/go-faster/jx"
+	"strings"
 )
 
 // node is one step of the JSON paths that a scan looks for.
@@ -51,49 +52,190 @@ func (n *node) forget(values [][]byte) {
 	}
 }
 
-// scan checks one JSON value, and keeps the raw text at each path below n.
-func (n *node) scan(d *jx.Decoder, values [][]byte) error {
-	if n == nil {
-		return d.Skip()
-	}
-	if n.slot < 0 {
-		return n.descend(d, values)
-	}
-	d.Next() // passes white space, which Raw would keep
-	raw, err := d.Raw()
-	values[n.slot] = raw
-	if err != nil || len(n.children) == 0 {
-		return err
-	}
-	return n.descend(jx.DecodeBytes(raw), values)
+// maxDepth is how deeply JSON may nest.
+const maxDepth = 10_000
+
+// scan checks a JSON text in one pass, and keeps the raw value at each path that it looks for. Its methods take
+// the index to start at and return the one after what they have read, or the complement of where they failed.
+type scan struct {
+	text   []byte
+	values [][]byte
 }
 
-func (n *node) descend(d *jx.Decoder, values [][]byte) error {
-	n.forget(values)
-	switch d.Next() {
-	case jx.Object:
-		return d.ObjBytes(func(d *jx.Decoder, name []byte) error { return n.child(name).scan(d, values) })
-	case jx.Array:
-		index := int64(-1)
-		return d.Arr(func(d *jx.Decoder) error {
-			index++
-			var digits [20]byte
-			return n.child(strconv.AppendInt(digits[:0], index, 10)).scan(d, values)
-		})
+func (s *scan) document(root *node) error {
+	end := s.value(root, s.space(0), 0)
+	if end >= 0 {
+		if end = s.space(end); end == len(s.text) {
+			return nil
+		}
+		end = ^end
+	}
+	if ^end >= len(s.text) {
+		return errors.New("it is cut off")
+	}
+	return fmt.Errorf("byte %d is unexpected", ^end+1)
+}
+
+func (s *scan) space(i int) int {
+	for i < len(s.text) && s.text[i] <= ' ' && 1<<s.text[i]&uint64(1<<' '|1<<'\n'|1<<'\r'|1<<'\t') != 0 {
+		i++
+	}
+	return i
+}
+
+func (s *scan) at(i int) byte {
+	if uint(i) < uint(len(s.text)) {
+		return s.text[i]
+	}
+	return 0
+}
+
+func (s *scan) value(n *node, i, depth int) (end int) {
+	if n != nil && len(n.children) > 0 {
+		n.forget(s.values)
+	}
+	switch c := s.at(i); c {
+	case '"':
+		end, _ = s.string(i)
+	case '{', '[':
+		end = s.container(n, i, depth+1)
+	case 't':
+		end = s.literal(i, "true")
+	case 'f':
+		end = s.literal(i, "false")
+	case 'n':
+		end = s.literal(i, "null")
 	default:
-		return d.Skip()
+		end = s.number(i)
+	}
+	if n != nil && n.slot >= 0 && end >= 0 {
+		s.values[n.slot] = s.text[i:end]
+	}
+	return end
+}
+
+func (s *scan) container(n *node, i, depth int) int {
+	if depth > maxDepth {
+		return ^i
+	}
+	closer := s.text[i] + 2 // } or ]
+	if i = s.space(i + 1); s.at(i) == closer {
+		return i + 1
+	}
+	for index := int64(0); ; index++ {
+		var child *node
+		if closer == '}' {
+			if child, i = s.name(n, i); i < 0 {
+				return i
+			}
+		} else if n != nil {
+			var digits [20]byte
+			child = n.child(strconv.AppendInt(digits[:0], index, 10))
+		}
+		if i = s.value(child, i, depth); i < 0 {
+			return i
+		}
+		switch i = s.space(i); s.at(i) {
+		case ',':
+			i = s.space(i + 1)
+		case closer:
+			return i + 1
+		default:
+			return ^i
+		}
 	}
 }
 
-func (n *node) scanDocument(d *jx.Decoder, payload []byte, values [][]byte) error {
-	d.ResetBytes(Unframe(payload))
-	if err := n.descend(d, values); err != nil {
-		return err
+// name reads up to a member's value, and returns the child of n that has the member's name.
+func (s *scan) name(n *node, i int) (child *node, next int) {
+	if s.at(i) != '"' {
+		return nil, ^i
 	}
-	if d.Skip() != io.EOF { //nolint:errorlint // a wrapped EOF is a second value that was cut off
-		return errors.New("more text follows the value")
+	end, escaped := s.string(i)
+	if end < 0 {
+		return nil, end
 	}
-	return nil
+	if n != nil {
+		name := s.text[i+1 : end-1]
+		if escaped {
+			name, _ = scalar(s.text[i:end])
+		}
+		child = n.child(name)
+	}
+	if end = s.space(end); s.at(end) != ':' {
+		return nil, ^end
+	}
+	return child, s.space(end + 1)
+}
+
+func (s *scan) string(i int) (end int, escaped bool) {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for i++; ; {
+		// Eight bytes at a time, up to a quote, a backslash or a control character.
+		for i+8 <= len(s.text) {
+			word := binary.LittleEndian.Uint64(s.text[i:])
+			if found := (((word ^ '"'*ones) - ones) | ((word ^ '\\'*ones) - ones) | (word - ' '*ones)) &^ word & highs; found != 0 {
+				i += bits.TrailingZeros64(found) / 8
+				break
+			}
+			i += 8
+		}
+		switch c := s.at(i); {
+		case c == '"':
+			return i + 1, escaped
+		case c < ' ':
+			return ^i, false
+		case c != '\\':
+			i++
+		case s.at(i+1) == 'u' && i+6 <= len(s.text) && len(bytes.Trim(s.text[i+2:i+6], "0123456789abcdefABCDEF")) == 0:
+			i, escaped = i+6, true
+		case strings.IndexByte(`"\/bfnrt`, s.at(i+1)) >= 0:
+			i, escaped = i+2, true
+		default:
+			return ^(i + 1), false
+		}
+	}
+}
+
+func (s *scan) literal(i int, word string) int {
+	for j := range len(word) {
+		if s.at(i+j) != word[j] {
+			return ^(i + j)
+		}
+	}
+	return i + len(word)
+}
+
+func (s *scan) number(i int) int {
+	if s.at(i) == '-' {
+		i++
+	}
+	if s.at(i) == '0' {
+		i++
+	} else {
+		i = s.digits(i)
+	}
+	if s.at(i) == '.' {
+		i = s.digits(i + 1)
+	}
+	if s.at(i)|0x20 == 'e' {
+		if i++; s.at(i) == '+' || s.at(i) == '-' {
+			i++
+		}
+		i = s.digits(i)
+	}
+	return i
+}
+
+func (s *scan) digits(start int) int {
+	i := start
+	for s.at(i)-'0' <= 9 {
+		i++
+	}
+	if i == start {
+		return ^i
+	}
+	return i
 }
 
 // Unframe returns the JSON text of a payload, without a schema registry's prefix or a byte-order mark.

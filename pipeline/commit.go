@@ -10,10 +10,11 @@ import (
 )
 
 const (
-	// commitBytes is the size of a transaction under a backlog. Lanes stop at twice as much.
-	commitBytes = 16 << 20
-	// maxLinger bounds the wait for that size.
-	maxLinger = 250 * time.Millisecond
+	// writeBytes of records are sent ahead of their commit, while they are still in the processor's cache.
+	// commitBytes of rows and turns end a transaction under a backlog. Lanes stop at twice as much of either.
+	writeBytes, commitBytes = 2 << 20, 16 << 20
+	// maxLinger bounds how long a transaction stays open under a backlog.
+	maxLinger = 500 * time.Millisecond
 	// commitGap and offsetGap are the least time between the starts of two commits, with records and without.
 	commitGap, offsetGap = 5 * time.Millisecond, 25 * time.Millisecond
 )
@@ -29,8 +30,6 @@ type committer struct {
 type cut struct {
 	harvest
 	changes []store.Change
-	// lastRow is the index of its last table record among the commit's records, or -1.
-	lastRow int
 }
 
 // loop commits whenever the last commit has ended and there is work, so latency is low when the stage keeps up.
@@ -42,56 +41,91 @@ func (c *committer) loop(stop <-chan struct{}) error {
 			return nil
 		case <-c.harvestable:
 		}
-		c.linger(stop)
-		began := time.Now()
-		wrote, err := c.commit()
+		err := c.linger(stop)
+		began, wrote := time.Now(), false
+		if err == nil {
+			wrote, err = c.commit()
+		}
 		if err != nil {
+			c.tally("aborts", 1)
 			return err
 		}
 		gap := offsetGap
 		if wrote {
 			gap = commitGap
 		}
-		if c.uncommitted.Load() < commitBytes {
+		if c.lanesBehind.Load() == 0 {
 			_ = kafka.Sleep(c.admitting, gap-time.Since(began)) // a stop needs no gap
 		}
 	}
 }
 
-func (c *committer) linger(stop <-chan struct{}) {
-	limit := time.NewTimer(maxLinger)
-	defer limit.Stop()
-	for c.lanesBehind.Load() > 0 && c.uncommitted.Load() < commitBytes {
+func (c *committer) linger(stop <-chan struct{}) error {
+	for limit := time.NewTimer(maxLinger); c.lanesBehind.Load() > 0 && c.uncommitted.Load() < commitBytes; {
+		if c.unsent.Load() >= writeBytes {
+			if err := c.writeAhead(); err != nil {
+				return err
+			}
+		}
 		select {
 		case <-c.harvestable:
 		case <-limit.C:
-			return
+			return nil
 		case <-stop:
-			return
+			return nil
 		}
 	}
+	return nil
+}
+
+// writeAhead sends the records that are behind the watermarks. Their rows and offsets follow in the commit.
+func (c *committer) writeAhead() error {
+	var outboxes []*kafka.Outbox
+	for _, l := range c.lanes {
+		cut := c.cuts[l.number]
+		l.mu.Lock()
+		cut.out, l.ready.out = l.ready.out, kafka.Outbox{}
+		l.unsent.Add(-l.ready.outBytes.take())
+		l.mu.Unlock()
+		outboxes = append(outboxes, &cut.out)
+	}
+	return c.write(outboxes)
+}
+
+func (c *committer) write(outboxes []*kafka.Outbox) error {
+	for _, l := range c.lanes {
+		l.nudge()
+	}
+	// A stop does not interrupt a write or a commit, which have their own time limit.
+	if err := c.writer.Write(context.Background(), outboxes); err != nil {
+		return err
+	}
+	for _, o := range outboxes {
+		o.Release()
+	}
+	return nil
 }
 
 // commit reports whether it wrote any records.
 func (c *committer) commit() (bool, error) {
 	began := time.Now()
 	var taken []*lane
+	var row kafka.Packed
 	var outboxes []*kafka.Outbox
-	offsets, records := kafka.Offsets{}, 0
+	offsets := kafka.Offsets{}
 	for _, l := range c.lanes {
 		cut := c.cuts[l.number]
 		if !l.cut(cut) {
 			continue
 		}
 		taken, outboxes = append(taken, l), append(outboxes, &cut.out)
-		cut.lastRow = -1
 		for i := range cut.changes {
 			if change := &cut.changes[i]; change.Needed() {
-				cut.lastRow = records + cut.out.Len()
-				cut.out.Add(tableOutput, l.number, []byte(change.Key), change.Value, nil)
+				row.Reset()
+				row.Add(tableOutput, l.number, []byte(change.Key), change.Value, nil)
+				cut.out.Append(&row)
 			}
 		}
-		records += cut.out.Len()
 		// Unchanged offsets go too: a timer writes without consuming, and only offsets are fenced.
 		for input, next := range cut.next {
 			if next >= 0 {
@@ -102,13 +136,12 @@ func (c *committer) commit() (bool, error) {
 	if len(taken) == 0 {
 		return false, nil
 	}
-	for _, l := range c.lanes {
-		l.nudge()
+	if err := c.write(outboxes); err != nil {
+		return false, err
 	}
 	c.writer.Note = c.report(c.writer.Instance())
-	// A stop does not interrupt a commit, which has its own time limit.
-	if err := c.writer.Commit(context.Background(), outboxes, offsets); err != nil {
-		c.tally("aborts", 1)
+	wrote, err := c.writer.Commit(context.Background(), offsets)
+	if err != nil {
 		return false, err
 	}
 	c.tally("commits", 1)
@@ -117,7 +150,7 @@ func (c *committer) commit() (bool, error) {
 			return false, err
 		}
 	}
-	return records > 0, nil
+	return wrote, nil
 }
 
 // cut swaps the lane's harvest with an empty one, if it has any.
@@ -127,11 +160,12 @@ func (l *lane) cut(into *cut) bool {
 	if !l.ready.some {
 		return false
 	}
-	into.harvest, l.ready = l.ready, harvest{out: into.out, next: slices.Clone(l.ready.next), stride: l.ready.records / latencySamples}
+	into.harvest, l.ready = l.ready, harvest{next: slices.Clone(l.ready.next), stride: l.ready.records / latencySamples}
 	if l.table != nil {
 		into.changes = l.table.Take(into.changes[:0])
 	}
-	l.uncommitted.Add(-into.bytes)
+	l.unsent.Add(-into.outBytes.take())
+	l.uncommitted.Add(-into.turnBytes.take())
 	l.committing = true
 	return true
 }
@@ -139,11 +173,7 @@ func (l *lane) cut(into *cut) bool {
 // acknowledge lets the disk and the counters see what Kafka has committed.
 func (c *committer) acknowledge(l *lane, cut *cut, began time.Time) (err error) {
 	if len(cut.changes) > 0 {
-		var next int64
-		if cut.lastRow >= 0 {
-			next = c.writer.Next(cut.lastRow)
-		}
-		err = l.table.Committed(cut.changes, next, began)
+		err = l.table.Committed(cut.changes, c.writer.Next(tableOutput, l.number), began)
 	}
 	c.tallyLane(l.number, &cut.harvest)
 	for _, born := range cut.born {
@@ -155,7 +185,6 @@ func (c *committer) acknowledge(l *lane, cut *cut, began time.Time) (err error) 
 	l.mu.Lock()
 	l.committed, l.committing = cut.next, false
 	l.mu.Unlock()
-	cut.out.Reset()
 	clear(cut.changes)
 	cut.changes = cut.changes[:0]
 	return err

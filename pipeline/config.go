@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline/conn"
 )
 
@@ -30,6 +31,7 @@ type Config struct {
 	Address
 	Creation
 	Retain           time.Duration `group:"Topics" default:"168h" help:"How long internal streams keep records that every stage has read."`
+	Compression      string        `group:"Topics" enum:"snappy,lz4,zstd,gzip,none" default:"snappy" help:"Compression of what the stage writes: ${enum}."`
 	AcceptPartitions int32         `group:"Topics" placeholder:"N" help:"Accept that an output topic now has N partitions, although keys move between them."`
 
 	StateDir       string        `group:"Runtime" placeholder:"DIR" help:"Where the instance keeps its identity and its copy of the tables. The default is in the user's cache directory."`
@@ -55,6 +57,7 @@ type Config struct {
 // withDefaults fills zero fields, and refuses values that cannot work.
 func (c Config) withDefaults() (Config, error) {
 	c.Name = c.Pipeline()
+	c.Compression = cmp.Or(c.Compression, "snappy")
 	c.Retain = cmp.Or(c.Retain, 7*24*time.Hour)
 	c.SessionTimeout = cmp.Or(c.SessionTimeout, 10*time.Second)
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 25*time.Second)
@@ -76,6 +79,7 @@ func (c Config) withDefaults() (Config, error) {
 func (c Config) Validate() error {
 	return errors.Join(
 		c.Check(),
+		kafka.CheckCompression(cmp.Or(c.Compression, "snappy")),
 		catalog.CheckName("--name", c.Pipeline()),
 		within("--retain", c.Retain, time.Second, 100*365*24*time.Hour),
 		within("--session-timeout", c.SessionTimeout, 100*time.Millisecond, time.Hour),

@@ -32,7 +32,7 @@ type Context struct {
 
 // effects are what a record's turn has done so far.
 type effects struct {
-	out        kafka.Outbox
+	out        kafka.Packed
 	writes     []write
 	rowKeys    []byte // backs the keys of writes
 	counts     []string

@@ -10,7 +10,7 @@ import (
 
 const (
 	// inboxBytes is about how much is fetched ahead of the windows.
-	inboxBytes = 8 << 20
+	inboxBytes = 6 << 20
 	// stallAfter is how long full inboxes may hold up the other lanes' fetching.
 	stallAfter = 50 * time.Millisecond
 )
@@ -70,13 +70,13 @@ func (l *lane) receive(input int, fetched kafka.Chunk) {
 	l.nudge()
 }
 
-// consumed drops the first n records of the inbox.
-func (l *lane) consumed(n int) {
+// consumed drops the first n records of the inbox, which end before offset reached.
+func (l *lane) consumed(n int, reached int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c := &l.inbox[0]
 	freed := c.bytes * n / len(c.records)
-	more := c.records[n-1].Offset+1 < l.stable[c.input]
+	more := reached < l.stable[c.input]
 	clear(c.records[:n])
 	if c.records, c.bytes = c.records[n:], c.bytes-freed; len(c.records) == 0 {
 		l.inbox = l.inbox[1:]

@@ -90,7 +90,7 @@ func (l *lane) loop() {
 
 // hasRoom lets a lane use what the others leave of the stage's window, and always its own share.
 func (l *lane) hasRoom() bool {
-	if l.uncommitted.Load() >= 2*commitBytes {
+	if l.unsent.Load() >= 2*writeBytes || l.uncommitted.Load() >= 2*commitBytes {
 		return false
 	}
 	n, lanes := l.windowed.Load(), int64(len(l.lanes))
@@ -110,11 +110,12 @@ func (l *lane) admitRecords() bool {
 	}
 	l.mu.Unlock()
 	const slice = 1024
-	n, gated := 0, l.gated(next.input)
+	n, gated, reached := 0, l.gated(next.input), int64(0)
 	for ; n < min(len(next.records), slice) && l.open(); n++ {
 		r := next.records[n]
+		reached = r.Offset + 1
 		c := l.newTurn(idleTurn)
-		c.input, c.next = next.input, r.Offset+1
+		c.input, c.next, c.fetched = next.input, r.Offset+1, r
 		if !r.Attrs.IsControl() {
 			c.kind, c.record = inputTurn, codecs.FromKafka(r)
 			if !gated || !l.deferAtGate(c) {
@@ -125,7 +126,7 @@ func (l *lane) admitRecords() bool {
 	}
 	if n > 0 {
 		l.pool.start()
-		l.consumed(n)
+		l.consumed(n, reached)
 	}
 	return n > 0
 }
@@ -180,6 +181,9 @@ func (l *lane) newTurn(k kind) *Context {
 
 func recycle(c *Context) {
 	if !c.kept {
+		if c.fetched != nil {
+			c.fetched.Recycle()
+		}
 		c.undo()
 		c.lane, c.record, c.task = nil, codecs.Record{}, task{}
 		turns.Put(c)

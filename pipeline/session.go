@@ -27,7 +27,7 @@ type session struct {
 
 	harvestable, drained chan struct{}
 	// Sums over the lanes.
-	allWindowed, allWindowBytes, uncommitted, inboxed, lanesBehind atomic.Int64
+	allWindowed, allWindowBytes, unsent, uncommitted, inboxed, lanesBehind atomic.Int64
 
 	usage       usage
 	concurrency int
@@ -45,7 +45,7 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 		return kafka.ErrStalePlan
 	}
 	st.setState("waiting for the transactions of the partitions' last owners")
-	writer, err := st.cluster.NewWriter(ctx, g, st.written, st.placement)
+	writer, err := st.cluster.NewWriter(ctx, g, st.written, st.placement, st.config.Compression)
 	if err != nil {
 		return err
 	}

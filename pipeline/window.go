@@ -2,7 +2,10 @@ package pipeline
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/kafka"
@@ -32,8 +35,9 @@ type task struct {
 	// carried are writes to a gate's queue that were made when the turn was admitted. They outlast a retry.
 	carried []write
 	// input and next are the offset that finishing the turn reaches, if it came from Kafka.
-	input int
-	next  int64
+	input   int
+	next    int64
+	fetched *kgo.Record
 	// rearms is true for the last turn that a timer made.
 	rearms bool
 
@@ -148,12 +152,12 @@ func (l *lane) advance() {
 
 // harvest is what is behind a lane's watermark and waits for the next commit.
 type harvest struct {
-	out    kafka.Outbox
-	next   []int64 // by input; negative where the lane has no partition
-	counts map[string]int64
-	// records counts input records, and bytes is what is reported to the committer.
-	records, bytes, unreported int64
-	visits                     []*visit
+	out                 kafka.Outbox
+	next                []int64 // by input; negative where the lane has no partition
+	counts              map[string]int64
+	records             int64 // of the inputs
+	outBytes, turnBytes share
+	visits              []*visit
 	// born has the source timestamps of sampled records, about one in stride.
 	born         []time.Time
 	skip, stride int64
@@ -165,11 +169,11 @@ func (l *lane) reap(c *Context) {
 	h := &l.ready
 	h.out.Append(&c.out)
 	// Each turn counts for something, which bounds how much a crash makes a sink repeat.
-	h.unreported += int64(c.out.Size()) + 64
+	turnBytes := 64
 	for _, writes := range [...][]write{c.carried, c.writes} {
 		for i := range writes {
 			l.table.Ready(writes[i].row, writes[i].value)
-			h.unreported += int64(len(writes[i].value))
+			turnBytes += len(writes[i].value)
 		}
 	}
 	for _, name := range c.counts {
@@ -186,14 +190,32 @@ func (l *lane) reap(c *Context) {
 		h.visits = append(h.visits, c.visit)
 	}
 	l.sampleLatency(c)
-	recycle(c)
-	if !h.some || h.unreported > 32<<10 {
-		total, was := l.uncommitted.Add(h.unreported), h.some
-		h.some, h.bytes, h.unreported = true, h.bytes+h.unreported, 0
-		if !was || total >= commitBytes {
-			signal(l.harvestable)
-		}
+	full := h.outBytes.add(c.out.Size(), &l.unsent) >= writeBytes
+	if h.turnBytes.add(turnBytes, &l.uncommitted) >= commitBytes || full || !h.some {
+		signal(l.harvestable)
 	}
+	h.some = true
+	recycle(c)
+}
+
+// share is a lane's part of a sum. It is passed on in steps, to keep the lanes off one cache line.
+type share struct{ passed, kept int64 }
+
+// add returns the sum if it has changed it, and otherwise zero.
+func (s *share) add(n int, sum *atomic.Int64) int64 {
+	if s.kept += int64(n); s.kept < 8<<10 {
+		return 0
+	}
+	step := s.kept
+	s.passed, s.kept = s.passed+step, 0
+	return sum.Add(step)
+}
+
+// take empties the share, and returns what the sum has of it.
+func (s *share) take() int64 {
+	passed := s.passed
+	*s = share{}
+	return passed
 }
 
 // trackQueues keeps the gauges and timers in step with the queue heads that a turn has read or written.

@@ -1,7 +1,8 @@
 package kafka
 
 import (
-	"github.com/twmb/franz-go/pkg/kbin"
+	"encoding/binary"
+	"sync"
 
 	"github.com/orderly/orderly/codecs"
 )
@@ -9,50 +10,75 @@ import (
 // ByKey as a partition places a record by its key.
 const ByKey = -1
 
-// Outbox holds records that wait for a commit. They are packed into bytes, so that the garbage collector has
-// nothing to trace and the buffers they were made from can be reused.
-type Outbox struct {
-	packed           []byte
-	records, headers int
+// Packed is a few records as bytes. The garbage collector has nothing to trace in them, and the buffers that
+// they were made from can be reused.
+type Packed struct {
+	bytes []byte
 }
+
+// packedPrefix is a record's topic, partition and size. Its content follows, as Kafka encodes it.
+const packedPrefix = 12
 
 // Add copies a record in. The topic is an index into the writer's topics.
-func (o *Outbox) Add(topic int, partition int32, key, value []byte, headers []codecs.Header) {
-	o.packed = kbin.AppendVarint(kbin.AppendVarint(o.packed, int32(topic)), partition)
-	o.packed = codecs.AppendContent(o.packed, key, value, headers)
-	o.records++
-	o.headers += len(headers)
-}
-
-// Append copies other's records in, after those that are there.
-func (o *Outbox) Append(other *Outbox) {
-	o.packed = append(o.packed, other.packed...)
-	o.records += other.records
-	o.headers += other.headers
+func (p *Packed) Add(topic int, partition int32, key, value []byte, headers []codecs.Header) {
+	start := len(p.bytes)
+	p.bytes = codecs.AppendContent(append(p.bytes, make([]byte, packedPrefix)...), key, value, headers)
+	binary.LittleEndian.PutUint32(p.bytes[start:], uint32(topic))
+	binary.LittleEndian.PutUint32(p.bytes[start+4:], uint32(partition))
+	binary.LittleEndian.PutUint32(p.bytes[start+8:], uint32(len(p.bytes)-start-packedPrefix))
 }
 
 // Size returns the bytes that the records take.
-func (o *Outbox) Size() int { return len(o.packed) }
+func (p *Packed) Size() int { return len(p.bytes) }
 
-// Reset empties the outbox. It keeps the memory unless most of it went unused.
-func (o *Outbox) Reset() {
-	if cap(o.packed) > 4*len(o.packed)+64<<10 {
-		o.packed = nil
+// Reset drops the records, and keeps the memory unless that is large.
+func (p *Packed) Reset() {
+	if cap(p.bytes) > pageSize {
+		p.bytes = nil
 	}
-	*o = Outbox{packed: o.packed[:0]}
+	p.bytes = p.bytes[:0]
 }
 
-// Each unpacks the records in order. Their headers are appended to slab, which it returns.
-func (o *Outbox) Each(slab []codecs.Header, visit func(topic int, partition int32, key, value []byte, headers []codecs.Header)) []codecs.Header {
-	in := kbin.Reader{Src: o.packed}
-	for range o.records {
-		topic, partition, first := in.Varint(), in.Varint(), len(slab)
-		var key, value []byte
-		key, value, slab = codecs.ReadContent(&in, slab)
-		visit(int(topic), partition, key, value, slab[first:])
-	}
-	return slab
+const pageSize = 64 << 10
+
+var pages = sync.Pool{New: func() any { return new([pageSize]byte) }}
+
+// Outbox holds the records that wait for a commit. Its pages are shared by all lanes, so memory follows
+// the stage's backlog and not each lane's largest.
+type Outbox struct {
+	pages [][]byte
 }
 
-// Len returns the number of records.
-func (o *Outbox) Len() int { return o.records }
+// Append copies records in, after those that are there.
+func (o *Outbox) Append(p *Packed) {
+	last := len(o.pages) - 1
+	switch {
+	case len(p.bytes) == 0:
+	case last >= 0 && len(p.bytes) <= cap(o.pages[last])-len(o.pages[last]):
+		o.pages[last] = append(o.pages[last], p.bytes...)
+	case len(p.bytes) > pageSize:
+		o.pages = append(o.pages, append([]byte(nil), p.bytes...))
+	default:
+		o.pages = append(o.pages, append(pages.Get().(*[pageSize]byte)[:0], p.bytes...))
+	}
+}
+
+// Release empties the outbox. Nothing may use its records afterwards.
+func (o *Outbox) Release() {
+	for _, page := range o.pages {
+		if cap(page) == pageSize {
+			pages.Put((*[pageSize]byte)(page[:pageSize]))
+		}
+	}
+	*o = Outbox{}
+}
+
+func (o *Outbox) each(visit func(topic int, partition int32, content []byte)) {
+	for _, page := range o.pages {
+		for len(page) > 0 {
+			end := packedPrefix + binary.LittleEndian.Uint32(page[8:])
+			visit(int(binary.LittleEndian.Uint32(page)), int32(binary.LittleEndian.Uint32(page[4:])), page[packedPrefix:end])
+			page = page[end:]
+		}
+	}
+}

@@ -19,7 +19,7 @@ var ErrGone = errors.New("unread records are gone")
 
 const (
 	// fetchBytes is about how much one fetch should hold once it is decompressed.
-	fetchBytes = 8 << 20
+	fetchBytes = 6 << 20
 	// fetchWait bounds how long a resumed partition waits for a fetch of idle ones to return.
 	fetchWait = 200 * time.Millisecond
 )
@@ -49,8 +49,12 @@ func (s *fetchSizes) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m
 	s.plain.Add(int64(m.UncompressedBytes + 256*m.NumRecords))
 }
 
-// NewReader starts reading. It keeps from.
+// NewReader starts reading. It keeps from. The caller should recycle each record when done with its bytes.
 func (c *Cluster) NewReader(from Offsets) (*Reader, error) {
+	return c.newReader(from, kgo.WithPools(&buffers))
+}
+
+func (c *Cluster) newReader(from Offsets, opts ...kgo.Opt) (*Reader, error) {
 	partitions := map[string]map[int32]kgo.Offset{}
 	for topic, offsets := range from {
 		partitions[topic] = map[int32]kgo.Offset{}
@@ -60,7 +64,7 @@ func (c *Cluster) NewReader(from Offsets) (*Reader, error) {
 	}
 	r := &Reader{next: from}
 	var err error
-	r.client, err = c.NewClient(
+	r.client, err = c.NewClient(append(opts,
 		kgo.ConsumePartitions(partitions),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
@@ -68,7 +72,7 @@ func (c *Cluster) NewReader(from Offsets) (*Reader, error) {
 		kgo.FetchMaxWait(fetchWait),
 		kgo.FetchMaxBytes(fetchBytes/16),
 		kgo.WithHooks(&r.sizes),
-	)
+	)...)
 	return r, err
 }
 
@@ -129,7 +133,7 @@ func (c *Cluster) ReadChunks(ctx context.Context, topic string, spans map[int32]
 	if left == 0 {
 		return nil
 	}
-	r, err := c.NewReader(from)
+	r, err := c.newReader(from)
 	if err != nil {
 		return err
 	}

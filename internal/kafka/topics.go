@@ -25,6 +25,8 @@ type Topic struct {
 	Name       string
 	ID         [16]byte
 	Partitions int32
+	// Leaders has each partition's broker at the time, or -1.
+	Leaders []int32
 	// Config is filled by Describe, not by Find.
 	Config map[string]string
 }
@@ -60,7 +62,11 @@ func (c *Cluster) Find(ctx context.Context, names ...string) (topics map[string]
 		topics = map[string]*Topic{}
 		for _, t := range resp.Topics {
 			if err := kerr.ErrorForCode(t.ErrorCode); err == nil {
-				topics[*t.Topic] = &Topic{Name: *t.Topic, ID: t.TopicID, Partitions: int32(len(t.Partitions))}
+				leaders := make([]int32, len(t.Partitions))
+				for _, p := range t.Partitions {
+					leaders[min(int(p.Partition), len(leaders)-1)] = p.Leader
+				}
+				topics[*t.Topic] = &Topic{Name: *t.Topic, ID: t.TopicID, Partitions: int32(len(leaders)), Leaders: leaders}
 			} else if !errors.Is(err, kerr.UnknownTopicOrPartition) {
 				return fmt.Errorf("topic %q: %w", *t.Topic, err)
 			}

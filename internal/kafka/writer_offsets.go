@@ -8,8 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The offset requests are made by hand, because franz-go sends them only for a group that it runs itself.
-
 // commitOffsets moves offsets that have no records to go with them.
 func (w *Writer) commitOffsets(ctx context.Context, offsets Offsets) error {
 	req := kmsg.NewPtrOffsetCommitRequest()
@@ -38,11 +36,10 @@ func (w *Writer) commitOffsets(ctx context.Context, offsets Offsets) error {
 	})
 }
 
-// addOffsets puts offsets into the open transaction. It names the epoch that the transaction began with, so it
-// fails if franz-go has restarted the producer since, which aborts what was written before.
-func (w *Writer) addOffsets(ctx context.Context, id int64, epoch int16, offsets Offsets) error {
+// addOffsets puts offsets into the open transaction.
+func (w *Writer) addOffsets(ctx context.Context, offsets Offsets) error {
 	if !w.implicit {
-		add := kmsg.AddOffsetsToTxnRequest{TransactionalID: w.member.Instance, ProducerID: id, ProducerEpoch: epoch, Group: w.member.Group}
+		add := kmsg.AddOffsetsToTxnRequest{TransactionalID: w.member.Instance, ProducerID: w.id, ProducerEpoch: w.epoch, Group: w.member.Group}
 		err := retry(ctx, func() error {
 			resp, err := add.RequestWith(ctx, w.client)
 			if err != nil {
@@ -55,7 +52,7 @@ func (w *Writer) addOffsets(ctx context.Context, id int64, epoch int16, offsets 
 		}
 	}
 	req := kmsg.TxnOffsetCommitRequest{
-		TransactionalID: w.member.Instance, ProducerID: id, ProducerEpoch: epoch,
+		TransactionalID: w.member.Instance, ProducerID: w.id, ProducerEpoch: w.epoch,
 		Group: w.member.Group, Generation: w.member.ID, MemberID: w.member.Member, InstanceID: &w.member.Instance,
 	}
 	for topic, partitions := range offsets {

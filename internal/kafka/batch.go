@@ -1,0 +1,77 @@
+package kafka
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var compressions = map[string]kgo.CompressionCodec{
+	"snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+	"gzip": kgo.GzipCompression(), "none": kgo.NoCompression(),
+}
+
+// CheckCompression refuses an unknown name.
+func CheckCompression(name string) error {
+	if _, ok := compressions[name]; !ok {
+		return fmt.Errorf("--compression is %q, and must be snappy, lz4, zstd, gzip or none", name)
+	}
+	return nil
+}
+
+const (
+	// batchBytes bounds a batch of several records, so that a reader can bound its memory.
+	batchBytes = 1 << 20
+	// A batch starts with its offset and length, and has its checksum at crcAt. A record's framing is at most
+	// its length, attributes, timestamp and offset.
+	lengthAt, crcAt, batchHeader, recordFraming = 8, 17, 61, 12
+	transactional                               = 0x10
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+type scratch struct {
+	plain      []byte
+	compressed bytes.Buffer
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+// seal makes the partition's next batch of as many of its records as fit.
+func (w *Writer) seal(p *partition, now time.Time) {
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	records, n := s.plain[:0], int32(0)
+	for _, content := range p.contents {
+		if n > 0 && batchHeader+len(records)+recordFraming+len(content) > p.limit {
+			break
+		}
+		records = kbin.AppendVarint(records, int32(2+kbin.VarintLen(n)+len(content)))
+		records = append(kbin.AppendVarint(append(records, 0, 0), n), content...)
+		n++
+	}
+	s.plain = records
+	batch := kmsg.RecordBatch{
+		PartitionLeaderEpoch: -1, Magic: 2, Attributes: transactional, LastOffsetDelta: n - 1,
+		FirstTimestamp: now.UnixMilli(), MaxTimestamp: now.UnixMilli(),
+		ProducerID: w.id, ProducerEpoch: w.epoch, FirstSequence: p.sequence, NumRecords: n, Records: records,
+	}
+	// The broker sets up a decompressor for each batch, which a few records do not earn back.
+	if w.compressor != nil && len(records) > 4<<10 {
+		s.compressed.Reset()
+		s.compressed.Grow(len(records) + len(records)/4)
+		if compressed, codec := w.compressor.Compress(&s.compressed, records); compressed != nil && len(compressed) < len(records) {
+			batch.Records, batch.Attributes = compressed, transactional|int16(codec)
+		}
+	}
+	p.batch, p.batched = batch.AppendTo(buffers.bytes.get(batchHeader + len(batch.Records))[:0]), n
+	binary.BigEndian.PutUint32(p.batch[lengthAt:], uint32(len(p.batch)-lengthAt-4))
+	binary.BigEndian.PutUint32(p.batch[crcAt:], crc32.Checksum(p.batch[crcAt+4:], castagnoli))
+}
