@@ -15,6 +15,7 @@ import (
 	"github.com/lovoo/goka"
 	"github.com/lovoo/goka/storage"
 
+	"github.com/orderly/orderly/internal/gokaseam"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -73,9 +74,9 @@ func (b *bridge) start(l *lane) error {
 		goka.WithLogger(log.New(io.Discard, "", 0)),
 		goka.WithContextWrapper(func(goka.Context) goka.Context { return b.turn }),
 		goka.WithConsumerGroupBuilder(func([]string, string, string) (sarama.ConsumerGroup, error) { return group, nil }),
-		goka.WithConsumerSaramaBuilder(func([]string, string) (sarama.Consumer, error) { return silentConsumer{}, nil }),
+		goka.WithConsumerSaramaBuilder(gokaseam.SilentConsumer),
 		goka.WithProducerBuilder(func([]string, string, func() hash.Hash32) (goka.Producer, error) { return noProducer{}, nil }),
-		goka.WithTopicManagerBuilder(func([]string) (goka.TopicManager, error) { return emptyTopics{}, nil }),
+		goka.WithTopicManagerBuilder(gokaseam.EmptyTopics(0)),
 		goka.WithStorageBuilder(func(string, int32) (storage.Storage, error) { return oneRow{storage.NewNull()}, nil }),
 	)
 	if err != nil {

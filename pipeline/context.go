@@ -178,9 +178,10 @@ func (c *Context) DeferCommit() func(error) {
 	if c.deferred == nil {
 		c.deferred = &deferral{}
 		c.deferred.open.Add(1)
-		c.kept = true
-		c.lane.running.Add(1)
-		c.lane.enrollLate(c)
+		if c.kept = true; c.tested == nil {
+			c.lane.running.Add(1)
+			c.lane.enrollLate(c)
+		}
 	}
 	d := c.deferred
 	d.open.Add(1)
@@ -192,8 +193,11 @@ func (d *deferral) report(c *Context, err error) {
 	d.mu.Lock()
 	d.errs = append(d.errs, err)
 	d.mu.Unlock()
-	if d.open.Add(-1) == 0 {
-		l := c.lane
+	switch l := c.lane; {
+	case d.open.Add(-1) > 0:
+	case c.tested != nil:
+		c.tested <- errors.Join(d.errs...)
+	default:
 		l.conclude(c, errors.Join(d.errs...))
 		l.running.Done()
 	}

@@ -40,10 +40,10 @@ type lane struct {
 
 	inbox  []chunk
 	visits []*Context
-	// inboxBytes, paused and stable are the fetcher's view of the lane; stable is by input.
-	inboxBytes int
-	paused     bool
-	stable     []int64
+	// The fetcher's view of the lane. By input, stable is the end that the last fetch saw, and ends a later one.
+	inboxBytes   int
+	paused       bool
+	stable, ends []int64
 	// behind is true while more input is known to wait.
 	behind bool
 

@@ -51,38 +51,9 @@ func (*loneSession) GenerationID() int32                        { return 0 }
 func (*loneSession) Partition() int32                           { return 0 }
 func (*loneSession) InitialOffset() int64                       { return 0 }
 
-type silentConsumer struct{ sarama.Consumer }
-
-func (silentConsumer) HighWaterMarks() map[string]map[int32]int64 { return nil }
-func (silentConsumer) Close() error                               { return nil }
-func (silentConsumer) ConsumePartition(string, int32, int64) (sarama.PartitionConsumer, error) {
-	return &silentPartition{messages: make(chan *sarama.ConsumerMessage), errors: make(chan *sarama.ConsumerError)}, nil
-}
-
-type silentPartition struct {
-	sarama.PartitionConsumer
-	messages chan *sarama.ConsumerMessage
-	errors   chan *sarama.ConsumerError
-}
-
-func (p *silentPartition) Messages() <-chan *sarama.ConsumerMessage { return p.messages }
-func (p *silentPartition) Errors() <-chan *sarama.ConsumerError     { return p.errors }
-func (p *silentPartition) AsyncClose() {
-	close(p.messages)
-	close(p.errors)
-}
-
 type noProducer struct{ goka.Producer }
 
 func (noProducer) Close() error { return nil }
-
-type emptyTopics struct{ goka.TopicManager }
-
-func (emptyTopics) Partitions(string) ([]int32, error)            { return []int32{0}, nil }
-func (emptyTopics) GetOffset(string, int32, int64) (int64, error) { return 0, nil }
-func (emptyTopics) EnsureTableExists(string, int) error           { return nil }
-func (emptyTopics) EnsureStreamExists(string, int) error          { return nil }
-func (emptyTopics) Close() error                                  { return nil }
 
 // oneRow makes goka's VisitAll call a visitor once, for the turn that is running.
 type oneRow struct{ storage.Storage }

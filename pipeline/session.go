@@ -103,6 +103,7 @@ func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writ
 			}
 			l.committed = append(l.committed, next)
 		}
+		l.ends = make([]int64, len(s.inputs))
 		l.busy, l.ready.next, l.stable = map[string]*Context{}, slices.Clone(l.committed), slices.Clone(l.committed)
 		if err := l.loadQueues(); err != nil {
 			return err

@@ -83,7 +83,9 @@ func (l *lane) status() LaneStatus {
 		Deferred: l.waiting[codecs.Deferred].entries.Load(),
 	}
 	for input, next := range l.committed {
-		status.Lag += max(l.stable[input]-next, 0)
+		if next >= 0 {
+			status.Lag += max(l.stable[input], l.ends[input], next) - next
+		}
 	}
 	if c := l.first; c != nil {
 		status.Oldest = &Unfinished{Offset: c.next - 1, Topic: l.inputs[c.input].Topic, Key: string(c.scope), Since: c.admitted}

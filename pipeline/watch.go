@@ -24,6 +24,7 @@ func (s *session) watch() error {
 				return l.table.Err() // of a save in the background
 			}
 		}
+		s.refreshLag()
 		// A failed look-up is no reason to stop: fetches and commits show whether the cluster works.
 		changed, err := s.topicsChanged(s.admitting)
 		switch {
@@ -34,6 +35,23 @@ func (s *session) watch() error {
 		case !s.config.Bare && s.catalog.Settings.Refresh(s.admitting) == nil && s.standsBy():
 			return errStandby
 		}
+	}
+}
+
+// refreshLag keeps the lag true for lanes that have stopped fetching.
+func (s *session) refreshLag() {
+	if s.lanesBehind.Load() == 0 {
+		return
+	}
+	ends, _ := s.cluster.StableEnds(s.admitting, s.subscribed()...) // the last ones stand
+	for _, l := range s.lanes {
+		l.mu.Lock()
+		for input, in := range s.inputs {
+			if end, ok := ends[in.Topic][l.number]; ok && l.behind {
+				l.ends[input] = end
+			}
+		}
+		l.mu.Unlock()
 	}
 }
 

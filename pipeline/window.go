@@ -52,6 +52,8 @@ type task struct {
 	handled            bool // the user's handler has run
 	kept               bool // the user may still have the Context
 
+	// tested gets the outcome of a deferred turn of a Tester, which has no window.
+	tested   chan<- error
 	traced   context.Context
 	endTrace func(error)
 

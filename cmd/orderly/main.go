@@ -5,6 +5,8 @@ import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/command/admin"
 	"github.com/orderly/orderly/internal/command/audit"
+	"github.com/orderly/orderly/internal/command/diagnose"
+	"github.com/orderly/orderly/internal/command/inspect"
 	"github.com/orderly/orderly/internal/command/query"
 	"github.com/orderly/orderly/internal/command/relief"
 	"github.com/orderly/orderly/internal/command/repair"
@@ -12,14 +14,16 @@ import (
 )
 
 type command struct {
-	Run  run.Command `cmd:"" group:"Try" help:"Run the whole pipeline on a file, with an embedded broker."`
-	Load admin.Load  `cmd:"" group:"Try" help:"Generate a skewed workload."`
+	Run     run.Command     `cmd:"" group:"Try" help:"Run the whole pipeline on a file, with an embedded broker."`
+	Inspect inspect.Command `cmd:"" group:"Try" help:"Sample events, and suggest the selectors and version mode."`
+	Load    admin.Load      `cmd:"" group:"Try" help:"Generate a skewed workload."`
 
-	Get    query.Get     `cmd:"" group:"Look" help:"Explain one order."`
-	Orders query.Orders  `cmd:"" group:"Look" help:"List orders, by tenant, prefix or status."`
-	Table  query.Table   `cmd:"" group:"Look" help:"Read the table of a processor of your own."`
-	Serve  query.Serve   `cmd:"" group:"Look" help:"Serve the query API and the status page."`
-	Audit  audit.Command `cmd:"" group:"Look" help:"Account for every source record."`
+	Diagnose diagnose.Command `cmd:"" group:"Look" help:"Find out why a consumer group lags, and what to do."`
+	Get      query.Get        `cmd:"" group:"Look" help:"Explain one order."`
+	Orders   query.Orders     `cmd:"" group:"Look" help:"List orders, by tenant, prefix or status."`
+	Table    query.Table      `cmd:"" group:"Look" help:"Read the table of a processor of your own."`
+	Serve    query.Serve      `cmd:"" group:"Look" help:"Serve the query API and the status page."`
+	Audit    audit.Command    `cmd:"" group:"Look" help:"Account for every source record."`
 
 	Quarantine repair.Quarantine `cmd:"" group:"Repair" help:"List, show, replay and discard quarantined records."`
 	Resume     repair.Resume     `cmd:"" group:"Repair" help:"Let a parked order go on, in sequence."`

@@ -1,8 +1,11 @@
 package kafka
 
 import (
+	"bytes"
 	"encoding/binary"
 	"sync"
+
+	"github.com/twmb/franz-go/pkg/kbin"
 
 	"github.com/orderly/orderly/codecs"
 )
@@ -26,6 +29,15 @@ func (p *Packed) Add(topic int, partition int32, key, value []byte, headers []co
 	binary.LittleEndian.PutUint32(p.bytes[start:], uint32(topic))
 	binary.LittleEndian.PutUint32(p.bytes[start+4:], uint32(partition))
 	binary.LittleEndian.PutUint32(p.bytes[start+8:], uint32(len(p.bytes)-start-packedPrefix))
+}
+
+// Each unpacks the records in order.
+func (p *Packed) Each(visit func(topic int, r codecs.Record)) {
+	(&Outbox{[][]byte{p.bytes}}).each(func(topic int, _ int32, content []byte) {
+		var r codecs.Record
+		r.Key, r.Value, r.Headers = codecs.ReadContent(&kbin.Reader{Src: bytes.Clone(content)}, nil)
+		visit(topic, r)
+	})
 }
 
 // Size returns the bytes that the records take.

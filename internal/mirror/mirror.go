@@ -22,8 +22,6 @@ import (
 // Mirror holds some partitions of one table. Only Table and Unread may be called concurrently.
 type Mirror struct {
 	Topic *kafka.Topic
-	// Loaded, if set, hears of each record once it is in its table.
-	Loaded func(partition int32, key, value []byte)
 
 	cluster    *kafka.Cluster
 	dir        string
@@ -94,7 +92,10 @@ func (m *Mirror) Hold(ctx context.Context, partitions []int32) error {
 }
 
 // Follow applies new records to the held partitions until ctx ends or reading fails.
-func (m *Mirror) Follow(ctx context.Context) error {
+func (m *Mirror) Follow(ctx context.Context) error { return m.Tap(ctx, func(int32, []*kgo.Record) {}) }
+
+// Tap is [Mirror.Follow] that shows records to see before any reader can find them in a table.
+func (m *Mirror) Tap(ctx context.Context, see func(partition int32, records []*kgo.Record)) error {
 	spans, err := m.cluster.Spans(ctx, m.Topic.Name)
 	if err != nil {
 		return err
@@ -104,6 +105,7 @@ func (m *Mirror) Follow(ctx context.Context) error {
 		spans[p] = kafka.Span{From: span.From, To: kafka.Forever}
 	}
 	return m.cluster.ReadChunks(ctx, m.Topic.Name, spans, func(p int32, records []*kgo.Record, next int64) error {
+		see(p, records)
 		return m.load(p, records, next, time.Now())
 	})
 }
@@ -124,9 +126,6 @@ func (m *Mirror) load(p int32, records []*kgo.Record, next int64, since time.Tim
 	t := m.Table(p)
 	for _, r := range records {
 		t.Load(r.Key, r.Value)
-		if m.Loaded != nil {
-			m.Loaded(p, r.Key, r.Value)
-		}
 	}
 	return t.Loaded(next, since)
 }

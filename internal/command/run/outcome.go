@@ -40,8 +40,11 @@ func indexOf(r *codecs.Record) int {
 
 func (c *Command) collect(ctx context.Context, cluster *kafka.Cluster, duplicates int) (*outcome, error) {
 	o := &outcome{duplicates: duplicates}
-	records := &catalog.Catalog{Name: c.Name, Cluster: cluster}
-	err := records.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
+	records, err := catalog.Open(ctx, cluster, c.Name)
+	if err != nil {
+		return nil, err
+	}
+	err = records.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
 		if q.Repair == "" {
 			o.quarantined = append(o.quarantined, finding{indexOf(&q.Record), fmt.Sprintf("quarantined (%s): %s", q.Reason, q.Message)})
 		}

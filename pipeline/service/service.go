@@ -1,0 +1,39 @@
+// Package service makes a command of your stages, with the flags, ORDERLY_* variables, --config file, logs,
+// telemetry, signals and exit statuses that rekey and apply have.
+package service
+
+import (
+	"context"
+
+	"github.com/lovoo/goka"
+
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/pipeline"
+)
+
+// Main runs the graph that build returns, and exits. build gets the parsed flags, and may change them.
+func Main(command string, build func(config *pipeline.Config) *goka.GroupGraph) {
+	MainWith(command, func(flags *pipeline.Config) *pipeline.Config { return flags },
+		func(_ context.Context, flags *pipeline.Config) (*pipeline.Group, error) {
+			graph, group := build(flags), new(pipeline.Group)
+			return group, group.Add(*flags, graph)
+		})
+}
+
+// MainWith is [Main] for flags of your own and any number of stages. Flags is a struct with kong tags, and stage
+// returns the pipeline.Config within it.
+func MainWith[Flags any](command string, stage func(*Flags) *pipeline.Config, open func(context.Context, *Flags) (*pipeline.Group, error)) {
+	cli.Program[program[Flags]]{Name: command, Command: &program[Flags]{stage: stage, open: open}}.Main()
+}
+
+type program[Flags any] struct {
+	Flags Flags `embed:""`
+	cli.Service
+
+	stage func(*Flags) *pipeline.Config
+	open  func(context.Context, *Flags) (*pipeline.Group, error)
+}
+
+func (p *program[Flags]) Run(ctx context.Context, streams *cli.IO) error {
+	return p.Serve(ctx, streams, p.stage(&p.Flags), func(ctx context.Context) (*pipeline.Group, error) { return p.open(ctx, &p.Flags) })
+}

@@ -1,0 +1,81 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/lovoo/goka"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/state/store"
+)
+
+// Tester runs a graph's handlers with no broker, for unit tests. It has one partition, and no timers or retries.
+type Tester struct {
+	lane   *lane
+	offset int64
+	output map[string][]codecs.Record
+}
+
+// NewTester returns a tester that works until ctx ends.
+func NewTester(ctx context.Context, graph *goka.GroupGraph) (*Tester, error) {
+	shape, err := shapeOf("test", graph)
+	if err != nil {
+		return nil, err
+	} else if len(graph.JointTables())+len(graph.LookupTables()) > 0 {
+		return nil, fmt.Errorf("graph %s has a goka.Join or goka.Lookup, which needs a broker", shape.group)
+	}
+	st := &Stage{shape: shape, log: slog.Default(), counts: map[string]int64{}}
+	for range shape.outputs {
+		st.written, st.limits = append(st.written, &kafka.Topic{Partitions: 1}), append(st.limits, 1<<20)
+	}
+	// Nothing is ever committed, so the table makes no files.
+	table, err := store.Open(store.Options{CacheBytes: math.MaxInt32})
+	return &Tester{lane: &lane{session: &session{Stage: st, handlers: ctx}, table: table}, output: map[string][]codecs.Record{}}, err
+}
+
+// Consume runs one record of an input. If the handler fails, it returns the error, and the record has no effect.
+func (t *Tester) Consume(topic string, r codecs.Record) error {
+	l := t.lane
+	c := l.newTurn(inputTurn)
+	if c.input = l.input(topic); c.input < 0 {
+		return fmt.Errorf("topic %s is not an input of graph %s", topic, l.group)
+	}
+	r.Position = codecs.Position{Topic: topic, Offset: t.offset, Timestamp: time.Now()}
+	t.offset++
+	deferred := make(chan error, 1)
+	c.record, c.tested = r, deferred
+	c.findKey(l.inputs[c.input])
+	err := c.start()
+	if c.deferred != nil {
+		c.deferred.report(c, err)
+		err = <-deferred
+	}
+	if err == nil && len(c.deliveries) > 0 {
+		err = l.main.Deliver(l.handlers, c.deliveries)
+	}
+	if err != nil {
+		return err
+	}
+	c.seal()
+	for _, w := range c.writes {
+		l.table.Put(w.key, w.value)
+	}
+	c.out.Each(func(out int, r codecs.Record) {
+		t.output[l.outputs[out].topic] = append(t.output[l.outputs[out].topic], r)
+	})
+	return nil
+}
+
+// Output returns what was sent to a topic so far. The quarantine is "test.quarantine".
+func (t *Tester) Output(topic string) []codecs.Record { return t.output[topic] }
+
+// Row returns the row of an ordering key, or nil.
+func (t *Tester) Row(key []byte) []byte {
+	row, _ := t.lane.table.Get(key) // there is no disk to fail
+	return row
+}
