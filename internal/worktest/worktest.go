@@ -2,7 +2,9 @@
 package worktest
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"testing"
@@ -21,6 +23,7 @@ func ShortLocks(lock time.Duration) map[string]string {
 	return map[string]string{
 		"group.share.record.lock.duration.ms": fmt.Sprint(lock.Milliseconds()),
 		"share.record.lock.sweep.interval.ms": "100", "group.share.heartbeat.interval.ms": "500",
+		"group.share.session.timeout.ms": "4000",
 	}
 }
 
@@ -66,6 +69,10 @@ func Main(m *testing.M, child func()) {
 	if os.Getenv(childVariable) == "" {
 		os.Exit(m.Run())
 	}
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin) // until the test's process ends, however it does
+		os.Exit(1)
+	}()
 	child()
 }
 
@@ -82,7 +89,8 @@ func Spawn(t testing.TB, args ...string) *Child {
 	t.Helper()
 	cmd := exec.Command(os.Args[0], args...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"=1"), t.Output()
-	if err := cmd.Start(); err != nil {
+	_, err := cmd.StdinPipe()
+	if err = errors.Join(err, cmd.Start()); err != nil {
 		t.Fatal(err)
 	}
 	c := &Child{Process: cmd.Process, Done: make(chan struct{})}

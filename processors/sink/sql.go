@@ -108,9 +108,10 @@ func (s *sqlSink) destination() string {
 
 func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
 	limits := Limits{Batch: tableBatch, Workers: tableWorkers}
-	if s.config.Mode == Statement {
+	switch s.config.Mode {
+	case Statement:
 		limits = Limits{Batch: statementBatch, Workers: statementWorkers}
-	} else if s.config.Mode == Jobs {
+	case Jobs:
 		limits.Batch = jobsBatch
 	}
 	if err := s.config.suits(stream); err != nil {

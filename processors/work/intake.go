@@ -29,7 +29,7 @@ func (in intake) Take(records []*share.Record, reserved int) {
 	var repairLocks []*share.Record
 	jobs, now := make([]*job, 0, len(records)), time.Now()
 	for _, r := range records {
-		j := &job{Job: Job{Record: original(r.Record, in.copies())}, lock: r, acquired: now}
+		j := &job{Job: Job{Record: original(r.Record)}, lock: r, acquired: now}
 		err := r.Err
 		if err == nil && in.fromRepairs {
 			var repair codecs.Repair

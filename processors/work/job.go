@@ -1,6 +1,7 @@
 package work
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -22,7 +23,8 @@ const (
 	HeaderSchemaVersion = headerPrefix + "schema-version"
 
 	headerPrefix = "orderly.work."
-	// headerOrigin is on a migration's copy.
+	// headerOrigin is on a migration's copy. It starts with the work topic, so that it means nothing on a record
+	// that inherited it.
 	headerOrigin = headerPrefix + "origin"
 )
 
@@ -57,8 +59,8 @@ func (j *job) id(stage string) string {
 }
 
 // original undoes what a migration's copy or the quarantine added to a record.
-func original(r codecs.Record, copied bool) codecs.Record {
-	if origin := r.Header(headerOrigin); copied && origin != nil {
+func original(r codecs.Record) codecs.Record {
+	if topic, origin, _ := bytes.Cut(r.Header(headerOrigin), []byte{' '}); string(topic) == r.Topic {
 		if position, err := codecs.ParseOrigin(origin); err == nil {
 			r.Position = position
 		}

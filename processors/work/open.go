@@ -21,12 +21,14 @@ func sized(name string, partitions int32, source *kafka.Topic) catalog.Need {
 	return catalog.Need{Name: name, Partitions: partitions, Config: config, Own: true}
 }
 
-// needs lists the settings, the quarantine and the repair topic. The last has one partition, which every worker shares.
+// needs lists the settings, the quarantine, the repair topic and the table. The repair topic has one partition,
+// which every worker shares. The table stays empty: the operator's commands read one for every stage.
 func (q Queue) needs(source *kafka.Topic) []catalog.Need {
 	return []catalog.Need{
 		catalog.SettingsNeed(q.Pipeline()),
 		sized(catalog.QuarantineTopic(q.Pipeline()), source.Partitions, source),
 		sized(catalog.RepairTopic(q.Stage()), 1, source),
+		{Name: catalog.TableTopic(q.Stage()), Partitions: 1, Config: map[string]string{"cleanup.policy": "compact"}, Own: true},
 	}
 }
 
@@ -89,6 +91,10 @@ func (r *runner) openTopics(ctx context.Context) (err error) {
 	if r.repairs, err = r.Ensure(ctx, r.cluster, needs[2]); err != nil {
 		return err
 	}
+	table, err := r.Ensure(ctx, r.cluster, needs[3])
+	if err != nil {
+		return err
+	}
 	for _, topic := range []*kafka.Topic{r.quarantine, r.repairs} {
 		if topic.MaxBytes() < headroom {
 			return fmt.Errorf("topic %s needs a max.message.bytes of at least %d", topic.Name, headroom)
@@ -98,8 +104,8 @@ func (r *runner) openTopics(ctx context.Context) (err error) {
 		return err
 	}
 	return r.records.UpdateStage(ctx, r.Stage(), func(*catalog.Stage) (*catalog.Stage, error) {
-		stage := &catalog.Stage{Group: r.Stage(), Placement: "murmur2", Topics: map[string]catalog.Topic{}}
-		for _, t := range []*kafka.Topic{r.quarantine, r.repairs} {
+		stage := &catalog.Stage{Group: r.Stage(), Placement: "murmur2", Table: table.Name, Topics: map[string]catalog.Topic{}}
+		for _, t := range []*kafka.Topic{r.quarantine, r.repairs, table} {
 			stage.Topics[t.Name] = catalog.Topic{ID: fmt.Sprintf("%x", t.ID), Partitions: t.Partitions, Own: true}
 		}
 		return stage, nil

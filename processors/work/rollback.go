@@ -97,7 +97,7 @@ func (r *Router) takeBack(ctx context.Context, records []*kgo.Record) error {
 	var jobs []*job
 	var repairs []codecs.Repair
 	for _, record := range records {
-		j := &job{Job: Job{Record: original(codecs.FromKafka(record), true)}}
+		j := &job{Job: Job{Record: original(codecs.FromKafka(record))}}
 		if record.Topic == r.repairs.Name {
 			if repair, err := readRequeued(record.Value, j); err != nil {
 				return fault.Fatal(fmt.Errorf("%v: %w", j.Position, err))

@@ -159,9 +159,9 @@ func (r *Router) route(ctx context.Context, records []*kgo.Record) error {
 	var direct []*job
 	var copies []*kgo.Record
 	for _, record := range records {
-		j := &job{Job: Job{Record: original(codecs.FromKafka(record), false)}, history: history{Deliveries: 1}}
+		j := &job{Job: Job{Record: original(codecs.FromKafka(record))}, history: history{Deliveries: 1}}
 		if r.fields.identify(&j.Job) == nil && xxh3.HashString(j.IdempotencyKey)%100 < percent {
-			headers := append(slices.Clip(j.Headers), codecs.Header{Key: headerOrigin, Value: j.AppendOrigin(nil)})
+			headers := append(slices.Clip(j.Headers), codecs.Header{Key: headerOrigin, Value: j.AppendOrigin([]byte(r.work.Name + " "))})
 			if codecs.Size(j.Key, j.Value, headers) <= r.work.MaxBytes() {
 				partition := kafka.Murmur2.Partition([]byte(j.IdempotencyKey), r.work.Partitions)
 				copies = append(copies, &kgo.Record{Topic: r.work.Name, Partition: partition, Key: j.Key, Value: j.Value, Headers: headers})

@@ -46,7 +46,7 @@ func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, resul
 	events := make([]sink.Event, len(jobs))
 	for i, j := range jobs {
 		j.Attempt = j.Attempts + 1
-		events[i] = sink.Event{Key: j.IdempotencyKey, Origin: j.Position.String(), Time: j.Timestamp, Payload: j.Value}
+		events[i] = sink.Event{Key: j.IdempotencyKey, Origin: j.String(), Time: j.Timestamp, Payload: j.Value}
 		for _, h := range j.Headers {
 			events[i].Headers = append(events[i].Headers, sink.Header(h))
 		}

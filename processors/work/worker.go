@@ -84,7 +84,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 	background.Go(func() { w.trim(w.running) })
 	background.Go(func() { w.watchPace(w.running) })
-	if w.copies() {
+	if w.migration != nil && w.migration.WorkTopic == w.Source {
 		background.Go(func() { w.publish(w.writes, Shared) })
 	}
 	<-w.running.Done()
@@ -109,9 +109,6 @@ func (w *Worker) drain(limit time.Duration) {
 		time.Sleep(5 * time.Millisecond)
 	}
 }
-
-// copies reports whether the source is a migration's work topic.
-func (w *Worker) copies() bool { return w.migration != nil && w.migration.WorkTopic == w.Source }
 
 // Status says whether the broker has answered a fetch yet.
 func (w *Worker) Status() pipeline.Status {

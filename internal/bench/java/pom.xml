@@ -47,6 +47,22 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>share</id>
+      <activation>
+        <property>
+          <name>peer</name>
+          <value>share</value>
+        </property>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-clients</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 
   <dependencies>

@@ -27,7 +27,7 @@ type Router struct {
 
 // Run runs the command.
 func (r *Router) Run(ctx context.Context, streams *cli.IO) error {
-	return r.serve(ctx, streams, &r.RouterConfig.Config, func() (service, error) { return r.Open(ctx) })
+	return r.serve(ctx, streams, &r.Config, func() (service, error) { return r.Open(ctx) })
 }
 
 // Status reports a migration's gates.
@@ -86,7 +86,7 @@ func (s *Step) Run(ctx context.Context, streams *cli.IO) error {
 		fmt.Fprintln(streams.Err, "A gate is shut, so nothing changed. Wait, change its limit, or give --force.")
 		return s.report(streams, p)
 	}
-	if err := s.Team.Step(ctx, s.Percent); err != nil {
+	if err := s.Step(ctx, s.Percent); err != nil {
 		return err
 	}
 	fmt.Fprintf(streams.Err, "%d%% of the jobs now go to %s.\n", s.Percent, cli.Text(p.WorkTopic))

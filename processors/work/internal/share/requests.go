@@ -1,6 +1,7 @@
 package share
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -122,10 +123,7 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 	if len(p.AcquiredRecords) == 0 {
 		return records
 	}
-	raw := kmsg.NewFetchResponseTopicPartition()
-	raw.Partition, raw.RecordBatches = p.Partition, p.Records
-	decoded, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Topic: s.topic.Name, Partition: p.Partition}, &raw, decompressor, nil)
-
+	decoded := s.decode(p)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, span := range p.AcquiredRecords {
@@ -150,6 +148,16 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 		}
 	}
 	return records
+}
+
+// decode remembers its last result, since a batch of thousands comes again with each few records acquired from it.
+func (s *session) decode(p *kmsg.ShareFetchResponseTopicPartition) *kgo.FetchPartition {
+	if p.Partition != s.decoded.Partition || !bytes.Equal(p.Records, s.raw) {
+		fetched := kmsg.NewFetchResponseTopicPartition()
+		fetched.Partition, fetched.RecordBatches, s.raw = p.Partition, p.Records, p.Records
+		s.decoded, _ = kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Topic: s.topic.Name, Partition: p.Partition}, &fetched, decompressor, nil)
+	}
+	return &s.decoded
 }
 
 var decompressor = kgo.DefaultDecompressor()

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -38,6 +40,8 @@ type session struct {
 	// pause grows while fetches come back empty, and nextFetch is when it ends.
 	pause     time.Duration
 	nextFetch time.Time
+	raw       []byte
+	decoded   kgo.FetchPartition
 }
 
 func (s *session) assign(partitions []int32) {
