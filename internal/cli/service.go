@@ -51,7 +51,7 @@ func (s Service) Serve(ctx context.Context, streams *IO, config *pipeline.Config
 // Observe calls work with the process's logging, telemetry and profile set up. It is Serve for work that is no stage.
 func (s Service) Observe(ctx context.Context, streams *IO, work func(*telemetry.Telemetry) error) error {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(150)
+		debug.SetGCPercent(60) // most of the heap is bytes, which cost the collector nothing
 	}
 	if s.CPUProfile != "" {
 		file, err := os.Create(s.CPUProfile)

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,6 +25,21 @@ func CheckCompression(name string) error {
 		return fmt.Errorf("--compression is %q, and must be snappy, lz4, zstd, gzip or none", name)
 	}
 	return nil
+}
+
+func newCompressor(name string) (kgo.Compressor, error) {
+	if name == "snappy" {
+		return framedSnappy{}, nil
+	}
+	return kgo.DefaultCompressor(compressions[name])
+}
+
+// framedSnappy writes small blocks, as Java's producer does. A broker checks those in a buffer that it reuses,
+// while for franz-go's single block it must allocate the whole batch.
+type framedSnappy struct{}
+
+func (framedSnappy) Compress(dst *bytes.Buffer, src []byte, _ ...kgo.CompressFlag) ([]byte, kgo.CompressionCodecType) {
+	return xerial.Encode(dst.AvailableBuffer(), src), kgo.CodecSnappy
 }
 
 const (
@@ -71,7 +87,7 @@ func (w *Writer) seal(p *partition, now time.Time) {
 			batch.Records, batch.Attributes = compressed, transactional|int16(codec)
 		}
 	}
-	p.batch, p.batched = batch.AppendTo(buffers.bytes.get(batchHeader + len(batch.Records))[:0]), n
+	p.batch, p.batched = batch.AppendTo(byteSlices.get(batchHeader + len(batch.Records))[:0]), n
 	binary.BigEndian.PutUint32(p.batch[lengthAt:], uint32(len(p.batch)-lengthAt-4))
 	binary.BigEndian.PutUint32(p.batch[crcAt:], crc32.Checksum(p.batch[crcAt+4:], castagnoli))
 }

@@ -3,8 +3,8 @@ package kafka
 import (
 	"math/bits"
 	"sync"
+	"sync/atomic"
 
-	"github.com/klauspost/compress/s2"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -34,20 +34,27 @@ func (c *classes[T]) put(s []T) {
 // fetchBuffers lets franz-go reuse the memory of recycled records. Fresh memory costs more than
 // decoding into it does.
 type fetchBuffers struct {
-	bytes   classes[byte]
-	records classes[kgo.Record]
+	ratio atomic.Int64
 }
 
-var buffers fetchBuffers
+var (
+	byteSlices   classes[byte]
+	recordSlices classes[kgo.Record]
+)
 
-func (b *fetchBuffers) GetDecompressBytes(compressed []byte, codec kgo.CompressionCodecType) []byte {
-	size := 4 * len(compressed)
-	if exact, err := s2.DecodedLen(compressed); codec == kgo.CodecSnappy && err == nil && exact > len(compressed) && exact < 32*len(compressed) {
-		size = exact
+// GetDecompressBytes guesses the size from the last batch's, since franz-go grows a buffer that is too small.
+func (b *fetchBuffers) GetDecompressBytes(compressed []byte, _ kgo.CompressionCodecType) []byte {
+	return byteSlices.get(min(len(compressed)*int(b.ratio.Load()+ratioOne/4)/ratioOne+1<<10, MaxRecordBytes))
+}
+
+const ratioOne = 64
+
+func (b *fetchBuffers) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
+	if m.CompressionType != 0 && m.CompressedBytes > 0 {
+		b.ratio.Store(int64(min(m.UncompressedBytes*ratioOne/m.CompressedBytes, 32*ratioOne)))
 	}
-	return b.bytes.get(min(size, MaxRecordBytes))
 }
 
-func (b *fetchBuffers) PutDecompressBytes(s []byte)   { b.bytes.put(s) }
-func (b *fetchBuffers) GetRecords(n int) []kgo.Record { return b.records.get(n) }
-func (b *fetchBuffers) PutRecords(s []kgo.Record)     { b.records.put(s) }
+func (*fetchBuffers) PutDecompressBytes(s []byte)   { byteSlices.put(s) }
+func (*fetchBuffers) GetRecords(n int) []kgo.Record { return recordSlices.get(n) }
+func (*fetchBuffers) PutRecords(s []kgo.Record)     { recordSlices.put(s) }

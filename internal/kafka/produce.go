@@ -48,7 +48,7 @@ func newProducer(topics []*Topic, placement Placement, compression string) (p pr
 		}
 		p.partitions = append(p.partitions, partitions)
 	}
-	p.compressor, err = kgo.DefaultCompressor(compressions[compression])
+	p.compressor, err = newCompressor(compression)
 	return p, err
 }
 
@@ -198,6 +198,6 @@ func (w *Writer) send(ctx context.Context, leader int32, partitions []*partition
 func (p *partition) written(at int64) {
 	p.next, p.sequence = at+int64(p.batched), (p.sequence+p.batched)&math.MaxInt32
 	p.contents = slices.Delete(p.contents, 0, int(p.batched))
-	buffers.bytes.put(p.batch)
+	byteSlices.put(p.batch)
 	p.batch, p.batched = nil, 0
 }

@@ -51,7 +51,8 @@ func (s *fetchSizes) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m
 
 // NewReader starts reading. It keeps from. The caller should recycle each record when done with its bytes.
 func (c *Cluster) NewReader(from Offsets) (*Reader, error) {
-	return c.newReader(from, kgo.WithPools(&buffers))
+	buffers := new(fetchBuffers)
+	return c.newReader(from, kgo.WithPools(buffers), kgo.WithHooks(buffers))
 }
 
 func (c *Cluster) newReader(from Offsets, opts ...kgo.Opt) (*Reader, error) {

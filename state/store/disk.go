@@ -70,7 +70,7 @@ func (d *disk) reopen() (m mark, ok bool) {
 func (d *disk) open() error {
 	db, err := leveldb.OpenFile(d.Dir, &opt.Options{
 		Strict:                 opt.StrictAll,
-		WriteBuffer:            max(d.CacheBytes/4, 64<<10),
+		WriteBuffer:            max(d.CacheBytes/7, 64<<10),
 		BlockCacheCapacity:     max(d.CacheBytes/8, 32<<10),
 		OpenFilesCacheCapacity: 64,
 		Filter:                 dbfilter.NewBloomFilter(10),
