@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -28,8 +29,8 @@ var (
 
 const (
 	chaosSession = 3 * time.Second
-	// faultEvery is about how long a fault and the calm after it take. The load is spread over them all.
-	faultEvery = 3 * time.Second
+	// calm is the least time between two faults.
+	calm = 1500 * time.Millisecond
 )
 
 func TestChaos(t *testing.T) {
@@ -43,21 +44,24 @@ func TestChaos(t *testing.T) {
 		t.Skip("takes a quarter of a minute")
 	}
 	s := newScene(t, cluster, postgres, *events, 2, "--workers", "4", "--session-timeout", chaosSession.String())
-	s.spec.Seed, s.spec.Rate = *seed, int(float64(*events)/(float64(*count)*faultEvery.Seconds()))
+	s.spec.Seed = *seed
 	random := rand.New(rand.NewPCG(*seed, 0))
 	faults := s.faults(random, brokers)
 	s.startAll()
-	sent, made := s.produce(), map[string]int{}
+	// Each fault gets an equal part of the events, sent while it happens, however long that takes.
+	parts, made := make(chan int64, *count), map[string]int{}
+	sent := s.produceInParts(parts)
 	var order []int
 	for n := range *count {
 		if len(order) == 0 {
-			order = random.Perm(len(faults)) // each kind comes once per round
+			order = random.Perm(len(faults)) // every kind comes in each round
 		}
 		f, victim, began := faults[order[0]], s.instances[random.IntN(len(s.instances))], time.Now()
 		order = order[1:]
+		parts <- *events / int64(*count)
 		f.make(victim)
 		made[f.name]++
-		lasts(t, max(faultEvery/2-time.Since(began), 0)+time.Duration(random.Int64N(int64(faultEvery/3))))
+		lasts(t, max(calm-time.Since(began), 0)+time.Duration(random.Int64N(int64(time.Second))))
 		t.Logf("fault %d: %s; the source has %d records, and rekey has read %d", n+1, f.name, s.sourceSize(), s.Committed(catalog.RekeyGroup(s.Config.Name), s.Source))
 		for _, i := range s.instances {
 			if !i.alive() {
@@ -65,6 +69,7 @@ func TestChaos(t *testing.T) {
 			}
 		}
 	}
+	close(parts)
 	sent()
 	t.Log("faults made:", made)
 	s.verify()
@@ -107,7 +112,7 @@ func (s *scene) faults(random *rand.Rand, brokers *servers.Kafka) []fault {
 	if brokers == nil {
 		return faults
 	}
-	return append(faults, faults[0],
+	return append(slices.Concat(faults, faults[:1], faults[:1], faults[2:]),
 		fault{"sink outage", func(*instance) {
 			s.check(s.postgres.Stop())
 			upTo(4 * time.Second)

@@ -15,7 +15,7 @@ import (
 // BenchmarkPause reports the longest time from source to output around a join, a leave, and a kill with
 // an immediate restart, of either stage. The target is under 2 s for each.
 func BenchmarkPause(b *testing.B) {
-	const rate, calm = 2000, 3 * time.Second
+	const rate, settle = 2000, 3 * time.Second
 	s := newScene(b, testenv.Kafka(b), nil, int64(b.N)*rate*60, 2)
 	s.spec.Rate, s.spec.Disorder = rate, 0
 	s.instances[0].start(s.Conn.Brokers)
@@ -35,12 +35,12 @@ func BenchmarkPause(b *testing.B) {
 			return nil
 		})
 	}()
-	lasts(b, 2*calm)
+	lasts(b, 2*settle)
 	worst := map[string]time.Duration{}
 	measure := func(name string, change func()) {
 		longest.Store(0)
 		change()
-		lasts(b, calm)
+		lasts(b, settle)
 		worst[name] = max(worst[name], time.Duration(longest.Load()))
 	}
 	for range 2 * b.N {

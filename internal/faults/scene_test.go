@@ -1,7 +1,9 @@
 package faults
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -57,21 +59,41 @@ func (s *scene) startAll() {
 
 // produce starts sending the workload, and returns a function that waits for the end of that.
 func (s *scene) produce() func() {
-	client, err := s.kafka.NewClient(kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)), kgo.MaxBufferedRecords(100_000))
-	if err != nil {
-		s.T.Fatal(err)
-	}
+	return s.sending(func(client *kgo.Client) error {
+		_, err := s.spec.Produce(s.T.Context(), client, s.Source)
+		return err
+	})
+}
+
+// produceInParts sends as many records as it is told, each part over about two seconds, and in the end the rest.
+func (s *scene) produceInParts(parts <-chan int64) func() {
+	return s.sending(func(client *kgo.Client) error {
+		const steps, step = 40, 50 * time.Millisecond
+		ctx, failure := s.T.Context(), kgo.AbortingFirstErrPromise(client)
+		var left, part int64
+		for e := range s.spec.All() {
+			if left == 0 {
+				part = <-parts
+				left = cmp.Or(part, -1)
+			}
+			if left--; part > steps && left%(part/steps) == 0 && kafka.Sleep(ctx, step) != nil {
+				break
+			}
+			client.Produce(ctx, &kgo.Record{Topic: s.Source, Key: []byte(e.Tenant), Value: e.Value}, failure.Promise())
+		}
+		return errors.Join(client.Flush(ctx), failure.Err())
+	})
+}
+
+func (s *scene) sending(send func(*kgo.Client) error) func() {
+	client, err := s.kafka.NewClient(kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)), kgo.MaxBufferedRecords(100_000), kgo.UnknownTopicRetries(-1))
+	s.check(err)
 	result := make(chan error, 1)
 	go func() {
 		defer client.Close()
-		_, err := s.spec.Produce(s.T.Context(), client, s.Source)
-		result <- err
+		result <- send(client)
 	}()
-	return func() {
-		if err := <-result; err != nil {
-			s.T.Fatal(err)
-		}
-	}
+	return func() { s.check(<-result) }
 }
 
 func (s *scene) check(err error) {
