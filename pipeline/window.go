@@ -77,7 +77,7 @@ func (l *lane) enroll(c *Context) bool {
 	l.last = c
 	l.resize(c, 1, int64(turnOverhead+len(c.record.Key)+len(c.record.Value)))
 	if c.kind == idleTurn {
-		c.finished = true
+		c.finished = l.handlers.Err() == nil // or else a deferred record was not stored
 		l.advance()
 		return false
 	}
