@@ -28,8 +28,10 @@ const gateBurst = 4096
 
 func (l *lane) gated(input int) bool {
 	gate := l.inputs[input].Gate
-	return gate != nil && (gate.Limiting() || l.waiting[codecs.Deferred].keys.Load() > 0)
+	return gate != nil && (gate.Limiting() || l.deferring())
 }
+
+func (l *lane) deferring() bool { return l.waiting[codecs.Deferred].keys.Load() > 0 }
 
 // allowance asks the gate. A queue that an earlier start left behind opens if there is no gate now.
 func (l *lane) allowance(name []byte) time.Duration {

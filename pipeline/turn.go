@@ -78,8 +78,8 @@ func (c *Context) play() error {
 		if held.Len() == 0 || l.main.Wake == nil {
 			return nil
 		}
-		if c.Blocked() {
-			// Nothing may overtake a failed record.
+		if c.Blocked() || l.deferring() {
+			// Nothing may overtake a failed record, or take a deferred one for missing.
 			wait := 200 * time.Millisecond
 			if c.queue(codecs.Blocked).head.ParkedBy != "" {
 				wait = maxBackoff
@@ -90,7 +90,7 @@ func (c *Context) play() error {
 		held.head.WakeAt = 0
 		return l.main.Wake(c)
 	case visitTurn:
-		if c.Blocked() {
+		if c.Blocked() || l.deferring() {
 			return nil
 		}
 		return c.visit.handle(c)
