@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/fault"
 )
 
 // session is an instance's work in one generation of its group. At any doubt it ends, its uncommitted effects
@@ -209,7 +210,11 @@ func (s *session) closeHoles() {
 func (l *lane) hasHoles() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.first != nil && l.first.sequence <= l.furthest.Load()
+	if l.first == nil {
+		return false
+	}
+	_, permanent := fault.Reason(l.first.lastErr)
+	return l.first.sequence <= l.furthest.Load() && (!permanent || !l.config.Bare) // a bad record there never finishes
 }
 
 // stop ends the session with an error, after what has finished is committed.
