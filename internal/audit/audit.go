@@ -42,7 +42,7 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.Source != "" && c.Source != source.Topic {
+	if c.Source != "" && !slices.Contains(source.Routes(), c.Source) {
 		return nil, fmt.Errorf("pipeline %q reads topic %s, not %q; check --source and --name", records.Name, source.Topic, c.Source)
 	}
 	appliers, err := c.appliers(records)
@@ -50,6 +50,9 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 		return nil, err
 	}
 	report := &Report{Source: source.Topic}
+	if routes := source.Routes(); len(routes) > 1 {
+		report.Routes = routes
+	}
 	for _, applier := range appliers {
 		output, err := c.audit(ctx, records, source, applier)
 		if errors.Is(err, kafka.ErrGone) {
@@ -104,9 +107,12 @@ func (c Config) audit(ctx context.Context, records *catalog.Catalog, source *cat
 	}
 	defer names.close()
 	p := &pass{
-		Config: c, cluster: records.Cluster, source: source, parser: parser, applier: applier, dir: dir, names: names,
+		Config: c, records: records, classes: map[string]uint16{}, cluster: records.Cluster, source: source, parser: parser, applier: applier, dir: dir, names: names,
 		byOrigin: newSorter(dir, originOf, withinOrigin), byOrder: newSorter(dir, orderOf, withinOrder),
 		report: Output{Applier: applier.ID, Notes: []string{}},
+	}
+	for _, topic := range source.Routes() {
+		p.routes = append(p.routes, route{topic: topic, retired: topic == source.Retired})
 	}
 	defer p.byOrigin.close()
 	defer p.byOrder.close()

@@ -20,11 +20,15 @@ const (
 	delivered
 	quarantined
 	discarded
+	// deferred and resuming say more exactly why a record is in a blocked queue.
+	deferred
+	resuming
 	parked
 	held
 	inFlight
 	beforeStart
 	tombstone
+	coalesced
 	// unread is ahead of the first stage, and missing is behind it and nowhere to be seen.
 	unread
 	missing
@@ -52,13 +56,16 @@ type fact struct {
 	unusable, tombstone bool
 	// identified is set on a record that another could duplicate.
 	identified bool
+	// class numbers the record's type among those that were ever coalesced, from 1.
+	class uint16
 }
 
-// origin packs a partition and an offset.
+// origin packs a partition and an offset. The order-keyed topic of a migration has the partitions from secondRoute on.
 type origin uint64
 
 const (
-	offsetBits = 46
+	offsetBits  = 46
+	secondRoute = 1 << (63 - offsetBits)
 	// nowhere is the origin of an output that names no record of the source.
 	nowhere = ^origin(0)
 )
@@ -71,6 +78,7 @@ func at(partition int32, offset int64) origin {
 }
 
 func (o origin) partition() int32 { return int32(o >> offsetBits) }
+func (o origin) route() int       { return int(o.partition() / secondRoute) }
 func (o origin) offset() int64    { return int64(o & (1<<offsetBits - 1)) }
 
 // version sorts as a canonical version does, by its length and its first 34 digits. For up to 19 digits, the

@@ -17,6 +17,7 @@ import (
 // pass is the audit of one output.
 type pass struct {
 	Config
+	records *catalog.Catalog
 	cluster *kafka.Cluster
 	source  *catalog.Source
 	parser  *codecs.Parser
@@ -27,16 +28,16 @@ type pass struct {
 	dir               string
 	names             *names
 	byOrigin, byOrder *sorter
-	json              jsonHasher
-	report            Output
+	// byRelease comes between those two if the applier has ever coalesced.
+	byRelease *sorter
+	json      jsonHasher
+	report    Output
 
-	// consumed is where the first stage stood in the source before anything else was read.
-	consumed map[int32]int64
-	// starts are the source's oldest offsets.
-	starts map[int32]int64
+	routes []route
+	// classes number the types that the applier has ever coalesced.
+	classes map[string]uint16
 	// sourceCut and outputCut say that records are gone from the start.
 	sourceCut, outputCut bool
-	sourceCompacted      bool
 	// latest says that the output keeps only each order's last event.
 	latest bool
 	// proxy says that NAME.sequenced stands in for the output.
@@ -76,6 +77,9 @@ func (p *pass) gather(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := errors.Join(p.readClasses(ctx), p.readConsumed(ctx)); err != nil {
+		return err
+	}
 	for _, hop := range p.hops() {
 		if err := p.readBacklog(ctx, hop); err != nil {
 			return err
@@ -87,10 +91,14 @@ func (p *pass) gather(ctx context.Context) error {
 	if err := p.readOutput(ctx); err != nil {
 		return err
 	}
+	// An operator may have added a type meanwhile.
+	if err := p.readClasses(ctx); err != nil {
+		return err
+	}
 	if err := p.readQuarantine(ctx, settled); err != nil {
 		return err
 	}
-	return p.readSource(ctx)
+	return p.readSources(ctx)
 }
 
 // spans returns what a topic holds now, and nothing for one that its stage has yet to create.
@@ -112,41 +120,21 @@ func (p *pass) read(ctx context.Context, topic string, spans map[int32]kafka.Spa
 
 // readBacklog notes what a stage has yet to commit of its input.
 func (p *pass) readBacklog(ctx context.Context, hop kafka.Hop) error {
+	if hop.Topic == p.source.Topic {
+		return nil // the source is read last
+	}
 	spans, err := p.spans(ctx, hop.Topic)
 	if len(spans) == 0 || err != nil {
 		return err
 	}
 	committed, err := p.cluster.CommittedIn(ctx, hop.Group, &kafka.Topic{Name: hop.Topic, Partitions: int32(len(spans))})
-	if err != nil || hop.Topic == p.source.Topic {
-		p.consumed = committed
+	if err != nil {
 		return err
 	}
 	for partition, span := range spans {
 		spans[partition] = kafka.Span{From: max(span.From, committed[partition]), To: span.To}
 	}
 	return p.read(ctx, hop.Topic, spans, func(r *codecs.Record) { p.saw(r, inFlight) })
-}
-
-func (p *pass) readSource(ctx context.Context) error {
-	topic, err := p.cluster.Describe(ctx, p.source.Topic)
-	if err != nil {
-		return err
-	}
-	starts, errStarts := p.cluster.Starts(ctx, topic.Name)
-	ends, errEnds := p.cluster.StableEnds(ctx, topic.Name) // no stage has read further
-	if err := errors.Join(errStarts, errEnds); err != nil {
-		return err
-	}
-	p.starts, p.sourceCompacted = starts[topic.Name], topic.Compacted()
-	spans := map[int32]kafka.Span{}
-	for partition, start := range p.starts {
-		spans[partition] = kafka.Span{From: start, To: ends[topic.Name][partition]}
-	}
-	if p.sourceCut = deleted(spans) > 0 || p.sourceCompacted; p.sourceCut {
-		p.note("source %s has lost records to retention or compaction: those are not accounted for, "+
-			"and their output is checked only for sequence and repeats", topic.Name)
-	}
-	return p.read(ctx, topic.Name, spans, func(r *codecs.Record) { p.byOrigin.add(p.describe(r, inSource)) })
 }
 
 func deleted(spans map[int32]kafka.Span) (offsets int64) {
@@ -166,14 +154,18 @@ func (p *pass) saw(r *codecs.Record, place kind) {
 // describe reads a record of the source by the schema, and any other by its headers.
 func (p *pass) describe(r *codecs.Record, k kind) fact {
 	var e codecs.Event
-	if r.Topic != p.source.Topic {
+	from := p.originOf(r.Topic, &r.Position)
+	if from == nowhere {
 		if !e.Read(r) {
 			return p.factOf(&codecs.Event{Order: r.Key}, nowhere, k)
 		}
-		return p.factOf(&e, p.originIn(e.Origin), k)
+		f := p.factOf(&e, p.originIn(e.Origin), k)
+		f.class = p.classOf(r)
+		return f
 	}
 	refusal := p.parser.Parse(r, &e)
-	f := p.factOf(&e, at(r.Partition, r.Offset), k)
+	f := p.factOf(&e, from, k)
+	f.class = p.classOf(r)
 	f.unusable, f.tombstone = refusal != nil, r.Value == nil && p.parser.Tombstones == "skip"
 	f.identified = f.identified && !f.unusable
 	return f
@@ -196,12 +188,4 @@ func (p *pass) factOf(e *codecs.Event, from origin, k kind) fact {
 		f.identity = xxh3.HashSeed(content, f.identity^p.names.seed) | 1
 	}
 	return f
-}
-
-func (p *pass) originIn(header []byte) origin {
-	topic, position, err := codecs.SplitOrigin(header)
-	if err != nil || string(topic) != p.source.Topic {
-		return nowhere
-	}
-	return at(position.Partition, position.Offset)
 }

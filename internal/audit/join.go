@@ -16,6 +16,10 @@ type trail struct {
 // join gives each source record its fate, and passes that on to be sorted by order.
 func (p *pass) join(ctx context.Context) error {
 	p.step("matching records")
+	if len(p.classes) > 0 {
+		p.byRelease = newSorter(p.dir, orderOf, lastFirst)
+		defer p.byRelease.close()
+	}
 	var t trail
 	begun := false
 	err := p.byOrigin.each(ctx, func(f *fact) {
@@ -46,19 +50,24 @@ func (p *pass) join(ctx context.Context) error {
 	if begun {
 		p.settle(&t)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return p.findCoalesced(ctx)
 }
 
 func (p *pass) emit(f fact, k kind) {
-	f.kind = k
-	p.byOrder.add(f)
+	if f.kind = k; p.byRelease != nil && k >= delivered && k <= missing {
+		p.byRelease.add(f)
+	} else {
+		p.byOrder.add(f)
+	}
 }
 
 func (p *pass) settle(t *trail) {
 	r, copied := t.record, t.copy.kind == inOutput
-	partition, offset := r.origin.partition(), r.origin.offset()
-	early := offset < p.source.Cutoffs[partition]
-	gone := !t.inSource && (offset < p.starts[partition] || p.sourceCompacted)
+	early := p.source.Seed(p.position(r.origin)) != ""
+	gone := !t.inSource && (p.aged(r.origin) || p.routes[r.origin.route()].compacted)
 	switch {
 	case !copied:
 	case early || !t.inSource && !gone:
@@ -83,7 +92,7 @@ func (p *pass) settle(t *trail) {
 		p.emit(r, t.fate)
 	case r.tombstone:
 		p.emit(r, tombstone)
-	case offset >= p.consumed[partition]:
+	case p.ahead(r.origin):
 		p.emit(r, unread)
 	default:
 		p.emit(r, missing)

@@ -25,6 +25,8 @@ type account struct {
 	lowest, highest      uint64
 	// split is set when the output has the order in more than one partition.
 	split bool
+	// replacing is set when the output has an event of a type that is coalesced.
+	replacing bool
 	// twin is the record before, and forgotten the last version with a record that the source no longer has.
 	twin, forgotten fact
 	// twinStands says that the twin, or one of its own, has a fate other than lost.
@@ -86,7 +88,7 @@ func (p *pass) judge(ctx context.Context) error {
 
 func (a *account) violate(count *int64, what string, f *fact) {
 	if *count++; len(a.Examples) < maxExamples && f.origin != nowhere {
-		a.Examples = append(a.Examples, fmt.Sprintf("%s: %s/%d/%d", what, a.source.Topic, f.origin.partition(), f.origin.offset()))
+		a.Examples = append(a.Examples, fmt.Sprintf("%s: %v", what, a.position(f.origin)))
 	}
 }
 
@@ -127,12 +129,20 @@ func (a *account) countRecord(f *fact) {
 		a.Parked++
 	case held:
 		a.Held++
-	case inFlight:
+	case deferred:
+		a.Deferred++
+	case inFlight, resuming:
 		a.InFlight++
 	case beforeStart:
 		a.BeforeStart++
 	case tombstone:
 		a.Tombstones++
+	case coalesced:
+		if duplicate {
+			a.Duplicates++
+		} else {
+			a.Coalesced++
+		}
 	case unread:
 		a.InFlight++
 		stands = duplicate
@@ -179,9 +189,10 @@ func (a *account) follow(f *fact) {
 	if a.outputs++; a.outputs == 1 {
 		a.first, a.lowest = *f, f.version[1]
 	}
-	if f.origin.offset() < a.starts[f.origin.partition()] {
+	if a.aged(f.origin) {
 		a.SourceExpired++
 	}
+	a.replacing = a.replacing || f.class != 0
 	dense := a.parser.Versions == order.Dense
 	switch {
 	case a.outputs == 1:
@@ -201,12 +212,12 @@ func (a *account) follow(f *fact) {
 
 // checkGaps counts the dense versions that the output went past with no reason on record.
 func (a *account) checkGaps() {
-	if a.parser.Versions != order.Dense || a.latest || a.outputs == 0 {
-		return
+	if a.parser.Versions != order.Dense || a.latest || a.outputs == 0 || a.replacing && a.sourceCut {
+		return // a coalesced record leaves no trace once it expires
 	}
 	if !a.sourceCut && !a.outputCut {
 		a.lowest = min(a.lowest, versionOf([]byte(a.parser.FirstVersion))[1])
 	}
-	explained := a.outputs + a.Skipped + a.Discarded + a.BeforeStart + a.Lost + a.expiredFates - a.SourceExpired
+	explained := a.outputs + a.Skipped + a.Discarded + a.Coalesced + a.BeforeStart + a.Lost + a.expiredFates - a.SourceExpired
 	a.Jumped = max(int64(a.highest-a.lowest)+1-explained, 0)
 }

@@ -67,13 +67,11 @@ func (p *pass) readQuarantine(ctx context.Context, settled map[int32]int64) erro
 func (p *pass) eachEntry(ctx context.Context, spans map[int32]kafka.Span, visit func(*codecs.Quarantined, *codecs.Position)) error {
 	topic, hops := catalog.QuarantineTopic(p.Pipeline()), p.hops()
 	p.step("reading %s", topic)
-	var reader codecs.QuarantineReader
-	return p.cluster.Read(ctx, topic, spans, func(r *codecs.Record) error {
-		q, err := reader.Read(r)
-		if err == nil && q != nil && slices.ContainsFunc(hops, func(hop kafka.Hop) bool { return hop.Group == q.Stage }) {
-			visit(q, &r.Position)
+	return p.records.ReadQuarantineIn(ctx, spans, func(q *codecs.Quarantined, at *codecs.Position) error {
+		if slices.ContainsFunc(hops, func(hop kafka.Hop) bool { return hop.Group == q.Stage }) {
+			visit(q, at)
 		}
-		return err
+		return nil
 	})
 }
 

@@ -3,8 +3,10 @@ package audit
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -13,12 +15,14 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/state/store"
 )
 
 // readQueues notes the records that wait in a stage's table.
 //
-// The table's end can fall inside a transaction, between a record leaving one queue and entering the other.
+// The table's end can fall inside a transaction, between a record leaving one queue and entering another.
 // That transaction has ended once its first part is read, so a second round that takes no deletions finds the rest.
 func (p *pass) readQueues(ctx context.Context, group string) error {
 	topic := catalog.TableTopic(group)
@@ -29,7 +33,7 @@ func (p *pass) readQueues(ctx context.Context, group string) error {
 			_ = t.Destroy() // the whole directory goes anyway
 		}
 	}()
-	prefixes := [codecs.Lines][]byte{codecs.Held.AllEntries(), codecs.Blocked.AllEntries()}
+	prefixes := [][]byte{codecs.Held.AllEntries(), codecs.Blocked.AllEntries(), codecs.Deferred.AllEntries(), codecs.Blocked.AppendQueueKey(nil, nil)}
 	var read map[int32]kafka.Span
 	for _, deletions := range []bool{true, false} {
 		spans, err := p.spans(ctx, topic)
@@ -43,7 +47,8 @@ func (p *pass) readQueues(ctx context.Context, group string) error {
 		err = p.cluster.ReadChunks(ctx, topic, spans, func(partition int32, records []*kgo.Record, next int64) (err error) {
 			t := tables[partition]
 			for _, r := range records {
-				if !bytes.HasPrefix(r.Key, prefixes[0]) && !bytes.HasPrefix(r.Key, prefixes[1]) || r.Value == nil && !deletions {
+				wanted := slices.ContainsFunc(prefixes, func(prefix []byte) bool { return bytes.HasPrefix(r.Key, prefix) })
+				if !wanted || r.Value == nil && !deletions {
 					continue
 				}
 				if t == nil {
@@ -73,15 +78,25 @@ func (p *pass) readQueues(ctx context.Context, group string) error {
 	return nil
 }
 
-func (p *pass) readEntries(t *store.Table) error {
-	for line, fate := range [codecs.Lines]kind{codecs.Held: held, codecs.Blocked: parked} {
-		err := mirror.Entries(t, codecs.Line(line), nil, func(_ uint64, entry codecs.Entry) bool {
+func (p *pass) readEntries(t *store.Table) (err error) {
+	read := func(line codecs.Line, prefix []byte, fate kind) error {
+		return mirror.Entries(t, line, prefix, func(_ uint64, entry codecs.Entry) bool {
 			p.saw(&entry.Record, fate)
 			return true
 		})
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	for line, fate := range [codecs.Lines]kind{codecs.Held: held, codecs.Blocked: parked, codecs.Deferred: deferred} {
+		err = errors.Join(err, read(codecs.Line(line), nil, fate))
+	}
+	// These fates take precedence over parked.
+	return errors.Join(err, mirror.Queues(t, codecs.Blocked, func(key []byte, head codecs.Queue) error {
+		switch prefix := codecs.Blocked.AppendEntryPrefix(nil, key); {
+		case head.ParkedBy != "":
+		case head.Reason == apply.ReasonLowPriority || head.Reason == apply.ReasonCoalescing:
+			return read(codecs.Blocked, prefix, deferred)
+		case head.Reason == pipeline.ReasonResuming:
+			return read(codecs.Blocked, prefix, resuming)
+		}
+		return nil
+	}))
 }

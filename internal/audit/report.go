@@ -5,6 +5,8 @@ type Report struct {
 	// Clean is true when there is no violation. Records may still wait, or be quarantined.
 	Clean  bool   `json:"clean"`
 	Source string `json:"source"`
+	// Routes are the old and the new topic, once a migration has begun.
+	Routes []string `json:"routes,omitempty"`
 	Counts
 	Outputs []Output `json:"outputs"`
 }
@@ -42,9 +44,11 @@ type Counts struct {
 	Duplicates  int64 `json:"duplicates"`
 	Held        int64 `json:"held"`
 	Parked      int64 `json:"parked"`
+	Deferred    int64 `json:"deferred"`
 	InFlight    int64 `json:"in_flight"`
 	Quarantined int64 `json:"quarantined"`
 	Discarded   int64 `json:"discarded"`
+	Coalesced   int64 `json:"coalesced"`
 	BeforeStart int64 `json:"before_start"`
 	Tombstones  int64 `json:"tombstones"`
 	Unchecked   int64 `json:"unchecked"`
@@ -78,11 +82,11 @@ type Count struct {
 }
 
 // All lists the counts.
-func (c *Counts) All() [19]Count {
+func (c *Counts) All() [21]Count {
 	return [...]Count{
 		{"records", &c.Records}, {"delivered", &c.Delivered}, {"duplicates", &c.Duplicates},
-		{"held", &c.Held}, {"parked", &c.Parked}, {"in flight", &c.InFlight}, {"quarantined", &c.Quarantined},
-		{"discarded", &c.Discarded}, {"before the start", &c.BeforeStart}, {"skipped tombstones", &c.Tombstones},
+		{"held", &c.Held}, {"parked", &c.Parked}, {"deferred", &c.Deferred}, {"in flight", &c.InFlight}, {"quarantined", &c.Quarantined},
+		{"discarded", &c.Discarded}, {"coalesced", &c.Coalesced}, {"before the start", &c.BeforeStart}, {"skipped tombstones", &c.Tombstones},
 		{"unchecked", &c.Unchecked}, {"lost", &c.Lost}, {"repeated", &c.Repeated}, {"reordered", &c.Reordered},
 		{"altered", &c.Altered}, {"output with no source", &c.NoSource}, {"versions jumped", &c.Jumped},
 		{"versions skipped", &c.Skipped}, {"output whose source expired", &c.SourceExpired},

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -31,7 +32,8 @@ func RouteGroup(name string) string { return name + ".route" }
 type Source struct {
 	Topic  string        `json:"topic"`
 	Schema codecs.Schema `json:"schema"`
-	// Start is the --start of the first run. Records below Cutoffs, by partition, only seed their orders.
+	// Start is the --start of the first run. Records of the original topic below Cutoffs, by partition, only seed
+	// their orders.
 	Start   string          `json:"start"`
 	Cutoffs map[int32]int64 `json:"cutoffs,omitempty"`
 	// Expired is true if the source had already lost records then.
@@ -49,13 +51,24 @@ type Source struct {
 // Seed returns the mark for the source record at a position, which is empty from the start on.
 func (s *Source) Seed(at *codecs.Position) codecs.Seed {
 	switch {
-	case len(s.Cutoffs) == 0 || at.Topic != s.Topic || at.Offset >= s.Cutoffs[at.Partition]:
+	case len(s.Cutoffs) == 0 || at.Topic != s.Original() || at.Offset >= s.Cutoffs[at.Partition]:
 		return ""
 	case s.Expired:
 		return codecs.PartialPast
 	default:
 		return codecs.WholePast
 	}
+}
+
+// Original returns the topic that the pipeline started on.
+func (s *Source) Original() string { return cmp.Or(s.Retired, s.Topic) }
+
+// Routes returns the original topic, and then the order-keyed one if a migration has ever begun.
+func (s *Source) Routes() []string {
+	if s.Retired != "" {
+		return []string{s.Retired, s.Topic}
+	}
+	return s.Topics()
 }
 
 // Topics returns the topics that have the pipeline's events.

@@ -70,7 +70,7 @@ func (a *Admission) before(input pipeline.Stream) pipeline.Stream {
 	}
 	handle := input.Handle
 	input.Gate, input.Handle = gate{a}, func(c *pipeline.Context) error {
-		if l := a.limits.Load(); l.typed && a.postpone(c, l) {
+		if l := a.limits.Load(); l.typed && !a.source.Early(c.Record()) && a.postpone(c, l) {
 			return nil
 		}
 		return handle(c)
@@ -104,6 +104,9 @@ func (a *Admission) superseding(c *pipeline.Context) (codecs.Entry, bool) {
 	if !ok {
 		return next, false
 	}
+	if a.inPlace && a.source.Parse(&next.Record, new(codecs.Event)) != nil {
+		return next, false // it will be quarantined, and so replaces nothing
+	}
 	kind := a.source.Type(c.Record())
 	return next, a.limits.Load().Coalesce[string(kind)] > 0 && bytes.Equal(kind, a.source.Type(&next.Record))
 }
@@ -116,6 +119,9 @@ func (g gate) Limiting() bool { return len(g.limits.Load().buckets) > 0 }
 func (g gate) Name(dst []byte, r *codecs.Record) []byte {
 	if !g.inPlace {
 		return append(dst, r.Header(codecs.HeaderTenant)...)
+	} else if g.source.Early(r) {
+		// No quota has this name. These records reach no sink, and come before all others of their partition.
+		return append(dst, codecs.RuntimePrefix...)
 	}
 	var e codecs.Event
 	g.source.Parse(r, &e) // the handler reports what is wrong

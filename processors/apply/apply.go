@@ -35,6 +35,9 @@ type Target struct {
 	Batch int
 	// Versions is the pipeline's version mode, which decides how a sink's events are ranked and keyed.
 	Versions order.Mode
+
+	// inLane keeps a source partition's events in one partition of Topic, and so a tenant's in sequence.
+	inLane bool
 }
 
 // Graph returns the applier that reads NAME.sequenced.
@@ -55,7 +58,7 @@ func Graph(name, id string, to Target, admission *Admission) *goka.GroupGraph {
 // InPlaceGraph returns the applier that reads the source itself, and sequences each order before its target.
 // With tenantWide set, a tenant's events go one at a time.
 func InPlaceGraph(name, id string, s sequence.Sequencer, to Target, admission *Admission, tenantWide bool) *goka.GroupGraph {
-	s.OneByOne, s.Coalesce = true, admission.superseding
+	s.OneByOne, s.Coalesce, to.inLane = true, admission.superseding, tenantWide
 	s.Release = func(c *pipeline.Context, e codecs.Event) { to.send(c, &e, e.AppendHeaders(nil)) }
 	input := admission.before(s.Stream(s.Source.Topic()))
 	if tenantWide {
@@ -66,7 +69,7 @@ func InPlaceGraph(name, id string, s sequence.Sequencer, to Target, admission *A
 
 // bareGraph returns the applier that has no state: it delivers each order's events in source order.
 func bareGraph(name, id string, source *intake.Source, to Target, start func(context.Context) (map[int32]int64, error), tenantWide bool) *goka.GroupGraph {
-	input := pipeline.Stream{Topic: source.Topic(), OrderBy: source.OrderOf, Stateless: true, Start: start, Handle: func(c *pipeline.Context) error {
+	input := pipeline.Stream{Topic: source.Topic(), OrderBy: (&blockage{source: source, at: map[int32]int64{}}).orderOf, Stateless: true, Start: start, Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !source.Read(c, &e) {
 			return nil
@@ -97,13 +100,17 @@ func (t *Target) graph(name, id string, input pipeline.Stream, edges ...goka.Edg
 }
 
 func (t *Target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Header) {
+	key := e.Order
+	if t.OutputKey == KeyTenantOrder {
+		key = codecs.TenantOrderKey(e.Tenant, e.Order)
+	}
 	switch {
 	case t.Topic == "":
 		c.Deliver(codecs.Record{Key: e.Order, Value: e.Payload, Headers: headers})
-	case t.OutputKey == KeyTenantOrder:
-		c.Send(t.Topic, codecs.TenantOrderKey(e.Tenant, e.Order), e.Payload, headers)
+	case t.inLane:
+		c.SendInLane(t.Topic, key, e.Payload, headers)
 	default:
-		c.Send(t.Topic, e.Order, e.Payload, headers)
+		c.Send(t.Topic, key, e.Payload, headers)
 	}
 }
 

@@ -4,13 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
+	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/intake"
 )
+
+// blockage gives a record that cannot be read, and all after it in its partition, one ordering key. The record
+// may be any order's, so none may go past it.
+type blockage struct {
+	source *intake.Source
+	mu     sync.Mutex
+	at     map[int32]int64
+}
+
+func (b *blockage) orderOf(dst []byte, r *codecs.Record) []byte {
+	var e codecs.Event
+	refusal := b.source.Parse(r, &e)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if first, blocked := b.at[r.Partition]; blocked && r.Offset >= first {
+		return codecs.AppendOrderKey(dst, nil, nil)
+	} else if refusal != nil && !b.source.Skips(refusal.Reason) {
+		b.at[r.Partition] = r.Offset
+		return codecs.AppendOrderKey(dst, nil, nil)
+	}
+	return codecs.AppendOrderKey(dst, e.Order, e.Tenant)
+}
 
 // addBare adds the applier of --no-topics, whose only record in Kafka is its group's offsets.
 func (c Config) addBare(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster) error {

@@ -70,6 +70,9 @@ func (s *Source) Parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
 	return refusal
 }
 
+// Early reports whether a record is of the source, from before the pipeline's start.
+func (s *Source) Early(r *codecs.Record) bool { return s.recorded.Seed(&r.Position) != "" }
+
 // Read fills e from the turn's record. It reports false when it has quarantined or passed over the record.
 func (s *Source) Read(c *pipeline.Context, e *codecs.Event) bool {
 	refusal := s.Parse(c.Record(), e)
@@ -82,13 +85,18 @@ func (s *Source) Read(c *pipeline.Context, e *codecs.Event) bool {
 // Refuse quarantines the turn's record, unless the user has said to pass over it.
 func (s *Source) Refuse(c *pipeline.Context, reason, message string) {
 	switch {
-	case s.recorded.Seed(&c.Record().Position) != "":
+	case s.Early(c.Record()):
 		c.Count(CountBeforeStart)
-	case reason == codecs.ReasonTombstone && s.Tombstones == "skip":
+	case s.Skips(reason):
 		c.Count(CountTombstones)
 	default:
 		c.Quarantine(reason, message)
 	}
+}
+
+// Skips reports whether the user has said to pass over records that are refused for a reason.
+func (s *Source) Skips(reason string) bool {
+	return reason == codecs.ReasonTombstone && s.Tombstones == "skip"
 }
 
 // Counters of records that were passed over.

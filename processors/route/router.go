@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"sync/atomic"
 
 	"github.com/lovoo/goka"
@@ -71,6 +72,8 @@ type Row struct {
 	Released   Mark  `json:"released,omitzero"`
 	ReleasedAt int64 `json:"released_at,omitempty"`
 	Ended      bool  `json:"ended,omitempty"`
+	// Tied are the tokens of earlier releases with that version. A barrier can name one that is sent again.
+	Tied []string `json:"tied,omitempty"`
 }
 
 // DecodeRow reads a row of the router's own table.
@@ -107,7 +110,7 @@ func (r *router) turn(change func(c *pipeline.Context, row *Row, tenant []byte) 
 
 func (r *router) reached(row *Row) bool {
 	ahead := order.Compare([]byte(row.Released.Version), []byte(row.Last.Version))
-	return ahead > 0 || ahead == 0 && (r.mode == order.Dense || row.Released.Token == row.Last.Token)
+	return ahead > 0 || ahead == 0 && (r.mode == order.Dense || row.Released.Token == row.Last.Token || slices.Contains(row.Tied, row.Last.Token))
 }
 
 func (row *Row) switchRoute() {
@@ -165,6 +168,11 @@ func (r *router) released(c *pipeline.Context, row *Row, tenant []byte) bool {
 		if row.Route = Old; e.NewRoute {
 			row.Route = New
 		}
+	}
+	if row.Released.Version == string(e.Version) {
+		row.Tied = append(row.Tied[max(len(row.Tied)+2-order.Remembered, 0):], row.Released.Token)
+	} else {
+		row.Tied = nil
 	}
 	row.Released, row.ReleasedAt, row.Ended = markOf(&e), c.Timestamp().UnixMilli(), e.Final
 	if policy := r.policy(); !row.Ended && policy.Version >= row.Policy && (policy.Existing == Barrier || policy.Existing == Merge) {

@@ -19,6 +19,7 @@ import (
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/rekey"
+	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/processors/sequence"
 )
 
@@ -28,7 +29,8 @@ type Plan struct {
 	Source  string `required:"" placeholder:"TOPIC" help:"The topic that has the events."`
 	ID      string `default:"main" help:"The applier's id."`
 	ToTopic string `placeholder:"TOPIC" help:"The applier's output, if it is a topic."`
-	InPlace bool   `help:"Plan for an applier that reads the source itself, with no rekey."`
+	RouteTo string `xor:"layout" placeholder:"TOPIC" help:"Plan also for moving producers to this topic."`
+	InPlace bool   `xor:"layout" help:"Plan for an applier that reads the source itself, with no rekey."`
 	JSON    bool   `help:"Answer in JSON."`
 }
 
@@ -97,7 +99,7 @@ func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
 // For returns the needs of the stages' own graphs, given the source's partitions and max.message.bytes.
 func (p *Plan) For(partitions int32, maxBytes int) (*Needs, error) {
 	name := p.Pipeline()
-	source, err := intake.Of(&catalog.Source{Topic: p.Source})
+	source, err := intake.Of(&catalog.Source{Topic: p.Source, RouteTo: p.RouteTo})
 	if err != nil {
 		return nil, err
 	}
@@ -105,6 +107,8 @@ func (p *Plan) For(partitions int32, maxBytes int) (*Needs, error) {
 	graphs := []*goka.GroupGraph{rekey.Graph(name, source), sequence.Graph(name, source.Rules(), sequence.Timeouts{}, nil), apply.Graph(name, p.ID, to, nil)}
 	if p.InPlace {
 		graphs = []*goka.GroupGraph{apply.InPlaceGraph(name, p.ID, sequence.Sequencer{Source: source}, to, nil, false)}
+	} else if p.RouteTo != "" {
+		graphs = slices.Insert(graphs, 2, route.Graph(name, source.Versions, nil))
 	}
 	needs := &Needs{}
 	for i, graph := range graphs {
@@ -117,7 +121,9 @@ func (p *Plan) For(partitions int32, maxBytes int) (*Needs, error) {
 			command = "apply"
 		}
 		needs.add(command, name, plan)
-		maxBytes, _ = strconv.Atoi(plan.Topics[0].Config["max.message.bytes"]) // what the next stage reads
+		if plan.Group != catalog.RouteGroup(name) {
+			maxBytes, _ = strconv.Atoi(plan.Topics[0].Config["max.message.bytes"]) // what the next stage reads
+		}
 	}
 	return needs, nil
 }
@@ -137,6 +143,8 @@ func (n *Needs) add(command, name string, plan pipeline.Plan) {
 			operations = append(operations, "Read", "Write")
 		case catalog.RepairTopic(plan.Group):
 			operations = append(operations, "Read")
+		case route.RequestsTopic(name):
+			operations = append(operations, "Read", "Delete")
 		case catalog.ByOrderTopic(name), catalog.SequencedTopic(name):
 			operations = append(operations, "Write", "Delete")
 			// Trimming asks each reader how far it is.

@@ -32,7 +32,7 @@ func (r *Reset) Run(ctx context.Context, streams *cli.IO) error {
 	if r.Applier != "" {
 		only = catalog.ApplyGroup(records.Name, r.Applier)
 	}
-	groups, topics, err := doomed(records, only)
+	groups, topics, err := doomed(ctx, records, only)
 	if err != nil {
 		return err
 	}
@@ -66,15 +66,46 @@ func (r *Reset) Run(ctx context.Context, streams *cli.IO) error {
 			return err
 		}
 	}
-	if only != "" {
-		return records.Forget(ctx, only)
+	if only == "" {
+		return nil
 	}
-	return nil
+	if !slices.Contains(topics, catalog.QuarantineTopic(records.Name)) {
+		if err := records.VoidQuarantine(ctx, only); err != nil {
+			return err
+		}
+	}
+	return records.Forget(ctx, only)
+}
+
+// stagesOf adds to the recorded stages the appliers that stopped between recording their destination and
+// their topics, with those of the topics that they had made by then.
+func stagesOf(ctx context.Context, records *catalog.Catalog) ([]*catalog.Stage, error) {
+	stages, errStages := records.Stages()
+	appliers, err := records.Appliers()
+	if err = errors.Join(err, errStages); err != nil {
+		return nil, err
+	}
+	for _, applier := range appliers {
+		group := catalog.ApplyGroup(records.Name, applier.ID)
+		if slices.ContainsFunc(stages, func(s *catalog.Stage) bool { return s.Group == group }) {
+			continue
+		}
+		found, err := records.Cluster.Find(ctx, catalog.TableTopic(group), catalog.RepairTopic(group), catalog.QuarantineTopic(records.Name))
+		if err != nil {
+			return nil, err
+		}
+		stage := &catalog.Stage{Group: group, Topics: map[string]catalog.Topic{}}
+		for name := range found {
+			stage.Topics[name] = catalog.Topic{Own: true}
+		}
+		stages = append(stages, stage)
+	}
+	return stages, nil
 }
 
 // doomed lists what belongs to one stage, or with only empty to the whole pipeline.
-func doomed(records *catalog.Catalog, only string) (groups, topics []string, err error) {
-	stages, err := records.Stages()
+func doomed(ctx context.Context, records *catalog.Catalog, only string) (groups, topics []string, err error) {
+	stages, err := stagesOf(ctx, records)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -14,16 +14,21 @@ import (
 	"github.com/orderly/orderly/pipeline"
 )
 
-// Seek gives a stage new offsets where Kafka has lost its own, or the records at them. It moves no other.
+// Seek gives a stage new offsets where Kafka has lost its own, or the records at them. It moves no other,
+// except past the record that blocks an applier which has no quarantine.
 type Seek struct {
 	pipeline.Address
 	Group string        `required:"" help:"The stage's group, as its error names it."`
-	To    catalog.Point `required:"" placeholder:"POINT" help:"Where to go on: oldest, newest or time:TIME."`
+	To    catalog.Point `required:"" xor:"where" placeholder:"POINT" help:"Where to go on: oldest, newest or time:TIME."`
+	Past  string        `required:"" xor:"where" placeholder:"TOPIC/PARTITION/OFFSET" help:"Give up the record that blocks an applier with --no-topics."`
 	Yes   bool          `help:"Do not ask."`
 }
 
 // Run runs the command.
 func (s *Seek) Run(ctx context.Context, streams *cli.IO) error {
+	if s.Past != "" {
+		return s.pass(ctx, streams)
+	}
 	records, err := catalog.Dial(ctx, s.Config, s.Pipeline())
 	if err != nil {
 		return err
@@ -94,7 +99,7 @@ func (s *Seek) Run(ctx context.Context, streams *cli.IO) error {
 	}
 	if source, err := records.Source(); err != nil {
 		return err
-	} else if source != nil && recreated[source.Topic] {
+	} else if source != nil && recreated[source.Original()] {
 		// The start's offsets mean nothing in a new topic.
 		if err := records.ChangeSource(ctx, func(s *catalog.Source) { s.Cutoffs = nil }); err != nil {
 			return err

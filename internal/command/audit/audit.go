@@ -38,6 +38,9 @@ func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 func show(streams *cli.IO, report *audit.Report) error {
 	for _, output := range report.Outputs {
 		title := "Source " + report.Source
+		if report.Routes != nil {
+			title = "Sources " + strings.Join(report.Routes, " and ")
+		}
 		if output.Read != "" {
 			title += " against " + output.Read
 		}

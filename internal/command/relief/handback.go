@@ -47,8 +47,8 @@ func (h *Handback) Run(ctx context.Context, streams *cli.IO) error {
 	reader := source.Group(records.Name)
 	standby := catalog.StandbyKey(reader)
 	switch {
-	case source.RouteTo != "":
-		return fmt.Errorf("some orders may be on topic %s, which group %s does not read", source.RouteTo, h.Group)
+	case len(source.Routes()) > 1:
+		return fmt.Errorf("some orders may be on topic %s, which group %s does not read", source.Routes()[1], h.Group)
 	case records.Settings.Has(handedKey(reader)):
 		return errors.New("the source was handed back already, and doing it again would move the group back")
 	}
@@ -141,7 +141,8 @@ func requireNothingWaits(ctx context.Context, cluster *kafka.Cluster, source *ca
 	return err
 }
 
-// give commits the pipeline's offsets for the old group, but none below where the pipeline started.
+// give commits the pipeline's offsets for the old group, but none below where the pipeline started or that
+// group stands.
 func (h *Handback) give(ctx context.Context, streams *cli.IO, cluster *kafka.Cluster, source, from string, cutoffs map[int32]int64) error {
 	topic, err := cluster.Describe(ctx, source)
 	if err = errors.Join(err, cluster.RequireStopped(ctx, from)); err != nil {
@@ -153,8 +154,14 @@ func (h *Handback) give(ctx context.Context, streams *cli.IO, cluster *kafka.Clu
 	} else if len(offsets) == 0 {
 		return fmt.Errorf("group %s has no offsets in topic %s", from, source)
 	}
-	for p, cutoff := range cutoffs {
-		offsets.Set(source, p, max(offsets[source][p], cutoff))
+	theirs, err := cluster.CommittedIn(ctx, h.Group, topic)
+	if err != nil {
+		return err
+	}
+	for _, floors := range []map[int32]int64{cutoffs, theirs} {
+		for p, floor := range floors {
+			offsets.Set(source, p, max(offsets[source][p], floor))
+		}
 	}
 	if err := cluster.Admin.CommitAllOffsets(ctx, h.Group, offsets.Admin()); err != nil {
 		return fmt.Errorf("commit the offsets of group %s: %w", h.Group, err)

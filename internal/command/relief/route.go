@@ -114,7 +114,9 @@ func (m *move) Run(ctx context.Context, streams *cli.IO) error {
 		if m.NoPause {
 			how = route.Merge
 		}
-		if (m.Tenant == "") != (source.Schema.TenantField == codecs.None) {
+		if m.Order == "" {
+			return cli.Usage(errors.New("the order id is empty"))
+		} else if (m.Tenant == "") != (source.Schema.TenantField == codecs.None) {
 			return cli.Usage(errors.New("give --tenant exactly when the pipeline has tenants"))
 		} else if err := checkMove(source, how); err != nil {
 			return err

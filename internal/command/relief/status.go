@@ -76,18 +76,21 @@ func (s *status) measure(ctx context.Context, records *catalog.Catalog, source *
 	if err = errors.Join(err, errPolicy); err != nil {
 		return nil, err
 	}
-	m := &Migration{Policy: cmp.Or(policy, new(route.Policy))}
+	m := &Migration{Policy: cmp.Or(policy, new(route.Policy)), Examples: []string{}, Obstacles: []string{}}
 	ends, errEnds := cluster.Ends(ctx, source.Topic)
 	committed, err := cluster.CommittedIn(ctx, catalog.RekeyGroup(name), topic)
 	if err = errors.Join(err, errEnds); err != nil {
 		return nil, err
 	}
 	m.Unread = kafka.Unread(ends[source.Topic], committed)
-	// The sequencer's table must have all that the rekey had read.
-	settling, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	if cluster.AwaitHops(settling, kafka.Hop{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)}) != nil {
-		m.Obstacles = append(m.Obstacles, "the sequencer is behind, so these counts are too")
+	unsequenced, err := oldInBacklog(ctx, records)
+	if err != nil {
+		return nil, err
+	}
+	// Only the old topic's reader can replay these.
+	quarantined, err := records.OpenEntries(ctx, func(q *codecs.Quarantined) bool { return q.Record.Topic == source.Topic })
+	if err != nil {
+		return nil, err
 	}
 	if err := s.countOrders(ctx, records, m); err != nil {
 		return nil, err
@@ -99,6 +102,8 @@ func (s *status) measure(ctx context.Context, records *catalog.Catalog, source *
 		{m.Policy.Percent < 100, "new orders still take the old route"},
 		{m.Old > 0, fmt.Sprintf("%d orders have not ended on the old route; wait, move them, or give --idle", m.Old)},
 		{m.Unread > 0, fmt.Sprintf("%d offsets of the old topic are unread", m.Unread)},
+		{unsequenced, "the sequencer has yet to read some events of the old topic, so these counts are behind"},
+		{len(quarantined) > 0, fmt.Sprintf("%d records of the old topic are quarantined; replay or discard them", len(quarantined))},
 	} {
 		if o.stands {
 			m.Obstacles = append(m.Obstacles, o.text)
@@ -106,6 +111,35 @@ func (s *status) measure(ctx context.Context, records *catalog.Catalog, source *
 	}
 	m.Safe = len(m.Obstacles) == 0
 	return m, nil
+}
+
+// oldInBacklog reports whether the sequencer's unread input has an event of the old route. Events of the new
+// one do not matter, and under load there are always some.
+func oldInBacklog(ctx context.Context, records *catalog.Catalog) (bool, error) {
+	cluster := records.Cluster
+	topic, err := cluster.Describe(ctx, catalog.ByOrderTopic(records.Name))
+	if err != nil {
+		return false, err
+	}
+	committed, errCommitted := cluster.CommittedIn(ctx, catalog.SequenceGroup(records.Name), topic)
+	spans, err := cluster.Spans(ctx, topic.Name)
+	if err = errors.Join(err, errCommitted); err != nil {
+		return false, err
+	}
+	for p, span := range spans {
+		spans[p] = kafka.Span{From: max(span.From, committed[p]), To: span.To}
+	}
+	found := errors.New("an event of the old route")
+	err = cluster.Read(ctx, topic.Name, spans, func(r *codecs.Record) error {
+		if e := new(codecs.Event); e.Read(r) && !e.NewRoute {
+			return found
+		}
+		return nil
+	})
+	if errors.Is(err, found) {
+		return true, nil
+	}
+	return false, err
 }
 
 // countOrders takes an order's route from the router, which knows where its next event goes. The sequencer
@@ -179,7 +213,7 @@ func (r *retire) Run(ctx context.Context, streams *cli.IO) error {
 			return fmt.Errorf("it is not safe to retire %s: %s", source.Topic, m.Obstacles[0])
 		}
 		err = records.ChangeSource(ctx, func(s *catalog.Source) {
-			s.Topic, s.Retired, s.RouteTo, s.Cutoffs = source.RouteTo, source.Topic, "", nil
+			s.Topic, s.Retired, s.RouteTo = source.RouteTo, source.Topic, ""
 		})
 		if err != nil {
 			return err
@@ -187,7 +221,7 @@ func (r *retire) Run(ctx context.Context, streams *cli.IO) error {
 		if err := (&admin.Reset{Address: r.Common.Address, Group: router, Yes: true}).Run(ctx, streams); err != nil {
 			return fmt.Errorf("the topic is retired, but the router is left; run `orderly reset --group %s`: %w", router, err)
 		}
-		fmt.Fprintf(streams.Out, "Start rekey with --source %s. Topic %s is no longer read, and can be deleted.\n", source.RouteTo, source.Topic)
+		fmt.Fprintf(streams.Out, "Start rekey with --source %s. Topic %s is no longer read: delete it after a clean audit.\n", source.RouteTo, source.Topic)
 		return nil
 	})
 }

@@ -2,6 +2,7 @@
 package repair
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -113,7 +114,19 @@ func (d *desk) topic(ctx context.Context, name string) (t *kafka.Topic, err erro
 	return t, err
 }
 
-func (d *desk) fromSource(r *codecs.Record) bool { return d.source != nil && r.Topic == d.source.Topic }
+func (d *desk) fromSource(r *codecs.Record) bool {
+	return d.source != nil && slices.Contains(d.source.Routes(), r.Topic)
+}
+
+func (d *desk) tenantWide() bool { return d.source != nil && d.source.TenantWide }
+
+// scopeOf returns the key of the queue in which an ordering key's records wait behind a failure.
+func (d *desk) scopeOf(stage string, row []byte) []byte {
+	if d.tenantWide() && stage == d.source.Group(d.Name) && !bytes.HasPrefix(row, []byte(codecs.RuntimePrefix)) {
+		return codecs.TenantScope(nil, row)
+	}
+	return row
+}
 
 // find visits the selected entries and notes, with the statuses that they have now.
 func (d *desk) find(ctx context.Context, s Selector, visit func(Entry, *codecs.Quarantined)) error {

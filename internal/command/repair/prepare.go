@@ -25,6 +25,8 @@ func (d *desk) prepare(ctx context.Context, j *job, payload []byte) (err error) 
 	r := &j.repair.Record
 	var e codecs.Event
 	switch {
+	case d.fromSource(r) && r.Topic == d.source.Retired && j.Stage == d.source.Group(d.Name):
+		return refusal(fmt.Sprintf("topic %s is retired; discard the entry, and produce the event to %s", r.Topic, d.source.Topic))
 	case d.source != nil && j.Stage == d.source.Group(d.Name):
 		e, err = d.prepareSource(ctx, j, payload)
 	case d.source != nil && j.Stage == catalog.SequenceGroup(d.Name):
@@ -82,6 +84,7 @@ func (d *desk) prepareEvent(r *codecs.Record, payload []byte, released bool) (e 
 		return e, unusable(why)
 	}
 	numbered := d.parser.Versions == order.Arrival
+	e.NewRoute, e.Handover = old.NewRoute, old.Handover
 	if e.Origin, e.Tie, e.Seed = old.Origin, old.Tie, old.Seed; numbered {
 		e.Version = old.Version
 	}

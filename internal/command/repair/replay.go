@@ -143,7 +143,13 @@ func (r *Resume) Run(ctx context.Context, streams *cli.IO) error {
 	}
 	defer d.close()
 	var jobs []*job
-	err = d.find(ctx, Selector{Order: r.Order, Tenant: r.Tenant}, func(e Entry, q *codecs.Quarantined) {
+	selector, none := Selector{Order: r.Order, Tenant: r.Tenant}, "Nothing parks that order."
+	if d.tenantWide() && r.Tenant != "" {
+		selector.Order = "" // any of the tenant's orders can be what parks this one
+	} else if d.tenantWide() {
+		none = "No event of that order is parked. If it waits behind another order of its tenant, give --tenant."
+	}
+	err = d.find(ctx, selector, func(e Entry, q *codecs.Quarantined) {
 		if e.Status == statusOpen {
 			jobs = append(jobs, newJob(codecs.Replay, e, q))
 		}
@@ -157,7 +163,7 @@ func (r *Resume) Run(ctx context.Context, streams *cli.IO) error {
 	if err := oneTenant(jobs); err != nil {
 		return err
 	}
-	return r.repair(ctx, streams, d, jobs, nil, "Nothing parks that order.")
+	return r.repair(ctx, streams, d, jobs, nil, none)
 }
 
 func oneTenant(jobs []*job) error {

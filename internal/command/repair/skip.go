@@ -102,10 +102,17 @@ func (s *Skip) readGaps(ctx context.Context, d *desk, group string) (map[rowAt]*
 	}
 	prefix := codecs.AppendOrderKey(nil, []byte(s.Order), nil)
 	heads, entries := codecs.Blocked.AppendQueueKey(nil, nil), codecs.Held.AllEntries()
-	gaps := map[rowAt]*gap{}
-	return gaps, table.read(ctx, func(r *codecs.Record) (err error) {
-		key, isHead := bytes.CutPrefix(r.Key, heads)
-		key, isEntry := bytes.CutPrefix(key, entries)
+	gaps, blocked := map[rowAt]*gap{}, map[rowAt]codecs.Queue{}
+	err = table.read(ctx, func(r *codecs.Record) (err error) {
+		if scope, isHead := bytes.CutPrefix(r.Key, heads); isHead {
+			if at := (rowAt{r.Partition, string(scope)}); r.Value == nil {
+				delete(blocked, at)
+			} else if d.tenantWide() || bytes.HasPrefix(scope, prefix) {
+				blocked[at], err = codecs.DecodeQueue(r.Value)
+			}
+			return err
+		}
+		key, isEntry := bytes.CutPrefix(r.Key, entries)
 		if isEntry {
 			size, n := binary.Uvarint(key)
 			key = key[n:][:size]
@@ -117,19 +124,20 @@ func (s *Skip) readGaps(ctx context.Context, d *desk, group string) (map[rowAt]*
 		if gaps[at] == nil {
 			gaps[at] = &gap{held: map[uint64]bool{}}
 		}
-		switch g := gaps[at]; {
-		case isHead:
-			g.blocked, err = codecs.DecodeQueue(r.Value)
-		case !isEntry:
+		g := gaps[at]
+		if !isEntry {
 			g.state = order.State{}
-			err = g.state.Decode(r.Value)
-		default:
-			if version, _ := codecs.EntryPosition(r.Key); r.Value == nil {
-				delete(g.held, version)
-			} else {
-				g.held[version] = true
-			}
+			return g.state.Decode(r.Value)
 		}
-		return err
+		if version, _ := codecs.EntryPosition(r.Key); r.Value == nil {
+			delete(g.held, version)
+		} else {
+			g.held[version] = true
+		}
+		return nil
 	})
+	for at, g := range gaps {
+		g.blocked = blocked[rowAt{at.partition, string(d.scopeOf(group, []byte(at.key)))}]
+	}
+	return gaps, err
 }

@@ -44,23 +44,24 @@ type rowAt struct {
 
 // queues follows the heads of the blocked queues that some jobs are about.
 type queues struct {
+	desk   *desk
 	tables map[string]*tail
 	heads  map[string]map[rowAt]codecs.Queue
 }
 
-func headOf(j *job) rowAt {
-	return rowAt{j.repair.Record.Partition, string(codecs.Blocked.AppendQueueKey(nil, j.repair.Row))}
+func (d *desk) headOf(j *job) rowAt {
+	return rowAt{j.repair.Record.Partition, string(codecs.Blocked.AppendQueueKey(nil, d.scopeOf(j.Stage, j.repair.Row)))}
 }
 
 func (d *desk) queuesOf(jobs []*job) *queues {
-	q := &queues{map[string]*tail{}, map[string]map[rowAt]codecs.Queue{}}
+	q := &queues{d, map[string]*tail{}, map[string]map[rowAt]codecs.Queue{}}
 	for _, j := range jobs {
 		if q.tables[j.Stage] == nil {
 			q.tables[j.Stage] = &tail{cluster: d.Cluster, topic: catalog.TableTopic(j.Stage), only: map[int32]bool{}}
 			q.heads[j.Stage] = map[rowAt]codecs.Queue{}
 		}
 		q.tables[j.Stage].only[j.repair.Record.Partition] = true
-		q.heads[j.Stage][headOf(j)] = codecs.Queue{}
+		q.heads[j.Stage][d.headOf(j)] = codecs.Queue{}
 	}
 	return q
 }
@@ -81,7 +82,7 @@ func (q *queues) read(ctx context.Context) error {
 	return nil
 }
 
-func (q *queues) head(j *job) codecs.Queue { return q.heads[j.Stage][headOf(j)] }
+func (q *queues) head(j *job) codecs.Queue { return q.heads[j.Stage][q.desk.headOf(j)] }
 
 // parkers keeps the jobs whose entries park their orders.
 func (d *desk) parkers(ctx context.Context, jobs []*job) ([]*job, error) {

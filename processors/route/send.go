@@ -1,0 +1,156 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/state/order"
+)
+
+type outgoing struct {
+	Event
+	fields codecs.Event
+	key    string // in the routing table
+}
+
+// Send returns once Kafka has the events, each order's in the order given. It waits for the router when an order
+// is new to it or at a barrier, so send many events per call. After an error some may have been sent; send them
+// all again, and the pipeline drops the duplicates.
+func (p *Producer) Send(ctx context.Context, events ...Event) error {
+	pending := make([]*outgoing, len(events))
+	for i, event := range events {
+		o := &outgoing{Event: event}
+		if refusal := p.parser.Parse(&codecs.Record{Key: event.Key, Value: event.Value, Headers: event.Headers}, &o.fields); refusal != nil {
+			return fmt.Errorf("event %d, so none was sent: %s: %s", i, refusal.Reason, refusal.Message)
+		}
+		o.key, pending[i] = string(codecs.TenantOrderKey(o.fields.Tenant, o.fields.Order)), o
+	}
+	if p.routing.Err() == nil {
+		var err error
+		if pending, err = p.sendByTable(ctx, pending); err == nil {
+			return nil
+		} else if p.records.Settings.Refresh(ctx) == nil {
+			p.checkRetired()
+		}
+		if p.routing.Err() == nil {
+			return err
+		}
+	}
+	records := make([]*kgo.Record, len(pending))
+	for i, o := range pending {
+		records[i] = o.record(p.to, o.fields.Order, new(Entry))
+	}
+	return p.keyed.ProduceSync(ctx, records...).FirstErr()
+}
+
+// askAgain is how long a request stands. The router ignores one that meets an order in another phase.
+const askAgain = 2 * time.Second
+
+// sendByTable returns, with an error, the events that may not have been sent.
+func (p *Producer) sendByTable(ctx context.Context, pending []*outgoing) ([]*outgoing, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.routing, cancel)()
+	// Another producer may have begun a barrier with the event just before these.
+	if err := p.catchUp(ctx); err != nil {
+		return pending, err
+	}
+	asked, since := map[string]Request{}, time.Now()
+	for wait := time.Millisecond; ; wait = min(2*wait, 20*time.Millisecond) {
+		rest, err := p.round(ctx, pending, asked)
+		if err != nil || len(rest) == 0 {
+			return pending, err
+		}
+		if pending, err = rest, kafka.Sleep(ctx, wait); err != nil {
+			return pending, fmt.Errorf("the router, which runs in rekey, has not cleared order %q: %w", pending[0].key, err)
+		}
+		if time.Since(since) > askAgain {
+			asked, since = map[string]Request{}, time.Now()
+		}
+	}
+}
+
+func (p *Producer) catchUp(ctx context.Context) error {
+	ends, err := p.cluster.StableEnds(ctx, p.table.Topic.Name)
+	for partition, end := range ends[p.table.Topic.Name] {
+		for next, _ := p.table.Table(partition).Position(); next < end && err == nil; next, _ = p.table.Table(partition).Position() {
+			err = kafka.Sleep(ctx, time.Millisecond)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("read the routing table: %w", err)
+	}
+	return nil
+}
+
+// round sends what may go now, asks the router for the rest, and returns that rest.
+func (p *Producer) round(ctx context.Context, pending []*outgoing, asked map[string]Request) (rest []*outgoing, err error) {
+	var old, keyed []*kgo.Record
+	// An order's entry is read once, so that all its events in a round take one route.
+	entries, waiting := map[string]*Entry{}, map[string]bool{}
+	for _, o := range pending {
+		entry, read := entries[o.key]
+		if !read {
+			if entry, err = p.entry(o.key); err != nil {
+				return nil, err
+			}
+			entries[o.key] = entry
+		}
+		request, cleared := p.decide(o, entry)
+		switch {
+		case waiting[o.key] || !cleared:
+			if !waiting[o.key] && request != asked[o.key] && request.Action != "" {
+				keyed, asked[o.key] = append(keyed, request.Record(p.name, o.fields.Tenant, o.fields.Order)), request
+			}
+			rest, waiting[o.key] = append(rest, o), true
+		case entry.Route == New:
+			keyed = append(keyed, o.record(p.to, o.fields.Order, entry))
+		case o.Key == nil:
+			old = append(old, o.record(p.from, o.fields.Tenant, entry))
+		default:
+			old = append(old, o.record(p.from, o.Key, entry))
+		}
+	}
+	return rest, errors.Join(p.old.ProduceSync(ctx, old...).FirstErr(), p.keyed.ProduceSync(ctx, keyed...).FirstErr())
+}
+
+func (p *Producer) entry(key string) (*Entry, error) {
+	row, err := p.table.Table(kafka.Murmur2.Partition([]byte(key), p.table.Topic.Partitions)).Get([]byte(key))
+	if row == nil || err != nil {
+		return nil, err
+	}
+	entry, err := DecodeEntry(row)
+	return &entry, err
+}
+
+// decide reports whether an event may go on the entry's route, and else what to ask the router, if anything.
+func (p *Producer) decide(o *outgoing, entry *Entry) (Request, bool) {
+	dense := p.parser.Versions == order.Dense
+	switch {
+	case entry == nil:
+		return Request{Action: "claim", Starts: o.Starts || dense && string(o.fields.Version) == p.parser.FirstVersion}, false
+	case entry.Phase == Leaving:
+		return Request{Action: "barrier", Last: markOf(&o.fields), Moves: entry.Moves}, false
+	case entry.Phase == Paused:
+		ahead := order.Compare(o.fields.Version, []byte(entry.Last.Version))
+		return Request{}, ahead < 0 || ahead == 0 && (dense || markOf(&o.fields) == entry.Last)
+	default:
+		return Request{}, true
+	}
+}
+
+func (o *outgoing) record(topic string, key []byte, entry *Entry) *kgo.Record {
+	r := &kgo.Record{Topic: topic, Key: key, Value: o.Value, Headers: o.Headers}
+	if entry.Moves > 0 {
+		r.Headers = append(slices.Clip(o.Headers), codecs.Header{Key: codecs.HeaderHandover, Value: strconv.AppendInt(nil, int64(entry.Moves), 10)})
+	}
+	return r
+}
