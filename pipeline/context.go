@@ -127,6 +127,9 @@ func (c *Context) Send(topic string, key, value []byte, headers []codecs.Header)
 	c.checkSize(out, codecs.Size(key, value, headers))
 	partition := int32(kafka.ByKey)
 	if key == nil {
+		if c.lane.written[out].Compacted() {
+			c.Fail(fault.Permanent(ReasonUnencodable, fmt.Errorf("topic %s is compacted, and takes no record without a key", topic)))
+		}
 		partition = c.lane.partitionIn(out)
 	}
 	c.out.Add(out, partition, key, value, headers)

@@ -55,6 +55,9 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 		s.outputs[tableOutput].codec = table.Codec()
 	}
 	for _, edge := range graph.OutputStreams() {
+		if edge.Topic() == catalog.QuarantineTopic(name) || edge.Topic() == catalog.SettingsTopic(name) {
+			return nil, fmt.Errorf("graph %s: topic %s is the runtime's, and cannot be an output", s.group, edge.Topic())
+		}
 		internal, own := edge.Codec().(internalCodec)
 		s.outputs = append(s.outputs, output{edge.Topic(), edge.Codec(), own, internal.compact})
 	}

@@ -77,7 +77,7 @@ func (p Placement) Partition(key []byte, n int32) int32 {
 func Denied(err error) bool {
 	for _, denial := range []error{
 		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
-		kerr.TransactionalIDAuthorizationFailed, kerr.InvalidTransactionTimeout,
+		kerr.TransactionalIDAuthorizationFailed, kerr.InvalidTransactionTimeout, kerr.MessageTooLarge, kerr.InvalidRecord,
 	} {
 		if errors.Is(err, denial) {
 			return true
