@@ -64,9 +64,9 @@ func share(ctx context.Context, r *rig) error {
 }
 
 func (r *rig) shareCases(ctx context.Context, broker string) error {
-	// jobs is about ten seconds of work at the limit.
+	// jobs is at most ten seconds of work at the limit.
 	jobs := func(c contender, limit float64) entry {
-		w := r.standard(min(int64(10*limit), 1_000_000))
+		w := r.standard(min(int64(10*limit), 400_000))
 		w.partitions, w.Disorder, w.Duplicates = 1, 0, 0
 		return entry{c, w, live, timeJobs}
 	}

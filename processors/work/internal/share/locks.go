@@ -55,11 +55,19 @@ type Record struct {
 
 	session *session
 	// The session's mutex guards the rest.
-	expires time.Time
-	ack     Ack
+	span               *span
+	expires, settledAt time.Time
+	ack                Ack
 	// queued is true from when an acknowledgement is due until its answer.
 	queued, settled, lost bool
 	cancel                context.CancelCauseFunc
+}
+
+// span is records that were acquired together. The broker tracks them as one until a part is acknowledged, and then
+// offset by offset, so acceptances wait a moment for the rest.
+type span struct {
+	records []*Record
+	settled int
 }
 
 func (r *Record) place() place { return place{r.Partition, r.Offset} }
@@ -77,8 +85,15 @@ func (r *Record) Settle(ack Ack) {
 	s := r.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !r.settled && !r.lost {
-		r.settled, r.ack, r.cancel = true, ack, nil
+	if r.settled || r.lost {
+		return
+	}
+	r.settled, r.ack, r.cancel, r.settledAt = true, ack, nil, time.Now()
+	if r.span.settled++; r.span.settled == len(r.span.records) {
+		for _, mate := range r.span.records {
+			s.enqueue(mate)
+		}
+	} else if ack != Accept {
 		s.enqueue(r)
 	}
 }
@@ -130,6 +145,8 @@ func (s *session) checkLocks(now time.Time) {
 			s.lose(r)
 		} else if left < s.Lock()*2/3 && !r.settled {
 			r.ack = renew
+			s.enqueue(r)
+		} else if r.settled && now.Sub(r.settledAt) > linger {
 			s.enqueue(r)
 		}
 	}

@@ -126,10 +126,11 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 	decoded := s.decode(p)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, span := range p.AcquiredRecords {
-		at, _ := slices.BinarySearchFunc(decoded.Records, span.FirstOffset, func(r *kgo.Record, offset int64) int { return int(r.Offset - offset) })
-		for offset := span.FirstOffset; offset <= span.LastOffset; offset++ {
-			r := &Record{Delivery: int(span.DeliveryCount), session: s, expires: expires}
+	for _, acquired := range p.AcquiredRecords {
+		first, together := len(records), new(span)
+		at, _ := slices.BinarySearchFunc(decoded.Records, acquired.FirstOffset, func(r *kgo.Record, offset int64) int { return int(r.Offset - offset) })
+		for offset := acquired.FirstOffset; offset <= acquired.LastOffset; offset++ {
+			r := &Record{Delivery: int(acquired.DeliveryCount), session: s, span: together, expires: expires}
 			r.Position = codecs.Position{Topic: s.topic.Name, Partition: p.Partition, Offset: offset}
 			if earlier := s.held[r.place()]; earlier != nil {
 				s.lose(earlier)
@@ -146,6 +147,7 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 				s.enqueue(r)
 			}
 		}
+		together.records = slices.Clone(records[first:])
 	}
 	return records
 }
