@@ -69,7 +69,7 @@ func TestAGapNeedsAReason(t *testing.T) {
 		t.Fatal(err)
 	}
 	for skips, want := range []int64{2, 1, 0} {
-		a := account{pass: &pass{parser: parser, source: &catalog.Source{}}}
+		a := account{pass: &pass{routes: make([]route, 1), parser: parser, source: &catalog.Source{}}}
 		a.count(&fact{kind: inOutput, version: versionOf([]byte("2"))})
 		a.count(&fact{kind: inOutput, version: versionOf([]byte("4")), place: 1})
 		a.count(&fact{kind: skipped, place: uint64(skips)})

@@ -79,9 +79,9 @@ func (a *Admission) before(input pipeline.Stream) pipeline.Stream {
 }
 
 func (a *Admission) postpone(c *pipeline.Context, l *limits) bool {
-	kind := string(a.source.Type(c.Record()))
-	wait, reason := l.Delays[kind], ReasonLowPriority
-	if window := l.Coalesce[kind]; window > wait {
+	kind := a.source.Type(c.Record())
+	wait, reason := l.Delays[string(kind)], ReasonLowPriority
+	if window := l.Coalesce[string(kind)]; window > wait {
 		wait, reason = window, ReasonCoalescing
 	}
 	left := c.Since().Add(wait).Sub(c.Now())

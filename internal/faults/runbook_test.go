@@ -1,0 +1,164 @@
+package faults
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/processors/route"
+)
+
+// incident is the world that the runbook acts on: traffic, an old consumer and an endpoint.
+type incident struct {
+	operator
+	vars     map[string]string
+	orderly  string
+	stages   []*instance
+	traffic  traffic
+	consumer *kgo.Client
+	routed   *loggedProducer
+	sent     int
+
+	mu    sync.Mutex
+	steps map[string]int
+	taken int
+}
+
+// take is the business's handler, which the old consumer and the endpoint share.
+func (in *incident) take(value []byte) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	var e orderEvent
+	if err := json.Unmarshal(value, &e); err != nil || e.Step != in.steps[e.Order]+1 {
+		in.T.Errorf("after step %d came %s", in.steps[e.Order], value)
+	}
+	in.steps[e.Order] = e.Step
+	in.taken++
+}
+
+func (in *incident) awaitDelivery() {
+	testenv.Eventually(in.T, "every event is delivered", func() bool {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		return in.taken >= in.sent
+	})
+}
+
+func (in *incident) produce() {
+	var events []orderEvent
+	var records []*kgo.Record
+	for _, pair := range in.traffic.next(false)[:longOrders+4] {
+		events = append(events, pair...)
+		records = append(records, in.Raw("hot", string(pair[0].encode())), in.Raw("hot", string(pair[1].encode())))
+	}
+	if in.sent += len(events); in.routed == nil {
+		in.Produce(records...)
+	} else {
+		in.check(in.routed.send(in.T.Context(), events))
+	}
+}
+
+// byHand does what a comment of the page tells the operator to do.
+func (in *incident) byHand(instruction string) {
+	switch instruction {
+	case "Stop the old consumers.":
+		in.consumer.Close()
+	case "Stop the stages.":
+		for _, stage := range in.stages {
+			stage.stop()
+		}
+		in.stages = nil
+	case "Create the order-keyed topic.":
+		in.CreateTopic(in.vars["KEYED"], 2, nil)
+	case "Switch every producer to the routing table.":
+		in.stages[0].await(running + " group=" + in.vars["CURE"] + ".route")
+		in.routed = &loggedProducer{config: route.ProducerConfig{Address: in.Config.Address}}
+		in.T.Cleanup(in.routed.close)
+	default:
+		in.T.Fatalf("the test cannot do this by hand: %s", instruction)
+	}
+}
+
+func (in *incident) run(line string) {
+	line, repeated := strings.CutSuffix(line, " # repeat until it exits 0")
+	args := strings.Fields(os.Expand(line, func(name string) string { return in.vars[name] }))
+	if args[0] != "orderly" {
+		args[0] = command(in.T, args[0])
+		in.stages = append(in.stages, newInstance(in.T, args...).start(in.Conn.Brokers).await(running))
+		return
+	}
+	testenv.Eventually(in.T, line, func() bool {
+		if len(in.stages) > 0 {
+			in.produce()
+		}
+		cmd := exec.CommandContext(in.T.Context(), in.orderly, args[1:]...)
+		cmd.Env = append(os.Environ(), "ORDERLY_BROKERS="+strings.Join(in.Conn.Brokers, ","))
+		out, err := cmd.CombinedOutput()
+		if err != nil && !repeated {
+			in.T.Fatalf("%s: %v\n%s", line, err, out)
+		}
+		return err == nil
+	})
+}
+
+func TestTheRunbook(t *testing.T) {
+	in := &incident{operator: newOperator(t, 2), steps: map[string]int{}, orderly: filepath.Join(t.TempDir(), "orderly")}
+	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", in.orderly, "github.com/orderly/orderly/cmd/orderly").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	var keys sync.Map // each pipeline has keys of its own, so a repeat across a handover still shows
+	endpoint := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		value, _ := io.ReadAll(r.Body) // take reports one that is cut off
+		if _, again := keys.LoadOrStore(r.Header.Get("Idempotency-Key"), true); !again {
+			in.take(value)
+		}
+	}))
+	t.Cleanup(endpoint.Close)
+	name := in.Config.Name
+	in.vars = map[string]string{
+		"SOURCE": in.Source, "GROUP": name + "-old", "TENANT": "hot", "SINK": endpoint.URL,
+		"RELIEF": name + "-relief", "CURE": name, "KEYED": name + "-keyed",
+	}
+
+	in.produce()
+	var err error
+	in.consumer, err = in.Conn.Franz(kgo.ConsumerGroup(in.vars["GROUP"]), kgo.ConsumeTopics(in.Source), kgo.DisableAutoCommit(), kgo.FetchMaxWait(100*time.Millisecond))
+	in.check(err)
+	t.Cleanup(in.consumer.Close)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	done := in.consumer.PollRecords(ctx, 7).Records()
+	for _, r := range done {
+		in.take(r.Value)
+	}
+	in.check(in.consumer.CommitRecords(ctx, done...))
+
+	page, err := os.ReadFile("../../docs/runbook.md")
+	in.check(err)
+	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(string(page), -1) {
+		for line := range strings.SplitSeq(block[1], "\n") {
+			if t.Log(line); strings.HasPrefix(line, "# ") {
+				in.byHand(line[2:])
+			} else {
+				in.run(line)
+			}
+		}
+	}
+	in.awaitDelivery()
+	if len(in.Read(in.vars["KEYED"])) == 0 {
+		t.Error("the page has moved no producer")
+	}
+}
