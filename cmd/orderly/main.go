@@ -5,18 +5,22 @@ import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/command/admin"
 	"github.com/orderly/orderly/internal/command/audit"
+	"github.com/orderly/orderly/internal/command/demo"
 	"github.com/orderly/orderly/internal/command/diagnose"
 	"github.com/orderly/orderly/internal/command/inspect"
 	"github.com/orderly/orderly/internal/command/query"
 	"github.com/orderly/orderly/internal/command/relief"
 	"github.com/orderly/orderly/internal/command/repair"
 	"github.com/orderly/orderly/internal/command/run"
+	"github.com/orderly/orderly/internal/command/work"
 )
 
 type command struct {
-	Run     run.Command     `cmd:"" group:"Try" help:"Run the whole pipeline on a file, with an embedded broker."`
-	Inspect inspect.Command `cmd:"" group:"Try" help:"Sample events, and suggest the selectors and version mode."`
-	Load    admin.Load      `cmd:"" group:"Try" help:"Generate a skewed workload."`
+	Run       run.Command     `cmd:"" group:"Try" help:"Run the whole pipeline on a file, with an embedded broker."`
+	Demo      demo.Command    `cmd:"" group:"Try" help:"Watch a hot partition build up, be diagnosed and be cured."`
+	DemoStage demo.Stage      `cmd:"" hidden:""`
+	Inspect   inspect.Command `cmd:"" group:"Try" help:"Sample events, and suggest the selectors and version mode."`
+	Load      admin.Load      `cmd:"" group:"Try" help:"Generate a skewed workload."`
 
 	Diagnose diagnose.Command `cmd:"" group:"Look" help:"Find out why a consumer group lags, and what to do."`
 	Get      query.Get        `cmd:"" group:"Look" help:"Explain one order."`
@@ -34,6 +38,7 @@ type command struct {
 	Admit    relief.Admit    `cmd:"" group:"Operate" help:"Set quotas, delays and coalescing on a running applier."`
 	Route    relief.Route    `cmd:"" group:"Operate" help:"Move producers to an order-keyed topic."`
 	Handback relief.Handback `cmd:"" group:"Operate" help:"Drain, and give the source back to the old consumer group."`
+	Work     work.Command    `cmd:"" group:"Operate" help:"Run unordered jobs on a share group."`
 	Reset    admin.Reset     `cmd:"" group:"Operate" help:"Start a pipeline or an applier over, after listing what that deletes."`
 }
 

@@ -3,12 +3,9 @@ package faults
 import (
 	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/orderly/orderly/internal/audit"
 	"github.com/orderly/orderly/internal/command/relief"
@@ -21,15 +18,7 @@ type operator struct{ *stagetest.Pipeline }
 
 func newOperator(t *testing.T, partitions int32) operator {
 	t.Parallel()
-	o := operator{stagetest.New(t, partitions)}
-	if o.Fake != nil {
-		// When an answer reaches this limit, the embedded broker leaves out its last partition's aborted transactions.
-		o.Fake.ControlKey(kmsg.Fetch.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
-			request.(*kmsg.FetchRequest).MaxBytes = math.MaxInt32
-			return nil, nil, false
-		})
-	}
-	return o
+	return operator{stagetest.New(t, partitions)}
 }
 
 func (o operator) check(err error) {
