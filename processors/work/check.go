@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -90,7 +91,10 @@ func (q Queue) inspect(ctx context.Context, cluster *kafka.Cluster) ([]Finding, 
 		return nil, err
 	}
 	err = errors.Join(in.topics(ctx), in.group(ctx, q.Group, broker), in.group(ctx, q.Stage(), broker))
-	if left, err := unfinished(ctx, cluster, q.Group, q.Source); err == nil { // the checks above explain a failure
+	if err != nil || slices.ContainsFunc(in.findings, func(f Finding) bool { return f.Level == Problem }) {
+		return in.findings, err
+	}
+	if left, err := unfinished(ctx, cluster, q.Group, q.Source); err == nil { // a new group's coordinator may still be loading
 		detail := fmt.Sprintf("%d offsets are unfinished", left.jobs)
 		if left.expired > 0 {
 			detail += fmt.Sprintf(", and at least %d were deleted unfinished", left.expired)
