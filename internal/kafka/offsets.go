@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -132,28 +133,31 @@ func (c *Cluster) RequireStopped(ctx context.Context, groups ...string) error {
 	return nil
 }
 
-// members counts a group's members, whichever of Kafka's two consumer protocols it speaks.
+// members counts a group's members, whichever protocol it speaks. Each kind of request knows only its own groups.
 func (c *Cluster) members(ctx context.Context, group string) (int, error) {
+	unknown := func(err error) bool {
+		return errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.UnsupportedVersion)
+	}
 	classic, err := c.Admin.DescribeGroups(ctx, group)
-	if err == nil {
-		err = classic.Error()
+	if err = cmp.Or(err, classic.Error()); !unknown(err) && (err != nil || classic[group].State != "Dead") {
+		return len(classic[group].Members), err
 	}
-	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+	resp, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.Client)
+	if err != nil {
 		return 0, err
 	}
-	if err == nil && classic[group].State != "Dead" {
-		return len(classic[group].Members), nil
+	versions := kversion.FromApiVersionsResponse(resp)
+	if versions.HasKey(kmsg.ConsumerGroupDescribe.Int16()) {
+		consumers, err := c.Admin.DescribeConsumerGroups(ctx, group)
+		if err = cmp.Or(err, consumers.Error()); !unknown(err) {
+			return len(consumers[group].Members), err
+		}
 	}
-	versions, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.Client)
-	if err != nil || !kversion.FromApiVersionsResponse(versions).HasKey(kmsg.ConsumerGroupDescribe.Int16()) {
-		return 0, err
+	if versions.HasKey(kmsg.ShareGroupDescribe.Int16()) {
+		sharers, err := c.Admin.DescribeShareGroups(ctx, group)
+		if err = cmp.Or(err, sharers.Error()); !unknown(err) {
+			return len(sharers[group].Members), err
+		}
 	}
-	modern, err := c.Admin.DescribeConsumerGroups(ctx, group)
-	if err == nil {
-		err = modern.Error()
-	}
-	if errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.UnsupportedVersion) {
-		err = nil
-	}
-	return len(modern[group].Members), err
+	return 0, nil
 }
