@@ -26,7 +26,7 @@ func (s *Server) routes(token string, names []string) http.Handler {
 	api := http.NewServeMux()
 	api.Handle("GET /api/order", endpoint(s.order, "id", "tenant"))
 	api.Handle("GET /api/orders", endpoint(s.orders, "tenant", "prefix", "status", "stuck", "after", "limit"))
-	api.Handle("GET /api/table", endpoint(s.table, "group", "key", "prefix", "after", "limit"))
+	api.Handle("GET /api/table", endpoint(s.table, "group", "key", "tenant", "prefix", "after", "limit"))
 	api.Handle("GET /api/status", endpoint(s.status))
 	api.Handle("GET /api/quarantine", endpoint(func(context.Context, url.Values) (Quarantine, error) { return s.quarantine.summary(), nil }))
 
@@ -112,7 +112,7 @@ func (s *Server) table(ctx context.Context, v url.Values) (query.Rows, error) {
 	if err != nil {
 		return query.Rows{}, err
 	}
-	return s.db.Table(v.Get("group")).Rows(ctx, query.RowFilter{Key: v.Get("key"), Prefix: v.Get("prefix"), After: v.Get("after"), Limit: limit})
+	return s.db.Table(v.Get("group")).Rows(ctx, query.RowFilter{Key: v.Get("key"), Tenant: v.Get("tenant"), Prefix: v.Get("prefix"), After: v.Get("after"), Limit: limit})
 }
 
 func (s *Server) status(context.Context, url.Values) (Status, error) {

@@ -55,7 +55,7 @@ func (c *Client) Orders(ctx context.Context, f query.Filter) (query.Answer, erro
 // Rows is [query.Table.Rows] on the server.
 func (c *Client) Rows(ctx context.Context, group string, f query.RowFilter) (query.Rows, error) {
 	return ask[query.Rows](ctx, c, "table", url.Values{
-		"group": {group}, "key": {f.Key}, "prefix": {f.Prefix}, "after": {f.After}, "limit": {strconv.Itoa(f.Limit)},
+		"group": {group}, "key": {f.Key}, "tenant": {f.Tenant}, "prefix": {f.Prefix}, "after": {f.After}, "limit": {strconv.Itoa(f.Limit)},
 	})
 }
 

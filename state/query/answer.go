@@ -14,7 +14,8 @@ const MaxListed = 100
 
 // Order explains one order.
 type Order struct {
-	Tenant Text   `json:"tenant_id"`
+	Tenant Text `json:"tenant_id"`
+	// ID is empty where a scan lists the queue of a whole tenant.
 	ID     Text   `json:"order_id"`
 	Status Status `json:"status"`
 	// Partition is the order's number in the tables and in the pipeline's own topics.
@@ -101,6 +102,8 @@ type Block struct {
 	Since   time.Time `json:"since"`
 	// Waiting counts the queued events, without one that is in quarantine.
 	Waiting int `json:"waiting"`
+	// TenantWide is true if the queue is the whole tenant's, so that the failure may be another order's.
+	TenantWide bool `json:"tenant_wide,omitempty"`
 	// QuarantineID is the entry to replay or discard. Without one, the stage tries again at RetryAt.
 	QuarantineID string    `json:"quarantine_id,omitempty"`
 	Attempts     int       `json:"attempts,omitempty"`

@@ -19,6 +19,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
@@ -62,6 +63,9 @@ type DB struct {
 	problem atomic.Pointer[error]
 	loading atomic.Pointer[replica]
 
+	parkedMu sync.Mutex
+	parked   map[string]codecs.Record // by quarantine id
+
 	refreshing sync.Mutex // guards the rest
 	watch      catalog.Watch
 	replicas   map[string]*replica
@@ -89,7 +93,7 @@ func Connect(ctx context.Context, c Config) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{config: c, cluster: cluster, watch: catalog.Watch{Cluster: cluster, Name: c.Name}, replicas: map[string]*replica{}}
+	db := &DB{config: c, cluster: cluster, watch: catalog.Watch{Cluster: cluster, Name: c.Name}, replicas: map[string]*replica{}, parked: map[string]codecs.Record{}}
 	if err := db.claimDir(); err != nil {
 		cluster.Close()
 		return nil, fmt.Errorf("--state-dir: %w", err)

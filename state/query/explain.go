@@ -53,8 +53,12 @@ func (l *loaded) head(p int32, line codecs.Line, key []byte) (codecs.Queue, erro
 // load reads what the tables have under an order key.
 func (s *snapshot) load(p int32, key []byte) (*stored, error) {
 	o := &stored{key: key, partition: p, blocked: map[string]codecs.Queue{}}
+	scope := key
+	if s.source.TenantWide {
+		scope = codecs.TenantScope(nil, key)
+	}
 	for _, table := range s.blockers() {
-		if head, err := table.head(p, codecs.Blocked, key); err != nil {
+		if head, err := table.head(p, codecs.Blocked, scope); err != nil {
 			return nil, err
 		} else if head.Waiting() {
 			o.blocked[table.stage.Group] = head
@@ -82,9 +86,9 @@ func stuck(head codecs.Queue) bool {
 
 // origin returns the source record of the order's last release.
 func (s *snapshot) origin(o *stored) *codecs.Position {
-	from, topic := o.state.Source, s.source.Topic
+	from, topic := o.state.Source, s.source.Original()
 	if o.state.NewRoute {
-		topic = cmp.Or(s.source.RouteTo, topic)
+		topic = cmp.Or(s.source.RouteTo, s.source.Topic)
 	}
 	return &codecs.Position{Topic: topic, Partition: from.Partition, Offset: from.Offset, Timestamp: timeOf(from.Millis)}
 }
@@ -138,7 +142,7 @@ func (s *snapshot) describe(o *stored) (Order, error) {
 		head := o.blocked[group]
 		block := Block{
 			Stage: group, Reason: head.Reason, Message: Text(head.Message), Since: timeOf(head.Since),
-			Waiting: head.Len, QuarantineID: head.ParkedBy, Attempts: head.Attempts,
+			Waiting: head.Len, QuarantineID: head.ParkedBy, Attempts: head.Attempts, TenantWide: s.source.TenantWide,
 		}
 		if head.Reason == pipeline.ReasonRetrying {
 			block.RetryAt = timeOf(head.WakeAt)

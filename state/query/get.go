@@ -33,12 +33,15 @@ func (l Lookup) Validate() error {
 func (l Lookup) key() []byte { return codecs.AppendOrderKey(nil, []byte(l.Order), []byte(l.Tenant)) }
 
 // rows returns a test for the table keys that the lookup needs.
-func (l Lookup) rows() func(key []byte) bool {
+func (l Lookup) rows(tenantWide bool) func(key []byte) bool {
 	order, repaired, entries := l.key(), codecs.AppendRepairedKey(nil, ""), codecs.Held.AllEntries()
 	held, blocked := codecs.Held.AppendQueueKey(nil, order), codecs.Blocked.AppendQueueKey(nil, order)
-	deferred := codecs.Deferred.AllEntries()
+	deferred, queued := codecs.Deferred.AllEntries(), codecs.Blocked.AllEntries()
+	if tenantWide {
+		blocked = codecs.Blocked.AppendQueueKey(nil, codecs.TenantScope(nil, order))
+	}
 	return func(key []byte) bool {
-		if bytes.HasPrefix(key, deferred) {
+		if bytes.HasPrefix(key, deferred) || tenantWide && bytes.HasPrefix(key, queued) {
 			return true
 		}
 		if rest, ok := bytes.CutPrefix(key, entries); ok {
@@ -89,11 +92,20 @@ func (db *DB) Get(ctx context.Context, l Lookup) (Answer, error) {
 		if err != nil {
 			return Answer{}, err
 		}
-		for _, key := range keys {
+		queued, err := db.queued(ctx, s, p, l)
+		if err != nil {
+			return Answer{}, err
+		}
+		keys = append(keys, queued...)
+		slices.SortFunc(keys, bytes.Compare)
+		for _, key := range slices.CompactFunc(keys, bytes.Equal) {
 			o, order, err := s.explain(p, key)
 			if err != nil {
 				return Answer{}, err
-			} else if !o.exists() {
+			}
+			// A tenant's queue does not prove that it has this order.
+			inTables := o.hasRow || o.exists() && !s.source.TenantWide
+			if !inTables && !slices.ContainsFunc(queued, func(k []byte) bool { return bytes.Equal(k, key) }) {
 				continue
 			}
 			if order.Appliers, err = db.deliveries(ctx, s, o); err != nil {
@@ -126,7 +138,7 @@ func (s *snapshot) partitionsOf(r *replica, id string) []int32 {
 	return []int32{r.home([]byte(id))}
 }
 
-// keysOf returns the keys that may match a lookup. An order that failed at its first event has only a queue.
+// keysOf returns the keys that may match a lookup, with repeats. An order that failed at its first event has only a queue.
 func (s *snapshot) keysOf(p int32, l Lookup) (keys [][]byte, err error) {
 	if l.Tenant != "" || s.source.Schema.TenantField == codecs.None {
 		return [][]byte{l.key()}, nil
@@ -144,6 +156,5 @@ func (s *snapshot) keysOf(p int32, l Lookup) (keys [][]byte, err error) {
 			keys = append(keys, key[len(index.prefix):])
 		}
 	}
-	slices.SortFunc(keys, bytes.Compare)
-	return slices.CompactFunc(keys, bytes.Equal), nil
+	return keys, nil
 }

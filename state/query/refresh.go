@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
@@ -17,6 +18,7 @@ import (
 type snapshot struct {
 	freshness Freshness
 	source    *catalog.Source
+	parser    *codecs.Parser
 	tables    map[string]*loaded
 	// orders is nil until the stage that sequences has started.
 	orders   *loaded
@@ -62,6 +64,9 @@ func (db *DB) read(ctx context.Context, follow bool) (*snapshot, error) {
 		}
 	}
 	if s.source != nil {
+		if s.parser, err = s.source.Schema.Parser(); err != nil {
+			return nil, err
+		}
 		if err := s.readOffsets(ctx, records); err != nil {
 			return nil, err
 		}
@@ -104,7 +109,7 @@ func (s *snapshot) readOffsets(ctx context.Context, records *catalog.Catalog) er
 	}
 	name, cluster := records.Name, records.Cluster
 	byOrder, sequenced := catalog.ByOrderTopic(name), catalog.SequencedTopic(name)
-	topics, err := cluster.Find(ctx, s.source.Topic, byOrder, sequenced)
+	topics, err := cluster.Find(ctx, append(s.source.Topics(), byOrder, sequenced)...)
 	if err != nil {
 		return err
 	}
@@ -117,8 +122,12 @@ func (s *snapshot) readOffsets(ctx context.Context, records *catalog.Catalog) er
 		}
 		s.appliers = append(s.appliers, a)
 	}
-	if s.freshness.SourceUnread, err = unread(ctx, cluster, s.source.Group(name), topics[s.source.Topic]); err != nil {
-		return err
+	for _, topic := range s.source.Topics() {
+		n, err := unread(ctx, cluster, s.source.Group(name), topics[topic])
+		if err != nil {
+			return err
+		}
+		s.freshness.SourceUnread += n
 	}
 	s.freshness.Unsequenced, err = unread(ctx, cluster, catalog.SequenceGroup(name), topics[byOrder])
 	return err
@@ -179,7 +188,7 @@ func (db *DB) catchUp(ctx context.Context, s *snapshot, r *replica, follow, orde
 	defer db.loading.Store(nil)
 	r.releases.seeUnknown()
 	if db.only != nil {
-		return r.Sift(ctx, s.partitionsOf(r, db.only.Order), db.only.rows())
+		return r.Sift(ctx, s.partitionsOf(r, db.only.Order), db.only.rows(s.source.TenantWide))
 	}
 	err := r.Hold(ctx, r.Topic.All())
 	if err == nil && follow {

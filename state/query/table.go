@@ -4,10 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 
 	"github.com/lovoo/goka"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
 )
 
 // Table is the rows of one processor, without those that the runtime keeps for itself.
@@ -71,9 +75,26 @@ func Value[T any](t *Table, codec goka.Codec, key string) (value T, found bool, 
 	return value, true, nil
 }
 
+// State returns an order's row of a processor that sequence.After and pipeline.Typed made, and whether there is one.
+func State[T any](t *Table, tenant, order string) (state T, found bool, err error) {
+	_, table, err := t.open()
+	if err != nil {
+		return state, false, err
+	}
+	row, err := table.get(table.home([]byte(order)), Lookup{Order: order, Tenant: tenant}.key())
+	if row == nil || err != nil {
+		return state, false, err
+	}
+	if err := json.Unmarshal(row, &state); err != nil {
+		return state, false, fmt.Errorf("decode the row of order %q in group %s: %w", order, t.group, err)
+	}
+	return state, true, nil
+}
+
 // RowFilter chooses a page of rows. The zero value is the first page of all.
 type RowFilter struct {
-	Key    string // only the row with this key
+	Key    string // only the row with this key or, after the sequencer, the rows of this order id
+	Tenant string // after the sequencer, only this tenant's rows
 	Prefix string // only rows whose key starts with this
 	After  string // go on after the row that has this cursor
 	// Limit is at most [MaxLimit]. Zero is [DefaultLimit].
@@ -87,8 +108,8 @@ func (f RowFilter) Validate() error {
 }
 
 func (f RowFilter) page() (*page[Row], error) {
-	if f.Key != "" && f.Prefix+f.After != "" {
-		return nil, fmt.Errorf("%w: a key goes with neither a prefix nor a cursor", ErrInvalid)
+	if f.Key != "" && f.Prefix != "" {
+		return nil, fmt.Errorf("%w: give a key or a prefix, not both", ErrInvalid)
 	}
 	return newPage[Row](f.After, f.Limit, false)
 }
@@ -98,6 +119,9 @@ type Row struct {
 	Key       Text  `json:"key"`
 	Value     Text  `json:"value"`
 	Partition int32 `json:"partition"`
+	// Tenant and Order are what Key stands for, in the table of a processor that sequence.After made.
+	Tenant Text `json:"tenant_id,omitempty"`
+	Order  Text `json:"order_id,omitempty"`
 	// Cursor, as [RowFilter.After], goes on after this row.
 	Cursor string `json:"cursor"`
 }
@@ -117,13 +141,22 @@ func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
 	if err = cmp.Or(invalid, err); err != nil {
 		return Rows{}, err
 	}
+	byOrder := table.stage.Topics[catalog.SequencedTopic(t.db.config.Name)].Read
+	if f.Tenant != "" && !byOrder {
+		return Rows{}, fmt.Errorf("%w: group %s does not read the sequenced events, so its rows have no tenant", ErrInvalid, t.group)
+	}
 	add := func(p int32, key, value []byte) bool {
 		at := place{key: bytes.Clone(key), partition: p}
-		if found.wants(at) {
-			found.add(at, Row{Text(key), Text(value), p, at.cursor()})
+		order, tenant, ok := codecs.SplitOrderKey(key)
+		if !ok || !byOrder {
+			order, tenant = nil, nil
+		}
+		if found.wants(at) && (f.Tenant == "" || f.Tenant == string(tenant)) {
+			found.add(at, Row{Text(key), Text(value), p, Text(tenant), Text(order), at.cursor()})
 		}
 		return !found.beyond(at)
 	}
+	partitions, prefix := table.Topic.All(), []byte(f.Prefix)
 	if f.Key != "" {
 		value, p, err := table.find([]byte(f.Key))
 		if err != nil {
@@ -131,12 +164,14 @@ func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
 		} else if value != nil {
 			add(p, []byte(f.Key), value)
 		}
-	} else {
-		for _, p := range table.Topic.All() {
-			err := index{table: table}.scan(p, []byte(f.Prefix), found.after.key, func(key, value []byte) bool { return add(p, key, value) })
-			if err = cmp.Or(ctx.Err(), err); err != nil {
-				return Rows{}, err
-			}
+		if partitions = nil; byOrder {
+			partitions, prefix = []int32{table.home([]byte(f.Key))}, Lookup{Order: f.Key}.key()
+		}
+	}
+	for _, p := range partitions {
+		err := index{table: table}.scan(p, prefix, found.after.key, func(key, value []byte) bool { return add(p, key, value) })
+		if err = cmp.Or(ctx.Err(), err); err != nil {
+			return Rows{}, err
 		}
 	}
 	rows, next := found.result()

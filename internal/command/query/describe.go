@@ -61,6 +61,9 @@ func describe(answer query.Answer) (lines [][]string) {
 		}
 		for _, b := range o.Blocked {
 			say("blocked", fmt.Sprintf("in %s for %s, with %d events queued: %s", b.Stage, age(b.Since), b.Waiting, cause(b)))
+			if b.TenantWide {
+				say("", "the queue is the whole tenant's, so the event that holds it may be another order's")
+			}
 			if b.QuarantineID != "" {
 				say("", "see `orderly quarantine show "+b.QuarantineID+"`, then replay or discard it")
 			} else if !b.RetryAt.IsZero() {
@@ -111,5 +114,5 @@ func summary(o query.Order) []string {
 	} else if len(o.Missing) > 0 {
 		why = "missing " + missing(o, 3)
 	}
-	return []string{cmp.Or(string(o.Tenant), "-"), string(o.ID), cmp.Or(string(o.Version), "-"), string(o.Status), fmt.Sprint(o.HeldCount), waited, why}
+	return []string{cmp.Or(string(o.Tenant), "-"), cmp.Or(string(o.ID), "(all)"), cmp.Or(string(o.Version), "-"), string(o.Status), fmt.Sprint(o.HeldCount), waited, why}
 }

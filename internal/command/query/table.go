@@ -1,8 +1,10 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/state/query"
@@ -11,7 +13,8 @@ import (
 // Table prints the rows of a processor's table.
 type Table struct {
 	Group  string `arg:"" help:"The processor's group."`
-	Key    Bytes  `arg:"" optional:"" help:"Only the row with this key."`
+	Key    Bytes  `arg:"" optional:"" help:"Only the row with this key or, after the sequencer, the rows of this order id."`
+	Tenant Bytes  `help:"After the sequencer: only this tenant's rows."`
 	Prefix Bytes  `help:"Only rows whose key starts with this."`
 	After  string `placeholder:"CURSOR" help:"Go on after the row that has this cursor."`
 	Paging
@@ -23,12 +26,12 @@ type Table struct {
 func (*Table) Help() string {
 	return `The exit status is 3 if a key is given and has no row.
 
-Example: orderly table totals acme --brokers localhost:9092`
+Example: orderly table orders.total o-17 --tenant acme --brokers localhost:9092`
 }
 
 // Run runs the command.
 func (t *Table) Run(ctx context.Context, streams *cli.IO) error {
-	filter := query.RowFilter{Key: string(t.Key), Prefix: string(t.Prefix), After: t.After}
+	filter := query.RowFilter{Key: string(t.Key), Tenant: string(t.Tenant), Prefix: string(t.Prefix), After: t.After}
 	if err := filter.Validate(); err != nil {
 		return cli.Usage(err)
 	}
@@ -58,8 +61,16 @@ func (t *Table) list(streams *cli.IO, filter query.RowFilter, read func(query.Ro
 		err = cli.JSON(streams, rows)
 	} else {
 		lines := [][]string{{"PARTITION", "KEY", "VALUE"}}
+		byOrder := slices.ContainsFunc(rows, func(row query.Row) bool { return row.Order != "" })
+		if byOrder {
+			lines[0] = []string{"PARTITION", "TENANT", "ORDER", "VALUE"}
+		}
 		for _, row := range rows {
-			lines = append(lines, []string{fmt.Sprint(row.Partition), string(row.Key), string(row.Value)})
+			key := []string{string(row.Key)}
+			if byOrder {
+				key = []string{cmp.Or(string(row.Tenant), "-"), string(cmp.Or(row.Order, row.Key))}
+			}
+			lines = append(lines, slices.Concat([]string{fmt.Sprint(row.Partition)}, key, []string{string(row.Value)}))
 		}
 		err = streams.Table(lines)
 	}

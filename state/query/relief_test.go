@@ -1,0 +1,113 @@
+package query_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/stagetest"
+	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/processors/apply"
+	"github.com/orderly/orderly/state/query"
+)
+
+func catalogOf(t *testing.T, p *stagetest.Pipeline) *catalog.Catalog {
+	records := must(catalog.Dial(t.Context(), p.Conn, p.Config.Name))(t)
+	t.Cleanup(records.Cluster.Close)
+	return records
+}
+
+func inPlace(p *stagetest.Pipeline) apply.Config {
+	applier := pickyApplier(p)
+	applier.InPlace.Config = p.Rekey().Events
+	return applier
+}
+
+func TestAFailureInTenantWideOrderShowsOnTheTenant(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 2)
+	for _, order := range []string{"before", "bad", "behind"} {
+		produce(p, "acme", order, 1)
+	}
+	produce(p, "birch", "behind", 1)
+	applier := inPlace(p)
+	applier.InPlace.Ordering = "tenant"
+	p.Start(applier).Drain().Stop()
+	db := open(t, query.Config{Address: p.Config.Address})
+
+	expect(t, p, db, "before", "acme/before v1 parked [db:applied]")
+	expect(t, p, db, "bad", "acme/bad v parked [db:pending]")
+	behind := expect(t, p, db, "behind", "acme/behind v parked [db:pending]; birch/behind v1 ok [db:applied]")
+	if b := behind.Orders[0].Blocked[0]; !b.TenantWide || b.Waiting != 1 || b.QuarantineID != p.Quarantine()[0].ID {
+		t.Errorf("%+v", b)
+	}
+	if got := brief(must(db.Get(t.Context(), query.Lookup{Order: "absent", Tenant: "acme"}))(t)); got != "" {
+		t.Errorf("an order that never came is %q", got)
+	}
+	if got := brief(must(db.Orders(t.Context(), query.Filter{Stuck: true}))(t)); got != "acme/ v parked []" {
+		t.Errorf("stuck are %q", got)
+	}
+}
+
+func TestDeferredAndPostponedEventsArePending(t *testing.T) {
+	t.Parallel()
+	for name, version := range map[string]string{"rekeyed": "v1", "in place": "v"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := stagetest.New(t, 2)
+			stages := []stagetest.Opener{p.Rekey(), pickyApplier(p)}
+			if name == "in place" {
+				stages = []stagetest.Opener{inPlace(p)}
+			}
+			must(stages[0].Open(t.Context()))(t).Close() // records the source
+			records := catalogOf(t, p)
+			must(records.ChangeAdmission(t.Context(), "db", func(a *catalog.Admission) { a.Quotas["acme"], a.Delays["viewed"] = 0, time.Hour }))(t)
+			produce(p, "acme", "deferred", 1)
+			p.Produce(p.Raw("birch", `{"tenant_id":"birch","order_id":"postponed","version":1,"type":"viewed"}`))
+			produce(p, "birch", "free", 1)
+			running := p.Start(stages...)
+			testenv.Eventually(t, "the applier to commit all three", func() bool {
+				return running.Stages[len(running.Stages)-1].Status().Counts["records"] == 3
+			})
+			db := follow(t, query.Config{Address: p.Config.Address})
+
+			expect(t, p, db, "free", "birch/free v1 ok [db:applied]")
+			expect(t, p, db, "deferred", "acme/deferred "+version+" ok [db:pending]")
+			if b := expect(t, p, db, "postponed", "birch/postponed "+version+" ok [db:pending]").Orders[0].Blocked; len(b) != 1 || b[0].Reason != apply.ReasonLowPriority {
+				t.Errorf("%+v", b)
+			}
+			must(records.ChangeAdmission(t.Context(), "db", func(a *catalog.Admission) { clear(a.Quotas) }))(t)
+			await(t, db, "deferred", "acme/deferred v1 ok [db:applied]")
+		})
+	}
+}
+
+func TestAMigrationHasTwoSources(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 2)
+	rekey := p.Rekey()
+	rekey.RouteTo = p.Source + "-keyed"
+	p.CreateTopic(rekey.RouteTo, 2, nil)
+	send := func(version int) {
+		moved := p.Event("acme", "new", version)
+		moved.Topic = rekey.RouteTo
+		p.Produce(p.Event("acme", "old", version), moved)
+	}
+	send(1)
+	p.Start(rekey).Drain().Stop()
+	send(2)
+	check := func(unread int64) {
+		t.Helper()
+		for order, topic := range map[string]string{"old": p.Source, "new": rekey.RouteTo} {
+			answer := must(query.Get(t.Context(), p.Config.Address, query.Lookup{Order: order}))(t)
+			if got := answer.Orders[0].Origin.Topic; got != topic || answer.Freshness.SourceUnread != unread {
+				t.Errorf("order %s is from %s, with %d unread; want %s and %d", order, got, answer.Freshness.SourceUnread, topic, unread)
+			}
+		}
+	}
+	check(2)
+	if err := catalogOf(t, p).ChangeSource(t.Context(), func(s *catalog.Source) { s.Retired, s.Topic, s.RouteTo = s.Topic, s.RouteTo, "" }); err != nil {
+		t.Fatal(err)
+	}
+	check(1)
+}
