@@ -1,0 +1,1 @@
+CREATE TABLE orders (tenant text, id bigint, status text NOT NULL, PRIMARY KEY (tenant, id));
