@@ -65,6 +65,9 @@ func (o Options) Parse(data []byte) (events []Event, err error) {
 	if len(data) > MaxFile {
 		return nil, errTooLarge
 	}
+	if bytes.IndexByte(data, '\n') < 0 {
+		data = bytes.ReplaceAll(data, []byte{'\r'}, []byte{'\n'}) // beside LF, a lone CR is only JSON's white space
+	}
 	first, _, _ := bytes.Cut(bytes.TrimSpace(data), []byte{'\n'})
 	first = bytes.TrimSpace(first)
 	if d := (document{data: data, decoder: json.NewDecoder(bytes.NewReader(data))}); o.Records != "" || bytes.HasPrefix(first, []byte{'['}) {

@@ -1,0 +1,84 @@
+package eventfile
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+var forms = []struct{ name, records, text, want string }{
+	{"empty", "", "", ""},
+	{"lines", "", "{\"a\": 1}\r\n\r\n  {\"a\":2}", `1:{"a": 1} 3:{"a":2}`},
+	{"CR alone", "", "{}\r\r{}\r", `1:{} 3:{}`},
+	{"a bad line stays an event", "", "{\"a\n{}\n", `1:{"a 2:{}`},
+	{"joined files", "", "\uFEFF{}\n\uFEFF{}\n", `1:{} 2:{}`},
+	{"UTF-16", "", "\xfe\xff\x00{\x00}\x00\n\x00{\x00}", `1:{} 2:{}`},
+	{"array", "", "\n[{\"a\": 9007199254740993},\n\n {\n\"a\": \"\\u00e9<\"}]", `2:{"a":9007199254740993} 4:{"a":"\u00e9<"}`},
+	{"indented objects", "", "{\n \"a\": 1\n}\n{\n \"a\": 2\n}\n", `1:{"a":1} 4:{"a":2}`},
+	{"records", "a.b", "{\"b\":[0],\"a\":{\"x\":{\"b\":1},\n\"b\":[1,\n2]},\"z\":[[]]}", `2:1 3:2`},
+	{"no such records", "a", `{"b":[]}`, `error: standard input: there is no array at --records "a"`},
+	{"cut-off array", "", "[{},\n{", "error: standard input: from line 1 on, this is not JSON: unexpected EOF"},
+	{"two arrays", "", "[1]\n[2]", "error: standard input: line 2: more follows the JSON value that has the events; give one array, or one event per line"},
+}
+
+func TestForms(t *testing.T) {
+	for _, c := range forms {
+		events, err := Options{c.records}.Read("-", strings.NewReader(c.text))
+		var got []string
+		for _, e := range events {
+			got = append(got, fmt.Sprintf("%d:%s", e.Line, e.Value))
+		}
+		if err != nil {
+			got = []string{"error:", err.Error()}
+		}
+		if got := strings.Join(got, " "); got != c.want {
+			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
+		}
+	}
+}
+
+func TestLimits(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "sparse")
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Truncate(path, MaxFile+1); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := (Options{}).Read(path, nil); err == nil || !strings.Contains(err.Error(), "over 1 GiB") {
+		t.Errorf("a large file gives %v", err)
+	}
+	long := append([]byte("{}\n"), bytes.Repeat([]byte{'x'}, MaxEvent+1)...)
+	if _, err := (Options{}).Parse(long); err == nil || !strings.Contains(err.Error(), "line 2") {
+		t.Errorf("a large event gives %v", err)
+	}
+	if events, err := (Options{}).Parse(long[:len(long)-1]); err != nil || len(events) != 2 {
+		t.Errorf("an event at the limit gives %v", err)
+	}
+	if _, err := (Options{}).Parse(bytes.Repeat([]byte{'['}, 1<<20)); err == nil || !strings.Contains(err.Error(), "depth") {
+		t.Errorf("deep nesting gives %v", err)
+	}
+}
+
+// FuzzParse checks that each event fits one line of output, and names a line that the file has, in order.
+func FuzzParse(f *testing.F) {
+	for _, c := range forms {
+		f.Add(c.records, []byte(c.text))
+	}
+	f.Fuzz(func(t *testing.T, records string, data []byte) {
+		events, err := Options{records}.Parse(data)
+		if err != nil {
+			return
+		}
+		line, lines := 1, bytes.Count(data, []byte{'\n'})+bytes.Count(data, []byte{'\r'})+1
+		for _, e := range events {
+			if e.Line < line || e.Line > lines || len(e.Value) == 0 || bytes.ContainsRune(e.Value, '\n') {
+				t.Fatalf("event %q is on line %d of %d, after line %d", e.Value, e.Line, lines, line)
+			}
+			line = e.Line
+		}
+	})
+}
