@@ -26,12 +26,13 @@ import (
 // Plan lists what a pipeline needs of a cluster.
 type Plan struct {
 	pipeline.Address
-	Source  string `required:"" placeholder:"TOPIC" help:"The topic that has the events."`
-	ID      string `default:"main" help:"The applier's id."`
-	ToTopic string `placeholder:"TOPIC" help:"The applier's output, if it is a topic."`
-	RouteTo string `xor:"layout" placeholder:"TOPIC" help:"Plan also for moving producers to this topic."`
-	InPlace bool   `xor:"layout" help:"Plan for an applier that reads the source itself, with no rekey."`
-	JSON    bool   `help:"Answer in JSON."`
+	Source  string        `required:"" placeholder:"TOPIC" help:"The topic that has the events."`
+	Start   catalog.Point `placeholder:"POINT" help:"The first start's --start. Taking over from a group needs an ACL on it."`
+	ID      string        `default:"main" help:"The applier's id."`
+	ToTopic string        `placeholder:"TOPIC" help:"The applier's output, if it is a topic."`
+	RouteTo string        `xor:"layout" placeholder:"TOPIC" help:"Plan also for moving producers to this topic."`
+	InPlace bool          `xor:"layout" help:"Plan for an applier that reads the source itself, with no rekey."`
+	JSON    bool          `help:"Answer in JSON."`
 }
 
 // Needs is the answer of [Plan].
@@ -121,6 +122,9 @@ func (p *Plan) For(partitions int32, maxBytes int) (*Needs, error) {
 			command = "apply"
 		}
 		needs.add(command, name, plan)
+		if old, ok := strings.CutPrefix(string(p.Start), "group:"); ok && i == 0 {
+			needs.allow(ACL{command, "Group", old, false, []string{"Describe"}})
+		}
 		if plan.Group != catalog.RouteGroup(name) {
 			maxBytes, _ = strconv.Atoi(plan.Topics[0].Config["max.message.bytes"]) // what the next stage reads
 		}
