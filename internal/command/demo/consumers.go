@@ -2,6 +2,7 @@ package demo
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,18 +18,28 @@ const tick = 100 * time.Millisecond
 func (s *scene) startConsumers(ctx context.Context) error {
 	running, stop := context.WithCancel(ctx)
 	var consumers errgroup.Group
-	for range partitions {
-		consumers.Go(func() error { return s.consume(ctx, running) })
-	}
-	s.stopConsumers = func() error {
+	var clients []*kgo.Client
+	// All commit before any leaves: the rebalance that follows would have the others repeat events.
+	s.stopConsumers = sync.OnceValue(func() error {
 		stop()
-		return consumers.Wait()
-	}
-	s.background.Go(func() {
-		if err := consumers.Wait(); err != nil {
-			s.fail(err)
+		err := consumers.Wait()
+		var leaving sync.WaitGroup
+		for _, client := range clients {
+			leaving.Go(client.Close)
 		}
+		leaving.Wait()
+		return err
 	})
+	for range partitions {
+		client, err := s.address.Franz(
+			kgo.ConsumerGroup(oldGroup), kgo.ConsumeTopics(source), kgo.Balancers(kgo.RangeBalancer()), kgo.HeartbeatInterval(5*tick),
+			kgo.AutoCommitMarks(), kgo.AutoCommitInterval(2*tick), kgo.FetchMinBytes(64<<10), kgo.FetchMaxWait(tick))
+		if err != nil {
+			return err
+		}
+		clients = append(clients, client)
+		consumers.Go(func() error { return s.consume(ctx, running, client) })
+	}
 	for {
 		groups, err := s.cluster.Admin.DescribeGroups(ctx, oldGroup)
 		if g := groups[oldGroup]; err != nil || g.State == "Stable" && len(g.Members) == partitions {
@@ -41,20 +52,13 @@ func (s *scene) startConsumers(ctx context.Context) error {
 }
 
 // consume handles records one by one until running ends, and then commits exactly those.
-func (s *scene) consume(ctx, running context.Context) error {
+func (s *scene) consume(ctx, running context.Context, client *kgo.Client) error {
 	parser, err := codecs.Schema{}.Parser()
 	if err != nil {
 		return err
 	}
-	client, err := s.address.Franz(
-		kgo.ConsumerGroup(oldGroup), kgo.ConsumeTopics(source), kgo.Balancers(kgo.RangeBalancer()), kgo.HeartbeatInterval(5*tick),
-		kgo.AutoCommitMarks(), kgo.AutoCommitInterval(2*tick), kgo.FetchMinBytes(64<<10), kgo.FetchMaxWait(tick))
-	if err != nil {
-		return err
-	}
-	defer client.Close()
 	for running.Err() == nil {
-		client.PollRecords(running, 8).EachRecord(func(r *kgo.Record) {
+		client.PollRecords(running, 2).EachRecord(func(r *kgo.Record) {
 			var e codecs.Event
 			parser.Parse(&codecs.Record{Value: r.Value}, &e) // the shop reports what is wrong
 			s.shop.handle(e.Order, r.Value)

@@ -13,17 +13,18 @@ import (
 	"github.com/orderly/orderly/internal/diagnose"
 )
 
-// The incident has a hundredth of the rates of the one that Orderly was made for.
+// One partition gets nearly seven times what a consumer can handle. The rates are low, so that the handler and not
+// the machine is the limit.
 const (
 	source, oldGroup = "order-events", "old-consumers"
 	partitions       = 24
-	rate             = 1200
-	handling         = time.Second / 80
+	rate             = 300
+	handling         = time.Second / 20
 )
 
 // Command is the command's flags. The program must also have [Stage] as its command demo-stage.
 type Command struct {
-	Length time.Duration `default:"55s" help:"How long events are produced, from 5s to 10m. The backlog needs about 45s to be gone before they end."`
+	Length time.Duration `default:"45s" help:"How long events are produced, from 5s to 10m."`
 }
 
 // Validate refuses a length that is too short to diagnose, or too long for the broker's memory.

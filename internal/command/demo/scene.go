@@ -77,6 +77,9 @@ func play(ctx context.Context, streams *cli.IO, length time.Duration, acts ...fu
 
 func (s *scene) stop() {
 	s.fail(nil)
+	if s.stopConsumers != nil {
+		_ = s.stopConsumers() // the cure has reported it, or the demo has failed before
+	}
 	for _, stage := range s.stages {
 		stage.kill()
 	}
