@@ -105,6 +105,8 @@ func RequireMigration(records *catalog.Catalog) (*catalog.Source, error) {
 		err = fmt.Errorf("pipeline %q has retired topic %s; produce to %s, keyed by order id", records.Name, source.Retired, source.Topic)
 	} else if err == nil && source.RouteTo == "" {
 		err = fmt.Errorf("pipeline %q is not moving its producers; start rekey with --route-to first", records.Name)
+	} else if err == nil {
+		err = CheckSchema(source.Schema)
 	}
 	return source, err
 }

@@ -72,6 +72,8 @@ type Row struct {
 	Released   Mark  `json:"released,omitzero"`
 	ReleasedAt int64 `json:"released_at,omitempty"`
 	Ended      bool  `json:"ended,omitempty"`
+	// AskedAt is the time of the last request, which is all there is of an order whose events never came.
+	AskedAt int64 `json:"asked_at,omitempty"`
 	// Tied are the tokens of earlier releases with that version. A barrier can name one that is sent again.
 	Tied []string `json:"tied,omitempty"`
 }
@@ -156,6 +158,7 @@ func (r *router) request(c *pipeline.Context, row *Row, tenant []byte) bool {
 		c.Quarantine("route_request_invalid", "a request is a claim, a barrier with a version, or a move to old or new")
 		return false
 	}
+	row.AskedAt = c.Timestamp().UnixMilli()
 	return true
 }
 

@@ -151,6 +151,30 @@ func TestABarrierOpensWhenTiedEventsAreSentAgain(t *testing.T) {
 	}
 }
 
+func TestATenantThatIsReadFromTheKeyCannotChangeRoutes(t *testing.T) {
+	r := newRig(t, rekeyed, 1)
+	r.CreateTopic(r.keyed(), 1, nil)
+	r.events.TenantField = "tenant_id, @key"
+	r.Start(r.stages(r.Apply())[0]).Stop()
+	records, err := catalog.Dial(t.Context(), r.Conn, r.Config.Name)
+	r.check(err)
+	defer records.Cluster.Close()
+	r.check(records.ChangeSource(t.Context(), func(s *catalog.Source) { s.RouteTo = r.keyed() }))
+	r.run(cli.Failed, "route cutover", "--tenant-field reads @key")
+	_, err = route.NewProducer(t.Context(), route.ProducerConfig{Address: r.Config.Address})
+	stagetest.Refused(t, err, "--tenant-field reads @key")
+}
+
+func TestAnOrderThatNeverHadAnEventBecomesIdle(t *testing.T) {
+	r := newRig(t, rekeyed, 1)
+	r.cutover("")
+	first := r.migrate().Drain()
+	r.run(cli.Done, "route move mistyped --tenant t")
+	first.Drain()
+	r.run(cli.Findings, "route status --idle 1h", "t/mistyped")
+	r.run(cli.Done, "route status --idle 1ms", "safe to retire")
+}
+
 func TestRetiringTheOldTopic(t *testing.T) {
 	r := newRig(t, rekeyed, 2)
 	r.Produce(r.Event("t", "a", 1))

@@ -160,7 +160,7 @@ func (s *status) countOrders(ctx context.Context, records *catalog.Catalog, m *M
 	return mirror.Whole(ctx, records.Cluster, catalog.TableTopic(catalog.RouteGroup(records.Name)), func(routes []*store.Table) error {
 		err := eachOrder(routes, func(_ int, key, value []byte) error {
 			row, err := route.DecodeRow(value)
-			if count(key, row.Route == route.New && row.Phase == route.Settled, row.Ended, row.ReleasedAt); row.Phase == route.Paused {
+			if count(key, row.Route == route.New && row.Phase == route.Settled, row.Ended, cmp.Or(row.ReleasedAt, row.AskedAt)); row.Phase == route.Paused {
 				m.Paused++
 			}
 			return err
