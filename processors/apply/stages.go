@@ -121,6 +121,9 @@ func (c Config) Open(ctx context.Context) (_ *pipeline.Group, err error) {
 	if c.InPlace.Source == "" {
 		return group, group.Add(c.Stage, Graph(name, c.id(), to, admission))
 	}
+	if c.InPlace.FirstWait+c.InPlace.GapTimeout == 0 {
+		source.WarnOfExpired(c.Stage.Logger)
+	}
 	s := sequence.Sequencer{Rules: source.Rules(), Timeouts: c.InPlace.Timeouts, Source: source}
 	s.Horizon = s.Track(group, cluster, sequence.Hop{Topic: source.Topic(), Group: catalog.ApplyGroup(name, c.id())})
 	return group, group.Add(c.Stage, InPlaceGraph(name, c.id(), s, to, admission, c.InPlace.tenantWide()))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/orderly/orderly/codecs"
@@ -52,6 +53,9 @@ func (h *Handback) Run(ctx context.Context, streams *cli.IO) error {
 	case records.Settings.Has(handedKey(reader)):
 		return errors.New("the source was handed back already, and doing it again would move the group back")
 	}
+	if err := h.checkGroup(ctx, cluster, source); err != nil {
+		return err
+	}
 	if err := records.Settings.Mark(ctx, true, standby); err != nil {
 		return err
 	}
@@ -69,6 +73,24 @@ func (h *Handback) Run(ctx context.Context, streams *cli.IO) error {
 		return fmt.Errorf("the pipeline stands by, so run this again: %w", err)
 	}
 	return records.Settings.Mark(ctx, true, handedKey(reader))
+}
+
+// checkGroup catches a mistyped group. A handback happens once, so the real group would keep its old offsets and
+// repeat all that the pipeline has delivered.
+func (h *Handback) checkGroup(ctx context.Context, cluster *kafka.Cluster, source *catalog.Source) error {
+	from, tookOver := strings.CutPrefix(source.Start, "group:")
+	if !tookOver || from == h.Group {
+		return nil
+	}
+	topic, err := cluster.Describe(ctx, source.Topic)
+	if err != nil {
+		return err
+	}
+	theirs, err := cluster.CommittedIn(ctx, h.Group, topic)
+	if err == nil && len(theirs) == 0 {
+		err = fmt.Errorf("the pipeline took over from group %q, and group %q has no offsets in topic %s; check --group", from, h.Group, source.Topic)
+	}
+	return err
 }
 
 func handedKey(group string) string { return catalog.StageKey(group, "handed-back") }

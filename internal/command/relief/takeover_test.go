@@ -121,6 +121,36 @@ func TestOrdersWhoseBeginningHasExpiredGoOn(t *testing.T) {
 	}, rekeyed, inPlace)
 }
 
+func TestAnOrderWhosePastHasWhollyExpiredWaitsAndTheLogSaysSo(t *testing.T) {
+	r := newRig(t, inPlace, 1)
+	log := new(syncLog)
+	r.Config.Logger = slog.New(slog.NewTextHandler(log, nil))
+	r.Produce(r.Event("t", "a", 1), r.Event("t", "a", 2))
+	r.check(r.Admin.CommitAllOffsets(t.Context(), r.oldGroup, r.offsets(1)))
+	_, err := r.Admin.DeleteRecords(t.Context(), r.offsets(1))
+	r.check(err)
+	r.events.Start = "group:" + r.oldGroup
+	r.start(r.Apply()).Drain().Stop()
+	r.audit(engine.Counts{Records: 1, Held: 1})
+
+	patient := r.Apply()
+	patient.InPlace.FirstWait = time.Millisecond
+	r.start(patient)
+	if r.awaitVersions("map[t/a:[2]]"); log.count("--first-wait") != 1 {
+		t.Errorf("%d warnings name --first-wait, want one from the start that lacked it", log.count("--first-wait"))
+	}
+}
+
+func TestHandbackRefusesAMistypedGroup(t *testing.T) {
+	r := newRig(t, inPlace, 1)
+	r.Produce(r.Event("t", "a", 1), r.Event("t", "a", 2))
+	r.check(r.Admin.CommitAllOffsets(t.Context(), r.oldGroup, r.offsets(1)))
+	r.events.Start = "group:" + r.oldGroup
+	r.start(r.Apply()).Drain()
+	r.run(cli.Failed, "handback --group "+r.oldGroup+"x", "took over from", "check --group")
+	r.run(cli.Done, "handback --group "+r.oldGroup)
+}
+
 func TestStartAtATime(t *testing.T) {
 	inLayouts(t, func(r *rig) {
 		early := r.Event("t", "a", 1)
