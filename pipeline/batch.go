@@ -45,7 +45,7 @@ func (b *batch) run(p *pool, first *Context) {
 		s.delivering.Add(int64(took))
 		s.usage.spend(b.turns[rand.N(len(b.turns))].scope, took) // on average, each gets its share
 		if err == nil {
-			s.succeeded()
+			s.succeeded(b.turns[len(b.turns)-1])
 		}
 	}
 	switch {

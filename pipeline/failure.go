@@ -1,9 +1,11 @@
 package pipeline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/orderly/orderly/codecs"
@@ -42,7 +44,7 @@ func (l *lane) conclude(c *Context, err error) {
 	c.finishTrace(err)
 	if err == nil {
 		if c.handled {
-			l.succeeded()
+			l.succeeded(c)
 		}
 		c.seal()
 		l.finish(c)
@@ -117,22 +119,39 @@ func (c *Context) park(reason, message string) {
 	c.lane.complain("a key is parked", c, fmt.Errorf("%s: %s", reason, q.head.Message))
 }
 
-// failsAlone tells a key that fails from a sink that is down: others have succeeded since its last failure,
-// or it has filled the window and no other has had the chance.
+// failsAlone tells a key that fails from a sink that is down: a turn that started after its first attempt has
+// succeeded, or it has filled the window and no other has had the chance.
 func (l *lane) failsAlone(c *Context) bool {
-	seen := c.successes
-	c.successes = l.successes.Load()
-	l.failures.Add(1)
+	if l.failures.Add(1); c.firstTicket == 0 {
+		c.firstTicket = l.tickets.Add(1)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return c.attempts > 0 && c.successes > seen || len(l.busy) == 1 && len(l.inbox) > 0
+	return l.lastGood.Load() >= c.firstTicket || len(l.busy) == 1 && len(l.inbox) > 0
 }
 
-// succeeded notes that a handler works. It writes only after a failure, to keep the lanes off one cache line.
-func (s *session) succeeded() {
+// takeTicket numbers an attempt. Turns that run in an empty window share a number, which keeps the lanes off
+// one cache line.
+func (c *Context) takeTicket() {
+	if !c.enrolled {
+		c.ticket = c.lane.tickets.Load()
+		return
+	}
+	c.ticket = c.lane.tickets.Add(1)
+	c.firstTicket = cmp.Or(c.firstTicket, c.ticket)
+}
+
+// succeeded notes that a handler works.
+func (s *session) succeeded(c *Context) {
 	if s.failures.Load() > 0 {
 		s.failures.Store(0)
-		s.successes.Add(1)
+	}
+	raise(&s.lastGood, c.ticket)
+}
+
+func raise(n *atomic.Int64, to int64) {
+	for seen := n.Load(); seen < to && !n.CompareAndSwap(seen, to); {
+		seen = n.Load()
 	}
 }
 

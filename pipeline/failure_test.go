@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/lovoo/goka"
 
@@ -97,6 +98,48 @@ func TestAKeyThatKeepsFailingWaitsInTheTableAndResumes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestFailingKeysDoNotHoldUpAQuietStream(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ bad, together, later int }{"two, then a full window": {2, 300, 0}, "so many that it looks like an outage": {300, 0, 1}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := stagetest.New(t, 1)
+			p.Config.WindowRecords = 100 + 2*c.bad
+			p.Feed(1, stagetest.Keys(c.bad)...)
+			p.Feed(c.together, "good")
+			running := p.Start(p.Counter(8, func(c *pipeline.Context) {
+				if c.Key() != "good" {
+					c.Fail(errors.New("not yet"))
+				}
+			}))
+			testenv.Eventually(t, "every bad key has failed", func() bool { return running.Count("retries") >= int64(min(c.bad, 60)) })
+			p.Feed(c.later, "good")
+			testenv.Eventually(t, "the good key's records commit", func() bool {
+				p.Feed(c.later, "good")
+				counts, _ := p.Counted()
+				return counts["good"] >= c.together+c.later
+			})
+		})
+	}
+}
+
+func TestHeadersCountTowardsTheWindow(t *testing.T) {
+	t.Parallel()
+	p, gate := stagetest.New(t, 1), make(chan struct{})
+	defer close(gate)
+	p.Config.WindowMiB = 1
+	for range 30 {
+		r := p.Raw("k", "1")
+		r.Headers = []codecs.Header{{Key: "large", Value: make([]byte, 100<<10)}}
+		p.Produce(r)
+	}
+	stage := p.Start(p.Counter(1, func(c *pipeline.Context) { hang(c, gate) })).Stages[0]
+	testenv.Eventually(t, "the window stands full at 1 MiB", func() bool {
+		lanes := stage.Status().Lanes
+		return len(lanes) == 1 && lanes[0].InFlight == 11 && time.Since(lanes[0].Oldest.Since) > 200*time.Millisecond
+	})
 }
 
 func TestAFatalErrorStopsTheStageAtItsRecord(t *testing.T) {

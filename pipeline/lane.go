@@ -133,6 +133,7 @@ func (l *lane) admitRecords() bool {
 
 // admit puts a turn behind all earlier ones. The caller then starts the pool.
 func (l *lane) admit(c *Context) {
+	c.gateShut = l.deferring()
 	if l.config.Workers == 0 && l.main.Deliver == nil && l.windowed.Load() == 0 {
 		l.run(c)
 		return
@@ -168,6 +169,7 @@ func (l *lane) run(c *Context) {
 
 func (c *Context) start() error {
 	c.now, c.handled = time.Time{}, false
+	c.takeTicket()
 	return c.guard((*Context).play)
 }
 

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"container/heap"
 	"container/list"
+	"math"
 	"sync"
 	"time"
 
@@ -48,6 +49,12 @@ func (p *pool) add(c *Context, priority int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l := c.lane
+	// While all fails, the newest untried turn is the likeliest to show that the sink is not to blame.
+	if failing := l.streak() >= patience; failing && (c.retries || c.attempts > 0) {
+		priority += math.MaxInt64 / 2
+	} else if failing {
+		priority = -priority
+	}
 	if len(l.runnable) == 0 {
 		p.lanes.PushBack(l)
 	}
@@ -108,9 +115,7 @@ func (l *lane) mayStart(c *Context) bool {
 	if l.admitting.Err() != nil {
 		return l.starting.Err() == nil && c.sequence <= l.furthest.Load()
 	}
-	for seen := l.furthest.Load(); seen < c.sequence && !l.furthest.CompareAndSwap(seen, c.sequence); {
-		seen = l.furthest.Load()
-	}
+	raise(&l.furthest, c.sequence)
 	return true
 }
 
@@ -137,12 +142,18 @@ func (p *pool) work() {
 	}
 }
 
+// patience is the streak from which the sink is taken to be down.
+const patience = 4
+
+// streak returns the failures per worker since the last success.
+func (s *session) streak() int { return int(s.failures.Load()) / s.concurrency }
+
 // pace slows a worker down while everything fails, so that a sink that is down is not hammered.
 // The window fills meanwhile, and fetching pauses.
 func (p *pool) pace() {
 	s := p.session
-	const patience, longest = 4, 2 * time.Second
-	streak := int(s.failures.Load()) / s.concurrency
+	const longest = time.Second
+	streak := s.streak()
 	if streak < patience {
 		return
 	}

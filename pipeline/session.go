@@ -32,9 +32,9 @@ type session struct {
 
 	usage       usage
 	concurrency int
-	// failures counts them since the last success, and successes counts those that followed a failure.
-	failures, successes atomic.Int64
-	complained          atomic.Int64
+	// failures counts them since the last success. lastGood is the highest ticket of an attempt that succeeded.
+	failures, tickets, lastGood atomic.Int64
+	complained                  atomic.Int64
 }
 
 // serve runs the stage's share of one generation.

@@ -131,6 +131,9 @@ func (st *Stage) rejoin(ctx context.Context, member *kafka.Member) error {
 		case time.Since(began) > 5*time.Second:
 			failures = 0
 		}
+		if err := st.confirmTopics(ctx); err != nil {
+			return err
+		}
 		st.log.Warn("starting over from the last commit", "group", st.group, "error", err)
 		st.setState("starting over: " + err.Error())
 		_ = kafka.Sleep(ctx, min(backoff(failures, nil), 2*time.Second)) // the loop sees the end

@@ -20,11 +20,12 @@ type timers struct {
 }
 
 type timer struct {
-	line  codecs.Line
-	key   string
-	at    int64
-	turns int
-	index int // in the heap, or -1 while its turns are in the window
+	line    codecs.Line
+	key     string
+	at      int64
+	turns   int
+	retries bool
+	index   int // in the heap, or -1 while its turns are in the window
 }
 
 type timerHeap []*timer
@@ -70,7 +71,7 @@ func (l *lane) arm(line codecs.Line, key []byte, head *codecs.Queue, last bool) 
 	if at == 0 || turns == 0 || head.ParkedBy != "" || line == codecs.Held && l.main.Wake == nil {
 		return
 	}
-	t := &timer{line: line, key: string(key), at: at, turns: turns}
+	t := &timer{line: line, key: string(key), at: at, turns: turns, retries: head.Attempts > 0}
 	byKey[t.key] = t
 	if heap.Push(&l.timers.due, t); t.index == 0 {
 		l.nudge()
@@ -115,7 +116,7 @@ func (l *lane) admitTimers() bool {
 			} else {
 				c.scope = append(c.scope, t.key...)
 			}
-			c.rearms, c.record.Partition = last, l.number
+			c.rearms, c.retries, c.record.Partition = last, t.retries, l.number
 			l.admit(c)
 		}
 	}

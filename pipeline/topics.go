@@ -160,6 +160,16 @@ func (st *Stage) topicsChanged(ctx context.Context) (map[string]*kafka.Topic, er
 	return changed, nil
 }
 
+// confirmTopics stops the stage if a topic stays missing. One broker may only not have heard of it yet.
+func (st *Stage) confirmTopics(ctx context.Context) (err error) {
+	for range 10 {
+		if _, err = st.topicsChanged(ctx); !errors.Is(err, kafka.ErrNoTopic) || kafka.Sleep(ctx, 300*time.Millisecond) != nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: it was deleted while stage %s ran; if it was the pipeline's own, `orderly reset` starts over", err, st.group)
+}
+
 // refreshTopics takes in the growth of a Stateless input. Any other change stops the stage.
 func (st *Stage) refreshTopics(ctx context.Context) error {
 	changed, err := st.topicsChanged(ctx)

@@ -106,7 +106,9 @@ func TestAfterAResetAKeptDirectoryIsNotUsed(t *testing.T) {
 
 func TestALostTableStopsTheStage(t *testing.T) {
 	p, _, table := counted(t)
+	running := p.Start(p.Counter(0, nil)).Drain()
 	remove(p, table)
+	running.Failure(table, "was deleted", "orderly reset")
 	p.Start(p.Counter(0, nil)).Failure(table, "was deleted", "orderly reset")
 	p.CreateTopic(table, 1, map[string]string{"cleanup.policy": "compact"})
 	p.Start(p.Counter(0, nil)).Failure(table, "created again")

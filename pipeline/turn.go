@@ -78,7 +78,7 @@ func (c *Context) play() error {
 		if held.Len() == 0 || l.main.Wake == nil {
 			return nil
 		}
-		if c.Blocked() || l.deferring() {
+		if c.Blocked() || c.gateShut {
 			// Nothing may overtake a failed record, or take a deferred one for missing.
 			wait := 200 * time.Millisecond
 			if c.queue(codecs.Blocked).head.ParkedBy != "" {
@@ -90,7 +90,7 @@ func (c *Context) play() error {
 		held.head.WakeAt = 0
 		return l.main.Wake(c)
 	case visitTurn:
-		if c.Blocked() || l.deferring() {
+		if c.Blocked() || c.gateShut {
 			return nil
 		}
 		return c.visit.handle(c)

@@ -40,6 +40,10 @@ type task struct {
 	fetched *kgo.Record
 	// rearms is true for the last turn that a timer made.
 	rearms bool
+	// retries is true for a turn that a timer made for a record that has failed before.
+	retries bool
+	// gateShut is true if records were deferred when the turn was admitted. They come after it.
+	gateShut bool
 
 	later, follower *Context // the next in the window, and the next with the same key
 	before          *Context // the unfinished turn of the same key that is in the same batch
@@ -57,14 +61,15 @@ type task struct {
 	traced   context.Context
 	endTrace func(error)
 
-	attempts   int
-	successes  int64
-	batchLimit int
-	lastErr    error
+	attempts int
+	// ticket numbers the present attempt, and firstTicket the first, among all of the session.
+	ticket, firstTicket int64
+	batchLimit          int
+	lastErr             error
 }
 
 // turnOverhead is about what a Context and a fetched record take beside their bytes.
-const turnOverhead = 600
+const turnOverhead = 500
 
 // enroll adds a turn to the window, and reports whether it may run now.
 func (l *lane) enroll(c *Context) bool {
@@ -75,7 +80,7 @@ func (l *lane) enroll(c *Context) bool {
 		l.last.later = c
 	}
 	l.last = c
-	l.resize(c, 1, int64(turnOverhead+len(c.record.Key)+len(c.record.Value)))
+	l.resize(c, 1, int64(turnOverhead+codecs.Size(c.record.Key, c.record.Value, c.record.Headers)))
 	if c.kind == idleTurn {
 		c.finished = l.handlers.Err() == nil // or else a deferred record was not stored
 		l.advance()

@@ -86,6 +86,10 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 	load(c, &state)
 	step := stepOf(c, &e)
 	step.Handover = step.Handover || c.Replayed() && step.NewRoute != state.NewRoute // the operator vouches for it
+	if s.Source != nil {
+		// Here a sink sees the tie before it is committed, so a replay or a zombie must arrive at the same one.
+		step.Clock = max(step.Source.Millis*1000, 1)
+	}
 	if state.Held > 0 {
 		step.Rival = s.rival(c, &e)
 	}

@@ -1,7 +1,10 @@
 // Package order decides what happens to each event of one order. It has no Kafka, clock or goroutine.
 package order
 
-import "strconv"
+import (
+	"cmp"
+	"strconv"
+)
 
 // MaxHeld is the most events that one order can hold while it waits for a missing version.
 const MaxHeld = 100_000
@@ -33,6 +36,8 @@ type Event struct {
 	// NewRoute is true for an event from the order-keyed topic of a migration. Handover is true when its
 	// producer knew that the order had changed routes.
 	NewRoute, Handover bool
+	// Clock, if above zero, takes the place of the present time in the tie.
+	Clock int64
 }
 
 // Verdict is what to do with an event. Any but the first three is a reason code for quarantine.
@@ -158,7 +163,7 @@ func (r Rules) judgeDense(s *State, e Event) Verdict {
 func (r Rules) release(s *State, e Event, now int64) {
 	if r.Mode != Dense {
 		// A count would restart when the order expires; the clock does not.
-		s.Tie = max(s.Tie+1, now)
+		s.Tie = max(s.Tie+1, cmp.Or(e.Clock, now))
 		s.Moved = s.Moved || s.movesWith(e)
 	}
 	if r.Mode == Arrival {
