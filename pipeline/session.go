@@ -65,7 +65,7 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 	st.current.Store(s)
 	st.setState(running)
 	defer st.current.Store(nil)
-	return s.run(writer)
+	return s.run(ctx, writer)
 }
 
 func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writer) (err error) {
@@ -117,7 +117,7 @@ func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writ
 	return err
 }
 
-func (s *session) run(writer *kafka.Writer) error {
+func (s *session) run(generation context.Context, writer *kafka.Writer) error {
 	var helpers sync.WaitGroup
 	help := func(work func() error) {
 		helpers.Go(func() {
@@ -149,7 +149,7 @@ func (s *session) run(writer *kafka.Writer) error {
 	go func() {
 		defer close(drained)
 		<-s.admitting.Done()
-		s.drain()
+		s.drain(generation)
 	}()
 
 	err := c.loop(drained)
@@ -168,8 +168,8 @@ func (s *session) run(writer *kafka.Writer) error {
 }
 
 // drain lets running handlers end, and then makes sure that nothing more finishes.
-func (s *session) drain() {
-	s.closeHoles()
+func (s *session) drain(generation context.Context) {
+	s.closeHoles(generation)
 	s.stopStarting()
 	for _, l := range s.lanes {
 		l.pool.start() // once it has had the lock, the pool starts no more workers
@@ -193,15 +193,19 @@ func (s *session) drain() {
 
 // closeHoles waits for the watermarks to pass all that has started. It waits briefly, since the next owner is
 // waiting too, unless that is a consumer that would not know a repeat.
-func (s *session) closeHoles() {
+func (s *session) closeHoles(generation context.Context) {
 	patience := min(500*time.Millisecond, s.config.DrainTimeout)
-	if failure := s.failure.Load(); s.config.Bare || failure != nil && errors.Is(*failure, errStandby) {
+	if s.config.Bare {
 		patience = s.config.DrainTimeout
 	}
-	ctx, cancel := context.WithTimeout(s.starting, patience)
-	defer cancel()
+	deadline := time.Now().Add(patience)
+	waits := func() bool { return time.Now().Before(deadline) && s.failures.Load() == 0 }
+	if failure := s.failure.Load(); failure != nil && errors.Is(*failure, errStandby) {
+		// A handback goes on only once the group is empty, so staying in it makes that refuse.
+		waits = func() bool { return generation.Err() == nil && s.stillStandsBy(generation) }
+	}
 	for _, l := range s.lanes {
-		for l.hasHoles() && s.failures.Load() == 0 && kafka.Sleep(ctx, time.Millisecond) == nil {
+		for pause := time.Millisecond; l.hasHoles() && waits() && kafka.Sleep(s.starting, pause) == nil; pause = min(2*pause, 20*time.Millisecond) {
 			l.pool.start()
 		}
 	}

@@ -147,8 +147,8 @@ func (st *Stage) standBy(ctx context.Context, member *kafka.Member) {
 	member.Leave()
 	st.setState("standing by, for a handback")
 	st.log.Warn("standing by, for a handback", "group", st.group)
-	for st.standsBy() && kafka.Sleep(ctx, 500*time.Millisecond) == nil {
-		_ = st.catalog.Settings.Refresh(ctx) // the mark stands until it is seen to be gone
+	for ok := true; ok; {
+		ok = kafka.Sleep(ctx, 500*time.Millisecond) == nil && st.stillStandsBy(ctx)
 	}
 }
 

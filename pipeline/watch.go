@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -57,6 +58,11 @@ func (s *session) refreshLag() {
 
 func (st *Stage) standsBy() bool {
 	return !st.config.Bare && st.catalog.Settings.Has(catalog.StandbyKey(st.group))
+}
+
+// stillStandsBy reads the mark again. It stands until it is seen to be gone.
+func (st *Stage) stillStandsBy(ctx context.Context) bool {
+	return st.catalog.Settings.Refresh(ctx) != nil || st.standsBy()
 }
 
 // trim deletes from the internal streams what is old and read.

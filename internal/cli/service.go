@@ -72,5 +72,6 @@ func (s Service) Observe(ctx context.Context, streams *IO, work func(*telemetry.
 		return err
 	}
 	defer t.Close()
+	t.Log.Info("starting", "version", version())
 	return work(t)
 }

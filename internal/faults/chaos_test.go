@@ -3,6 +3,7 @@ package faults
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -54,15 +55,17 @@ func TestChaos(t *testing.T) {
 	var order []int
 	for n := range *count {
 		if len(order) == 0 {
-			order = random.Perm(len(faults)) // every kind comes in each round
+			order = random.Perm(len(faults)) // every kind comes in each round, unless a broker is still away
 		}
 		f, victim, began := faults[order[0]], s.instances[random.IntN(len(s.instances))], time.Now()
-		order = order[1:]
+		if order = order[1:]; f.name == brokerRestart && !s.replicated() {
+			f = faults[0]
+		}
 		parts <- *events / int64(*count)
 		f.make(victim)
 		made[f.name]++
 		lasts(t, max(calm-time.Since(began), 0)+time.Duration(random.Int64N(int64(time.Second))))
-		t.Logf("fault %d: %s; the source has %d records, and rekey has read %d", n+1, f.name, s.sourceSize(), s.Committed(catalog.RekeyGroup(s.Config.Name), s.Source))
+		t.Logf("fault %d: %s, %.0f s; %s", n+1, f.name, time.Since(began).Seconds(), s.progress())
 		for _, i := range s.instances {
 			if !i.alive() {
 				t.Fatalf("%v has died", i.args)
@@ -70,14 +73,22 @@ func TestChaos(t *testing.T) {
 		}
 	}
 	close(parts)
+	testenv.Eventually(t, "every broker is back", s.replicated)
 	sent()
 	t.Log("faults made:", made)
 	s.verify()
 }
 
-func (s *scene) sourceSize() (records int64) {
-	ends, _ := s.kafka.Ends(s.T.Context(), s.Source) // only for the log
-	return kafka.Unread(ends[s.Source], nil)
+// progress is only for the log, so it does not wait for a broker that is away.
+func (s *scene) progress() string {
+	ctx, cancel := context.WithTimeout(s.T.Context(), 300*time.Millisecond)
+	defer cancel()
+	ends, errEnds := s.kafka.Ends(ctx, s.Source)
+	read, errRead := s.kafka.CommittedIn(ctx, catalog.RekeyGroup(s.Config.Name), &kafka.Topic{Name: s.Source, Partitions: 24})
+	if errEnds != nil || errRead != nil {
+		return "a broker does not answer"
+	}
+	return fmt.Sprintf("rekey has read %d records of %d", kafka.Unread(read, nil), kafka.Unread(ends[s.Source], nil))
 }
 
 type fault struct {
@@ -99,7 +110,7 @@ func (s *scene) faults(random *rand.Rand, brokers *servers.Kafka) []fault {
 			i.signal(syscall.SIGCONT)
 		}},
 		{"leave and join", func(i *instance) {
-			i.await(running).stop()
+			i.await("msg=starting").stop()
 			upTo(time.Second)
 			i.start(addrs)
 		}},
@@ -118,17 +129,27 @@ func (s *scene) faults(random *rand.Rand, brokers *servers.Kafka) []fault {
 			upTo(4 * time.Second)
 			s.check(s.postgres.Start(t.Context()))
 		}},
-		fault{"broker restart", func(*instance) {
+		// The other faults go on while the broker is away. Two brokers down would only stop everything.
+		fault{brokerRestart, func(*instance) {
 			n := random.IntN(3)
-			s.check([]func(int) error{brokers.StopBroker, brokers.KillBroker}[random.IntN(2)](n))
-			s.check(brokers.StartBroker(t.Context(), n))
-			testenv.Eventually(t, "the broker is in sync again", s.replicated)
+			stop := []func(int) error{brokers.StopBroker, brokers.KillBroker}[random.IntN(2)]
+			s.brokerAway.Store(true)
+			go func() {
+				defer s.brokerAway.Store(false)
+				if err := errors.Join(stop(n), brokers.StartBroker(t.Context(), n)); err != nil && t.Context().Err() == nil {
+					t.Error(err)
+				}
+			}()
 		}},
 	)
 }
 
+const brokerRestart = "broker restart"
+
 func (s *scene) replicated() bool {
-	topics, err := s.Admin.ListTopicsWithInternal(s.T.Context())
+	ctx, cancel := context.WithTimeout(s.T.Context(), time.Second)
+	defer cancel()
+	topics, err := s.Admin.ListTopicsWithInternal(ctx)
 	for _, topic := range topics {
 		for _, p := range topic.Partitions {
 			if len(p.ISR) < len(p.Replicas) {
@@ -136,7 +157,7 @@ func (s *scene) replicated() bool {
 			}
 		}
 	}
-	return err == nil
+	return err == nil && !s.brokerAway.Load()
 }
 
 // Here kcat is the producer and the reader, so neither end shares code with the stages.

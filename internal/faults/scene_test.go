@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,10 +27,11 @@ import (
 // an applier to that.
 type scene struct {
 	*stagetest.Pipeline
-	kafka     *kafka.Cluster
-	postgres  *servers.Postgres
-	spec      load.Spec
-	instances []*instance
+	kafka      *kafka.Cluster
+	postgres   *servers.Postgres
+	spec       load.Spec
+	instances  []*instance
+	brokerAway atomic.Bool
 }
 
 func newScene(t testing.TB, cluster *testenv.Cluster, postgres *servers.Postgres, events int64, copies int, flags ...string) *scene {

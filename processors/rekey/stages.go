@@ -27,6 +27,8 @@ func (c Config) Validate() error {
 		return errors.New("--source is required")
 	} else if c.RouteTo == c.Events.Source {
 		return errors.New("--route-to must be another topic than --source")
+	} else if err := route.CheckSchema(c.Events.Schema); err != nil && c.RouteTo != "" {
+		return err
 	}
 	return errors.Join(c.Stage.Validate(), c.Events.Validate(), c.Check(c.Events.Schema))
 }
@@ -55,6 +57,9 @@ func (c Config) Open(ctx context.Context) (_ *pipeline.Group, err error) {
 	source, err := c.Events.Open(ctx, cluster, c.Stage, catalog.Source{RouteTo: c.RouteTo})
 	if err != nil {
 		return nil, err
+	}
+	if c.FirstWait+c.GapTimeout == 0 {
+		source.WarnOfExpired(c.Stage.Logger)
 	}
 	name := c.Stage.Pipeline()
 	var hops []sequence.Hop

@@ -56,6 +56,9 @@ func (h *Handback) Run(ctx context.Context, streams *cli.IO) error {
 	if err := h.checkGroup(ctx, cluster, source); err != nil {
 		return err
 	}
+	if source.InPlace != "" && !records.Settings.Has(standby) && cluster.RequireStopped(ctx, reader) == nil {
+		return errors.New("start the applier first: only while it runs can it make sure that it has delivered nothing beyond its offsets")
+	}
 	if err := records.Settings.Mark(ctx, true, standby); err != nil {
 		return err
 	}
