@@ -1,7 +1,6 @@
 package work
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -111,7 +110,11 @@ func (in *inspection) brokers(ctx context.Context) (bool, error) {
 	}
 	versions := kversion.FromApiVersionsResponse(resp)
 	fetch, has := versions.LookupMaxKeyVersion(kmsg.ShareFetch.Int16())
-	if !in.add("broker version", has && fetch >= 2, Problem, "it speaks Kafka "+versions.VersionGuess(), "upgrade to Kafka 4.2 or later, which can renew locks") {
+	detail, renews := "it speaks Kafka "+versions.VersionGuess(), has && fetch >= 2
+	if renews {
+		detail = "it can renew locks, as Kafka 4.2 and later do" // the guess is far off for the embedded broker
+	}
+	if !in.add("broker version", renews, Problem, detail, "upgrade to Kafka 4.2 or later, which can renew locks") {
 		return false, nil
 	}
 	var level int16
@@ -126,14 +129,13 @@ func (in *inspection) brokers(ctx context.Context) (bool, error) {
 
 // brokerSettings returns none if they may not be read.
 func (in *inspection) brokerSettings(ctx context.Context) (map[string]setting, error) {
-	brokers, err := in.cluster.Admin.ListBrokers(ctx)
-	if err != nil || len(brokers) == 0 {
+	settings, brokers, err := brokerConfig(ctx, in.cluster)
+	if err != nil {
 		return nil, err
 	}
-	settings, _ := describeConfig(ctx, in.cluster.Client, kmsg.ConfigResourceTypeBroker, fmt.Sprint(brokers[0].NodeID))
 	const key = "share.coordinator.state.topic.replication.factor"
 	if replicas, err := strconv.Atoi(settings[key].value); err == nil {
-		in.add("share state", replicas <= len(brokers), Warning, fmt.Sprintf("%s is %d, with %d brokers up", key, replicas, len(brokers)),
+		in.add("share state", replicas <= brokers, Warning, fmt.Sprintf("%s is %d, with %d brokers up", key, replicas, brokers),
 			"the first share group waits until there are enough; start more brokers, or lower it and its min.isr")
 	}
 	return settings, nil
@@ -154,7 +156,7 @@ func (in *inspection) group(ctx context.Context, group string, broker map[string
 	set := func(key, value string) string {
 		return fmt.Sprintf("run kafka-configs.sh --bootstrap-server BROKER --alter --group %s --add-config %s=%s", group, key, value)
 	}
-	mayAlter := !isConfigured(settings) && !in.NoCreate && alterGroup(ctx, in.cluster, group, true) == nil
+	mayAlter := !isConfigured(settings) && !in.NoCreate && alterGroup(ctx, in.cluster, group, true, required...) == nil
 	for _, want := range required {
 		switch got := settings[want.key]; {
 		case got.value == want.value:
@@ -168,10 +170,9 @@ func (in *inspection) group(ctx context.Context, group string, broker map[string
 				set(want.key, want.value)+"; or, without --no-create, "+grant("AlterConfigs", "group", group))
 		}
 	}
-	effective := func(key string) string { return cmp.Or(settings[key].value, broker["group."+key].value) }
-	const limit, renewal = "share.delivery.count.limit", "share.renew.acknowledge.enable"
-	if n, err := strconv.Atoi(effective(limit)); err == nil {
-		in.add(check, n >= minDeliveries, Problem, fmt.Sprintf("%s is %d, and %d are needed to save a job before it is archived", limit, n, minDeliveries), set(limit, "5"))
+	const limit, renewal = deliveryLimit, "share.renew.acknowledge.enable"
+	if n, err := strconv.Atoi(effective(settings, broker, limit)); err == nil {
+		in.add(check, n >= minDeliveries, Problem, fmt.Sprintf("%s is %d, and %d are needed to save a job before it is archived", limit, n, minDeliveries), set(limit, usualMostDeliveries))
 	} else {
 		in.add(check, false, Warning, fmt.Sprintf("%s cannot be read, and must be at least %d", limit, minDeliveries), grant("DescribeConfigs", "cluster", ""))
 	}
@@ -179,7 +180,7 @@ func (in *inspection) group(ctx context.Context, group string, broker map[string
 		in.add(check, false, Problem, renewal+" is false, so no job could outlast its lock", set(renewal, "true"))
 	}
 	for _, key := range []string{"share.record.lock.duration.ms", "share.partition.max.record.locks"} {
-		if value := effective(key); value != "" {
+		if value := effective(settings, broker, key); value != "" {
 			in.add(check, true, OK, key+" is "+value, "")
 		}
 	}

@@ -1,9 +1,11 @@
 package work
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,8 +15,16 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 )
 
+const (
+	deliveryLimit = "share.delivery.count.limit"
+	// usualMostDeliveries is the default of the broker's bound on a group's limit.
+	usualMostDeliveries = "10"
+)
+
+type wanted struct{ key, value, otherwise string }
+
 // required is the group settings whose defaults lose work or run aborted work.
-var required = [...]struct{ key, value, otherwise string }{
+var required = []wanted{
 	{"share.auto.offset.reset", "earliest", "jobs from before the first start, or in a new partition, are skipped"},
 	{"share.isolation.level", "read_committed", "jobs of aborted transactions are run"},
 }
@@ -48,9 +58,9 @@ func isConfigured(settings map[string]setting) bool {
 	return settings[required[0].key].value == required[0].value && settings[required[1].key].value == required[1].value
 }
 
-func alterGroup(ctx context.Context, cluster *kafka.Cluster, group string, validateOnly bool) error {
+func alterGroup(ctx context.Context, cluster *kafka.Cluster, group string, validateOnly bool, settings ...wanted) error {
 	resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: group}
-	for _, want := range required {
+	for _, want := range settings {
 		resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: want.key, Value: &want.value})
 	}
 	req := kmsg.NewPtrIncrementalAlterConfigsRequest()
@@ -77,12 +87,45 @@ func configureGroup(ctx context.Context, cluster *kafka.Cluster, group string) e
 		if ready {
 			return nil
 		} else if !altered || err != nil {
-			err = errors.Join(err, alterGroup(ctx, cluster, group, false))
+			err = errors.Join(err, alterGroup(ctx, cluster, group, false, required...))
 		}
 		if stop := kafka.Sleep(ctx, 50*time.Millisecond); stop != nil {
 			return fmt.Errorf("configure share group %s: %w", group, errors.Join(stop, err))
 		}
 	}
+}
+
+// raiseLimit gives a group that has no delivery limit of its own the highest that the broker allows. Only
+// saving a job uses the extra deliveries.
+func raiseLimit(ctx context.Context, cluster *kafka.Cluster, group string) error {
+	settings, err := describeConfig(ctx, cluster.Client, kmsg.ConfigResourceTypeGroupConfig, group)
+	if err != nil || settings[deliveryLimit].explicit {
+		return err
+	}
+	broker, _, err := brokerConfig(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	most := cmp.Or(broker["group.share.max.delivery.count.limit"].value, usualMostDeliveries)
+	now, _ := strconv.Atoi(effective(settings, broker, deliveryLimit)) // zero if unknown
+	if n, err := strconv.Atoi(most); err != nil || n <= now {
+		return err
+	}
+	return alterGroup(ctx, cluster, group, false, wanted{key: deliveryLimit, value: most})
+}
+
+// brokerConfig returns one broker's settings, or none if they may not be read, and the number of brokers.
+func brokerConfig(ctx context.Context, cluster *kafka.Cluster) (map[string]setting, int, error) {
+	brokers, err := cluster.Admin.ListBrokers(ctx)
+	if err != nil || len(brokers) == 0 {
+		return nil, 0, err
+	}
+	settings, _ := describeConfig(ctx, cluster.Client, kmsg.ConfigResourceTypeBroker, fmt.Sprint(brokers[0].NodeID))
+	return settings, len(brokers), nil
+}
+
+func effective(group, broker map[string]setting, key string) string {
+	return cmp.Or(group[key].value, broker["group."+key].value)
 }
 
 // placeGroup moves the group to --start at its first start on the source.

@@ -11,7 +11,7 @@ import (
 )
 
 // runnable is the last delivery of a record on which its job is run. The broker archives a record that fails
-// its last delivery, by default the fifth, so the later ones serve only to save the job to the repair topic.
+// its last delivery, so the later ones serve only to save the job to the repair topic.
 const runnable = 2
 
 // intake turns one member's records into jobs.
@@ -21,10 +21,12 @@ type intake struct {
 }
 
 func (in intake) Reserve() int                 { return in.line.reserve() }
+func (in intake) Unreserve(n int)              { in.line.add(nil, n) }
 func (in intake) Settled(ack share.Ack, n int) { in.metrics.count(in.metrics.settled[ack], n) }
 func (in intake) Lost(n int)                   { in.metrics.count(in.metrics.timeouts, n) }
 
 func (in intake) Take(records []*share.Record, reserved int) {
+	defer in.line.change(func() { in.line.fetching-- })
 	var repairs []codecs.Repair
 	var repairLocks []*share.Record
 	jobs, now := make([]*job, 0, len(records)), time.Now()

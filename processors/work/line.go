@@ -32,6 +32,8 @@ type line struct {
 	// calls is the running batches. active is the ready and running jobs, and the room reserved for more.
 	calls, active, waiting, saving, bytes int
 	isolating, closed                     bool
+	// fetching is the fetches under way. Each can spend a delivery, so a stop and a suspect wait for them.
+	fetching int
 	// pace is a moving average of a successful call's time.
 	pace time.Duration
 }
@@ -57,7 +59,7 @@ func (l *line) change(edit func()) {
 
 func (l *line) next() (batch []*job) {
 	if len(l.suspects) > 0 {
-		if l.calls == 0 {
+		if l.calls+l.fetching == 0 {
 			batch, l.suspects, l.isolating = l.suspects[:1:1], l.suspects[1:], true
 		}
 		return batch
@@ -92,7 +94,9 @@ func (l *line) reserve() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	room := l.room()
-	l.active += room
+	if room > 0 {
+		l.active, l.fetching = l.active+room, l.fetching+1
+	}
 	return room
 }
 
@@ -142,5 +146,5 @@ func (l *line) close() (unstarted []*job) {
 func (l *line) empty() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.calls+l.waiting+l.saving == 0
+	return l.calls+l.waiting+l.saving+l.fetching == 0
 }

@@ -53,6 +53,12 @@ func (w *Worker) join(ctx context.Context) (err error) {
 	for _, group := range []string{w.Group, w.Stage()} {
 		if err := configureGroup(ctx, w.cluster, group); err != nil {
 			return err
+		} else if w.NoCreate {
+			continue
+		}
+		if err := raiseLimit(ctx, w.cluster, group); err != nil {
+			w.Logger.Warn("cannot raise "+deliveryLimit+", so fewer kills in a row can lose a job", "group", group, "error", err,
+				"remedy", "set it, or the brokers' group."+deliveryLimit+", to "+usualMostDeliveries)
 		}
 	}
 	if err := w.placeGroup(ctx); err != nil {

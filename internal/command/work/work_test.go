@@ -114,6 +114,7 @@ func TestRefusals(t *testing.T) {
 	c := testenv.Kafka(t)
 	q, flags := queue(c)
 	check, run := []string{"work", "check"}, []string{"work", "--sink", "sqlite:" + filepath.Join(t.TempDir(), "db")}
+	expect(t, cli.Done, "as Kafka 4.2 and later do", check, flags)
 	expect(t, cli.Done, "the first worker sets share.isolation.level", check, flags)
 	expect(t, cli.Findings, "--add-config share.auto.offset.reset=earliest", check, flags, []string{"--no-create"})
 	expect(t, cli.Findings, "does not exist", check, flags, []string{"--source", q.Name + ".none"})
@@ -134,7 +135,7 @@ func TestRefusals(t *testing.T) {
 	worktest.SetGroup(t, c, q.Group, "share.isolation.level", "read_uncommitted")
 	worktest.SetGroup(t, c, q.Group, "share.delivery.count.limit", "2")
 	testenv.Eventually(t, "the settings", func() bool {
-		return strings.Contains(stagetest.Command[orderly](t, "", slices.Concat(check, flags)...).Out, "share.delivery.count.limit=5")
+		return strings.Contains(stagetest.Command[orderly](t, "", slices.Concat(check, flags)...).Out, "share.delivery.count.limit=10")
 	})
 	expect(t, cli.Failed, "aborted transactions are run", run, flags)
 }

@@ -35,7 +35,10 @@ type Taker interface {
 	// Reserve sets aside room, and returns for how many records. It may return zero until
 	// a fetch is worth its round trip, and calls [Member.Wake] when that changes.
 	Reserve() int
-	// Take ends a reservation. Each record must be settled. There can be one more than was reserved.
+	// Unreserve returns room while its fetch goes on.
+	Unreserve(n int)
+	// Take follows each Reserve that was not zero, with the room that is still reserved. Each record must be
+	// settled. There can be one more than was reserved.
 	Take(records []*Record, reserved int)
 	// Settled reports acknowledgements that the broker has confirmed.
 	Settled(ack Ack, n int)

@@ -95,7 +95,7 @@ func (s *session) step(ctx context.Context) (time.Duration, error) {
 		wait = paused
 	} else if len(assigned) > 0 {
 		if room := s.taker.Reserve(); room > 0 {
-			return 0, s.fetchInto(ctx, assigned, room, !holding && s.pause > 0)
+			return 0, s.fetchInto(ctx, assigned, room, holding)
 		}
 	}
 	if !due {
@@ -107,14 +107,16 @@ func (s *session) step(ctx context.Context) (time.Duration, error) {
 }
 
 // fetchInto fills a reservation.
-func (s *session) fetchInto(ctx context.Context, assigned []int32, room int, idle bool) error {
-	most, wait := room, busyWait
-	if idle {
+func (s *session) fetchInto(ctx context.Context, assigned []int32, room int, holding bool) error {
+	most, wait, acks := room, busyWait, s.takeDue()
+	if holding && len(acks) == 0 {
+		// With the lock window full, waiting at the broker would delay the acknowledgements that open it.
+		wait = 0
+	} else if !holding && s.pause > 0 {
 		// An idle broker must not keep the room from a busy one.
-		s.taker.Take(nil, room)
+		s.taker.Unreserve(room)
 		room, most, wait = 0, 1, idleWait
 	}
-	acks := s.takeDue()
 	// A fetch cannot carry a renewal, and would take up again a partition that it acknowledges.
 	if slices.ContainsFunc(acks, func(a sent) bool { return isRenewal(a) || !slices.Contains(assigned, a.Partition) }) {
 		s.taker.Take(nil, room)
@@ -122,7 +124,8 @@ func (s *session) fetchInto(ctx context.Context, assigned []int32, room int, idl
 	}
 	records, err := s.fetch(ctx, assigned, acks, most, wait)
 	s.taker.Take(records, room)
-	if s.pause = min(max(2*s.pause, time.Millisecond), idleWait); len(records) > 0 {
+	// The broker can answer a fetch before its acknowledgements have opened the window, so that shows no idleness.
+	if s.pause = min(max(2*s.pause, busyWait), idleWait); len(records)+len(acks) > 0 {
 		s.pause = 0
 	}
 	s.nextFetch = time.Now().Add(s.pause)

@@ -1,0 +1,63 @@
+package work_test
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/worktest"
+	"github.com/orderly/orderly/processors/work"
+)
+
+func TestOnlyAnUnsetDeliveryLimitIsRaised(t *testing.T) {
+	r := newRig(t)
+	awaitLimit := func(group, limit string) {
+		testenv.Eventually(t, "a limit of "+limit, func() bool {
+			findings, err := r.config.Inspect(t.Context())
+			return err == nil && slices.ContainsFunc(findings, func(f work.Finding) bool {
+				return f.Check == "group "+group && strings.HasPrefix(f.Detail, "share.delivery.count.limit is "+limit)
+			})
+		})
+	}
+	worktest.SetGroup(t, r.Cluster, r.config.Stage(), "share.delivery.count.limit", "6")
+	awaitLimit(r.config.Stage(), "6")
+	r.start(succeed)
+	awaitLimit(r.config.Group, "10")
+	awaitLimit(r.config.Stage(), "6")
+}
+
+// Otherwise workers that stop together would pass a record along until it had no deliveries left.
+func TestAStopSavesWhatItsLastFetchBrings(t *testing.T) {
+	r := newRig(t)
+	if r.Real {
+		t.Skip("holds a request")
+	}
+	fetching, produced := make(chan struct{}), make(chan struct{})
+	r.Fake.ControlKey(kmsg.ShareFetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		if fetch := req.(*kmsg.ShareFetchRequest); *fetch.GroupID == r.config.Group && fetch.MaxRecords == 1 {
+			r.Fake.DropControl()
+			close(fetching)
+			r.Fake.SleepControl(func() { <-produced })
+		}
+		return nil, nil, false
+	})
+	r.config.Handler = succeed
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	w, err := r.config.Open(ctx)
+	must(t, err)
+	result := make(chan error)
+	go func() { result <- w.Run(ctx) }()
+	<-fetching
+	stop()
+	r.Produce(&kgo.Record{Topic: r.config.Source, Value: []byte(`{}`)})
+	close(produced)
+	if must(t, <-result); len(r.quarantine()) != 1 {
+		t.Error("the stop spent a delivery, and did not write the job that it acquired")
+	}
+}
