@@ -15,6 +15,7 @@ import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/work"
 )
 
 // The statuses of an entry.
@@ -128,7 +129,13 @@ func (d *desk) scopeOf(stage string, row []byte) []byte {
 	return row
 }
 
-// find visits the selected entries and notes, with the statuses that they have now.
+// isWorker reports whether a stage is a share group's.
+func (d *desk) isWorker(stage string) bool {
+	return strings.HasPrefix(stage, work.Team{Address: pipeline.Address{Name: d.Name}}.Stage())
+}
+
+// find visits the selected entries and notes, with the statuses that they have now. Of an entry that a worker's
+// crash wrote twice, it takes the first.
 func (d *desk) find(ctx context.Context, s Selector, visit func(Entry, *codecs.Quarantined)) error {
 	matches, err := s.matcher(d.Name)
 	if err != nil {
@@ -148,10 +155,12 @@ func (d *desk) find(ctx context.Context, s Selector, visit func(Entry, *codecs.Q
 	if err != nil {
 		return err
 	}
-	unknown := slices.Clone(s.IDs)
+	unknown, seen := slices.Clone(s.IDs), map[string]bool{}
 	err = d.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
-		if _, ok := statusAfter[q.Repair]; ok {
+		if _, ok := statusAfter[q.Repair]; ok || q.Repair == "" && seen[q.ID] {
 			return nil
+		} else if q.Repair == "" {
+			seen[q.ID] = true
 		}
 		unknown = slices.DeleteFunc(unknown, func(id string) bool { return id == q.ID })
 		e := d.describe(q)

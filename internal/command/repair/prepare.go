@@ -8,6 +8,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/processors/work"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -33,6 +34,8 @@ func (d *desk) prepare(ctx context.Context, j *job, payload []byte) (err error) 
 		e, err = d.prepareEvent(r, payload, false)
 	case d.source != nil && strings.HasPrefix(j.Stage, catalog.ApplyGroup(d.Name, "")):
 		e, err = d.prepareEvent(r, payload, true)
+	case d.isWorker(j.Stage) && j.reason == work.ReasonUnreadable && payload == nil:
+		return refusal("its content could not be read, so it would run as an empty job; give --payload, or produce the job again and discard the entry")
 	default:
 		if payload != nil {
 			r.Value = payload // only the user's own stage knows what it means

@@ -91,6 +91,7 @@ func newJob(action codecs.Action, e Entry, q *codecs.Quarantined) *job {
 	j := &job{
 		Result: Result{ID: e.ID, Action: string(action), Stage: e.Stage, Tenant: e.Tenant, Order: e.Order},
 		repair: codecs.Repair{Action: action, ID: q.ID, Row: slices.Clone(q.Row), Record: codecs.Record{Position: q.Record.Position}},
+		reason: e.Reason,
 	}
 	switch {
 	case e.Status == statusNote:

@@ -30,6 +30,7 @@ const (
 	outcomeAgain   = "quarantined_again"
 	outcomeParked  = "parked"
 	outcomeWorking = "in_progress"
+	outcomeTaken   = "taken"
 	outcomeQueued  = "queued"
 	outcomeIgnored = "ignored"
 	outcomeRefused = "refused"
@@ -56,6 +57,8 @@ type job struct {
 	// repair has a Record whose partition is the stage's lane.
 	repair codecs.Repair
 	record *kgo.Record
+	// reason is the entry's.
+	reason string
 	// noted is set once the stage has taken the repair.
 	noted bool
 }

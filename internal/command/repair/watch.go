@@ -14,7 +14,7 @@ import (
 )
 
 // watcher learns what becomes of repairs. A stage's note says that it has taken one, and a replayed record has
-// run once the blocked queue that it was put in is gone.
+// run once the blocked queue that it was put in is gone. Workers have no such queue, and record no success.
 type watcher struct {
 	*desk
 	jobs       []*job
@@ -67,7 +67,9 @@ func (w *watcher) await(ctx context.Context, wait time.Duration) error {
 		return err
 	}
 	for _, j := range unfinished(w.jobs) {
-		if head := w.queues.head(j); j.noted {
+		if head := w.queues.head(j); j.noted && w.isWorker(j.Stage) {
+			j.endWithWorker()
+		} else if j.noted {
 			j.end(outcomeWorking, strings.TrimSuffix(fmt.Sprintf("%d events of the order wait: %s", head.Len, head.Message), ": "))
 		} else {
 			j.end(outcomeQueued, "the stage has not come to it yet")
@@ -92,7 +94,9 @@ func (w *watcher) look(ctx context.Context) error {
 		return err
 	}
 	for _, j := range unfinished(noted) {
-		if head := w.queues.head(j); head.ParkedBy != "" && w.byID[head.ParkedBy] == nil {
+		if head := w.queues.head(j); w.isWorker(j.Stage) {
+			j.endWithWorker()
+		} else if head.ParkedBy != "" && w.byID[head.ParkedBy] == nil {
 			j.end(outcomeParked, fmt.Sprintf("the order is parked by entry %s (%s): %s", head.ParkedBy, head.Reason, head.Message))
 			j.Entry = head.ParkedBy
 		} else if !head.Waiting() || j.repair.Action != codecs.Replay && head.Reason == pipeline.ReasonRetrying {
@@ -100,6 +104,13 @@ func (w *watcher) look(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// endWithWorker ends a job whose note a worker has written.
+func (j *job) endWithWorker() {
+	if j.Outcome = outcomeDone; j.repair.Action == codecs.Replay {
+		j.end(outcomeTaken, "it is a job again; if it fails, `orderly quarantine list` shows a new entry")
+	}
 }
 
 func (w *watcher) hear(r *codecs.Record) error {
@@ -112,6 +123,8 @@ func (w *watcher) hear(r *codecs.Record) error {
 	case j == nil && first != nil && q.Repair != "":
 		first.end(outcomeAlready, "an earlier repair came first, and it was "+statusAfter[q.Repair])
 	case j == nil:
+	case q.Repair == "" && q.ID == j.ID: // the same entry, written twice
+	case q.Repair != "" && j.Outcome == outcomeAgain: // a worker's note can follow the failure
 	case q.Repair == "":
 		j.end(outcomeAgain, fmt.Sprintf("as entry %s (%s): %s", q.ID, q.Reason, q.Message))
 		j.Entry = q.ID
