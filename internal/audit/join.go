@@ -69,7 +69,7 @@ func (p *pass) settle(t *trail) {
 	early := p.source.Seed(p.position(r.origin)) != ""
 	gone := !t.inSource && (p.aged(r.origin) || p.routes[r.origin.route()].compacted)
 	switch {
-	case !copied:
+	case !copied || early && p.table != nil: // a table may have rows from the consumer before
 	case early || !t.inSource && !gone:
 		p.emit(t.copy, noSource)
 	default:
