@@ -47,8 +47,9 @@ func (c *Context) Headers() goka.Headers {
 // Value returns the ordering key's row, decoded by the codec of goka.Persist, or nil.
 func (c *Context) Value() any { return c.decode(c.tableCodec(), c.Row()) }
 
-// SetValue replaces the ordering key's row. Headers among the options are not stored.
-func (c *Context) SetValue(value any, _ ...goka.ContextOption) {
+// SetValue replaces the ordering key's row.
+func (c *Context) SetValue(value any, options ...goka.ContextOption) {
+	c.refuseRowHeaders(options)
 	if value == nil {
 		c.Fail(fault.Permanent(ReasonUnencodable, errors.New("cannot set nil as a value; use Delete")))
 	}
@@ -56,7 +57,16 @@ func (c *Context) SetValue(value any, _ ...goka.ContextOption) {
 }
 
 // Delete removes the ordering key's row.
-func (c *Context) Delete(...goka.ContextOption) { c.SetRow(nil) }
+func (c *Context) Delete(options ...goka.ContextOption) {
+	c.refuseRowHeaders(options)
+	c.SetRow(nil)
+}
+
+func (c *Context) refuseRowHeaders(options []goka.ContextOption) {
+	if len(headersOf(options)) > 0 {
+		c.Fail(fault.Fatal(errors.New("goka.WithCtxEmitHeaders is not supported on SetValue and Delete, since a commit keeps only a row's last value")))
+	}
+}
 
 func (c *Context) tableCodec() goka.Codec {
 	codec := c.lane.outputs[tableOutput].codec

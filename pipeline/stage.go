@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -80,7 +81,11 @@ func Run(ctx context.Context, config Config, graph *goka.GroupGraph) error {
 // rebalances by itself. An error means that going on could lose or repeat records, and says what to do.
 // A Stage runs once.
 func (st *Stage) Run(ctx context.Context) (err error) {
-	defer st.setState("stopped")
+	defer func() {
+		if st.setState("stopped"); kafka.Denied(err) && strings.Contains(err.Error(), "AUTHORIZATION") {
+			err = fmt.Errorf("%w; `orderly plan` lists the ACLs that a stage needs", err)
+		}
+	}()
 	self, err := claimIdentity(st.config.StateDir, st.group)
 	if err != nil {
 		return err

@@ -119,7 +119,7 @@ func (st *Stage) tallyLane(number int32, h *harvest) {
 }
 
 // Drain waits until this instance has committed all that its partitions held when it was called, and no
-// queue of theirs waits for a time.
+// queue of theirs waits for a time. A gate that stays shut therefore keeps it waiting.
 func (st *Stage) Drain(ctx context.Context) error {
 	var ends kafka.Offsets
 	for {

@@ -13,7 +13,7 @@ func TestLanesAreSharedEvenlyAndMoveLittle(t *testing.T) {
 		wishes := map[string]Wishes{"first": {}}
 		for step := range 200 {
 			if id := fmt.Sprint(random.IntN(6)); step%2 == 0 {
-				wishes[id] = wishes[id]
+				wishes[id] = Wishes{Owned: wishes[id].Owned}
 			} else {
 				delete(wishes, id)
 			}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
 )
 
 // Sift is [Mirror.Hold] for only the rows whose keys keep accepts. The files are then no copy of the table,

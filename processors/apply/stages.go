@@ -73,27 +73,21 @@ func (c Config) id() string { return cmp.Or(c.ID, "main") }
 
 // Open checks the settings against the pipeline's, and returns the applier's stage. It waits for the pipeline's
 // first rekey to start, and for the sink to answer.
-func (c Config) Open(ctx context.Context) (_ *pipeline.Group, err error) {
+func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	cluster, err := kafka.Dial(ctx, c.Stage.Config)
-	if err != nil {
-		return nil, err
-	}
-	group := &pipeline.Group{Cleanup: []func(){cluster.Close}}
-	defer func() {
-		if err != nil {
-			group.Close()
-		}
-	}()
+	return intake.Assemble(ctx, c.Stage, c.add)
+}
+
+func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster) error {
 	if c.InPlace.NoTopics {
-		return group, c.addBare(ctx, group, cluster)
+		return c.addBare(ctx, group, cluster)
 	}
 	name := c.Stage.Pipeline()
 	source, records, err := c.openSource(ctx, cluster)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	to := Target{Topic: c.ToTopic, OutputKey: cmp.Or(c.OutputKey, KeyOrder), Versions: source.Versions}
 	applier := catalog.Applier{ID: c.id(), Topic: to.Topic, OutputKey: to.OutputKey}
@@ -112,21 +106,21 @@ func (c Config) Open(ctx context.Context) (_ *pipeline.Group, err error) {
 		err = records.RecordApplier(ctx, applier)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	admission, err := watchAdmission(group, records, c.id(), source, c.InPlace.Source != "")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if c.InPlace.Source == "" {
-		return group, group.Add(c.Stage, Graph(name, c.id(), to, admission))
+		return group.Add(c.Stage, Graph(name, c.id(), to, admission))
 	}
 	if c.InPlace.FirstWait+c.InPlace.GapTimeout == 0 {
 		source.WarnOfExpired(c.Stage.Logger)
 	}
 	s := sequence.Sequencer{Rules: source.Rules(), Timeouts: c.InPlace.Timeouts, Source: source}
 	s.Horizon = s.Track(group, cluster, sequence.Hop{Topic: source.Topic(), Group: catalog.ApplyGroup(name, c.id())})
-	return group, group.Add(c.Stage, InPlaceGraph(name, c.id(), s, to, admission, c.InPlace.tenantWide()))
+	return group.Add(c.Stage, InPlaceGraph(name, c.id(), s, to, admission, c.InPlace.tenantWide()))
 }
 
 func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake.Source, *catalog.Catalog, error) {

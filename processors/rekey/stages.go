@@ -35,28 +35,22 @@ func (c Config) Validate() error {
 
 // Open checks the settings against the pipeline's, and returns its stages: rekey, sequence, and during
 // a migration the router.
-func (c Config) Open(ctx context.Context) (_ *pipeline.Group, err error) {
+func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	cluster, err := kafka.Dial(ctx, c.Stage.Config)
-	if err != nil {
-		return nil, err
-	}
-	group := &pipeline.Group{Cleanup: []func(){cluster.Close}}
-	defer func() {
-		if err != nil {
-			group.Close()
-		}
-	}()
+	return intake.Assemble(ctx, c.Stage, c.add)
+}
+
+func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster) error {
 	if c.RouteTo != "" {
 		if _, err := cluster.Describe(ctx, c.RouteTo); err != nil {
-			return nil, fmt.Errorf("--route-to: %w; create it first", err)
+			return fmt.Errorf("--route-to: %w; create it first", err)
 		}
 	}
 	source, err := c.Events.Open(ctx, cluster, c.Stage, catalog.Source{RouteTo: c.RouteTo})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if c.FirstWait+c.GapTimeout == 0 {
 		source.WarnOfExpired(c.Stage.Logger)
@@ -73,5 +67,5 @@ func (c Config) Open(ctx context.Context) (_ *pipeline.Group, err error) {
 	if err == nil && len(source.Topics()) > 1 {
 		err = route.Add(ctx, group, cluster, later)
 	}
-	return group, err
+	return err
 }
