@@ -33,7 +33,7 @@ func TestAnOldForgetfulBroker(t *testing.T) {
 		}})
 	} else {
 		cluster = testenv.Embedded(t, kfake.MaxVersions(kversion.V3_7_0()), kfake.BrokerConfigs(map[string]string{
-			"offset.retention.ms": "1000", "offsets.retention.check.interval.ms": "100", "transactional.id.expiration.ms": "2000",
+			"offset.retention.ms": "10000", "offsets.retention.check.interval.ms": "100", "transactional.id.expiration.ms": "2000",
 		}))
 	}
 

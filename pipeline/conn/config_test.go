@@ -54,6 +54,9 @@ func TestFlags(t *testing.T) {
 		t.Run(flags, func(t *testing.T) {
 			var config conn.Config
 			_, err := must(kong.New(&config)).Parse(strings.Fields(flags))
+			if err == nil {
+				err = config.Check()
+			}
 			if refusal != "" {
 				wantError(t, err, refusal)
 			} else if err != nil {

@@ -65,7 +65,8 @@ public final class Main extends Peer {
     config.put("default.key.serde", Serdes.ByteArraySerde.class);
     config.put("default.value.serde", Serdes.ByteArraySerde.class);
     config.put("rocksdb.config.setter", RocksTuning.class);
-    config.put("num.stream.threads", Runtime.getRuntime().availableProcessors());
+    // Its producer threads and the broker need the other cores; a thread per core was slower.
+    config.put("num.stream.threads", Math.max(1, Runtime.getRuntime().availableProcessors() / 2));
     config.put("commit.interval.ms", 500);
     config.put("statestore.cache.max.bytes", 256 << 20);
     config.put("max.task.idle.ms", -1); // nothing is joined by time
