@@ -15,8 +15,8 @@ const (
 	writeBytes, commitBytes = 2 << 20, 16 << 20
 	// maxLinger bounds how long a transaction stays open under a backlog.
 	maxLinger = 500 * time.Millisecond
-	// commitGap and offsetGap are the least time between the starts of two commits, with records and without.
-	commitGap, offsetGap = 5 * time.Millisecond, 25 * time.Millisecond
+	// After a commit the next waits twice as long as that one took, within these bounds.
+	minRest, maxRest = 5 * time.Millisecond, 250 * time.Millisecond
 )
 
 // committer takes what is behind every lane's watermark into one transaction at a time.
@@ -32,36 +32,31 @@ type cut struct {
 	changes []store.Change
 }
 
-// loop commits whenever the last commit has ended and there is work, so latency is low when the stage keeps up.
-// While it is behind, it waits for more, since a transaction costs the broker the same at any size.
+// loop commits as soon as there is work, so latency is low when little comes. A transaction costs the broker the
+// same at any size, so it waits for more while the stage is behind, and rests longer when commits are slow.
 func (c *committer) loop(stop <-chan struct{}) error {
-	for {
+	for rested := time.Now(); ; {
 		select {
 		case <-stop:
 			return nil
 		case <-c.harvestable:
 		}
-		err := c.linger(stop)
-		began, wrote := time.Now(), false
+		err := c.linger(stop, rested)
+		began := time.Now()
 		if err == nil {
-			wrote, err = c.commit()
+			err = c.commit()
 		}
 		if err != nil {
 			c.tally("aborts", 1)
 			return err
 		}
-		gap := offsetGap
-		if wrote {
-			gap = commitGap
-		}
-		if c.lanesBehind.Load() == 0 {
-			_ = kafka.Sleep(c.admitting, gap-time.Since(began)) // a stop needs no gap
-		}
+		rested = time.Now().Add(min(max(2*time.Since(began), minRest), maxRest))
 	}
 }
 
-func (c *committer) linger(stop <-chan struct{}) error {
-	for limit := time.NewTimer(maxLinger); c.lanesBehind.Load() > 0 && c.uncommitted.Load() < commitBytes; {
+func (c *committer) linger(stop <-chan struct{}, rested time.Time) error {
+	rest, limit := time.After(time.Until(rested)), time.After(maxLinger)
+	for (rest != nil || c.lanesBehind.Load() > 0) && c.uncommitted.Load() < commitBytes {
 		if c.unsent.Load() >= writeBytes {
 			if err := c.writeAhead(); err != nil {
 				return err
@@ -69,7 +64,9 @@ func (c *committer) linger(stop <-chan struct{}) error {
 		}
 		select {
 		case <-c.harvestable:
-		case <-limit.C:
+		case <-rest:
+			rest = nil
+		case <-limit:
 			return nil
 		case <-stop:
 			return nil
@@ -106,8 +103,7 @@ func (c *committer) write(outboxes []*kafka.Outbox) error {
 	return nil
 }
 
-// commit reports whether it wrote any records.
-func (c *committer) commit() (bool, error) {
+func (c *committer) commit() error {
 	began := time.Now()
 	var taken []*lane
 	var row kafka.Packed
@@ -134,23 +130,22 @@ func (c *committer) commit() (bool, error) {
 		}
 	}
 	if len(taken) == 0 {
-		return false, nil
+		return nil
 	}
 	if err := c.write(outboxes); err != nil {
-		return false, err
+		return err
 	}
 	c.writer.Note = c.report(c.writer.Instance())
-	wrote, err := c.writer.Commit(context.Background(), offsets)
-	if err != nil {
-		return false, err
+	if err := c.writer.Commit(context.Background(), offsets); err != nil {
+		return err
 	}
 	c.tally("commits", 1)
 	for _, l := range taken {
 		if err := c.acknowledge(l, c.cuts[l.number], began); err != nil {
-			return false, err
+			return err
 		}
 	}
-	return wrote, nil
+	return nil
 }
 
 // cut swaps the lane's harvest with an empty one, if it has any.

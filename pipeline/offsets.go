@@ -50,7 +50,7 @@ func (s *session) resumeOffsets(ctx context.Context, lanes []int32, writer *kafk
 		}
 	}
 	if len(first) > 0 {
-		_, err = writer.Commit(ctx, first)
+		err = writer.Commit(ctx, first)
 	}
 	if err == nil && !s.config.Bare {
 		err = s.catalog.Settings.Mark(ctx, true, marks...)

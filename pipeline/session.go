@@ -154,7 +154,7 @@ func (s *session) run(generation context.Context, writer *kafka.Writer) error {
 
 	err := c.loop(drained)
 	if err == nil {
-		_, err = c.commit()
+		err = c.commit()
 	}
 	if err != nil {
 		s.fail(err)

@@ -99,12 +99,12 @@ func (c *Cluster) NewWriter(ctx context.Context, member Generation, topics []*To
 // Instance returns the writer's transactional id.
 func (w *Writer) Instance() string { return w.member.Instance }
 
-// Commit commits what was written together with the offsets, and reports whether there were records. The offsets
+// Commit commits what was written together with the offsets. The offsets
 // must cover every partition that the records were made for, since they alone carry the generation check.
-func (w *Writer) Commit(ctx context.Context, offsets Offsets) (wrote bool, err error) {
+func (w *Writer) Commit(ctx context.Context, offsets Offsets) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if wrote = w.open; !wrote {
+	if !w.open {
 		err = w.commitOffsets(ctx, offsets)
 	} else if err = w.addOffsets(ctx, offsets); err != nil {
 		err = fmt.Errorf("add offsets to the transaction: %w", err)
@@ -114,7 +114,7 @@ func (w *Writer) Commit(ctx context.Context, offsets Offsets) (wrote bool, err e
 	if w.stray.Load() {
 		err = errors.Join(errStray, err)
 	}
-	return wrote, err
+	return err
 }
 
 func (w *Writer) end(ctx context.Context, commit bool) error {
