@@ -55,7 +55,7 @@ func (n *node) forget(values [][]byte) {
 // maxDepth is how deeply JSON may nest.
 const maxDepth = 10_000
 
-// scan checks a JSON text in one pass, and keeps the raw value at each path that it looks for. Its methods take
+// scan checks a JSON text in one pass, and keeps the raw value at each path that it looks for. Its steps take
 // the index to start at and return the one after what they have read, or the complement of where they failed.
 type scan struct {
 	text   []byte
@@ -63,9 +63,9 @@ type scan struct {
 }
 
 func (s *scan) document(root *node) error {
-	end := s.value(root, s.space(0), 0)
+	end := s.value(root, space(s.text, 0), 0)
 	if end >= 0 {
-		if end = s.space(end); end == len(s.text) {
+		if end = space(s.text, end); end == len(s.text) {
 			return nil
 		}
 		end = ^end
@@ -76,16 +76,16 @@ func (s *scan) document(root *node) error {
 	return fmt.Errorf("byte %d is unexpected", ^end+1)
 }
 
-func (s *scan) space(i int) int {
-	for i < len(s.text) && s.text[i] <= ' ' && 1<<s.text[i]&uint64(1<<' '|1<<'\n'|1<<'\r'|1<<'\t') != 0 {
+func space(text []byte, i int) int {
+	for uint(i) < uint(len(text)) && text[i] <= ' ' && 1<<text[i]&uint64(1<<' '|1<<'\n'|1<<'\r'|1<<'\t') != 0 {
 		i++
 	}
 	return i
 }
 
-func (s *scan) at(i int) byte {
-	if uint(i) < uint(len(s.text)) {
-		return s.text[i]
+func at(text []byte, i int) byte {
+	if uint(i) < uint(len(text)) {
+		return text[i]
 	}
 	return 0
 }
@@ -94,22 +94,23 @@ func (s *scan) value(n *node, i, depth int) (end int) {
 	if n != nil && len(n.children) > 0 {
 		n.forget(s.values)
 	}
-	switch c := s.at(i); c {
+	text := s.text
+	switch at(text, i) {
 	case '"':
-		end, _ = s.string(i)
+		end, _ = quoted(text, i)
 	case '{', '[':
 		end = s.container(n, i, depth+1)
 	case 't':
-		end = s.literal(i, "true")
+		end = literal(text, i, "true")
 	case 'f':
-		end = s.literal(i, "false")
+		end = literal(text, i, "false")
 	case 'n':
-		end = s.literal(i, "null")
+		end = literal(text, i, "null")
 	default:
-		end = s.number(i)
+		end = number(text, i)
 	}
 	if n != nil && n.slot >= 0 && end >= 0 {
-		s.values[n.slot] = s.text[i:end]
+		s.values[n.slot] = text[i:end]
 	}
 	return end
 }
@@ -118,26 +119,45 @@ func (s *scan) container(n *node, i, depth int) int {
 	if depth > maxDepth {
 		return ^i
 	}
-	closer := s.text[i] + 2 // } or ]
-	if i = s.space(i + 1); s.at(i) == closer {
+	text := s.text
+	closer := text[i] + 2 // } or ]
+	if i = space(text, i+1); at(text, i) == closer {
 		return i + 1
 	}
 	for index := int64(0); ; index++ {
 		var child *node
 		if closer == '}' {
-			if child, i = s.name(n, i); i < 0 {
-				return i
+			if at(text, i) != '"' {
+				return ^i
 			}
+			end, escaped := quoted(text, i)
+			if end < 0 {
+				return end
+			} else if n != nil && escaped {
+				name, _ := scalar(text[i:end])
+				child = n.child(name)
+			} else if n != nil {
+				child = n.child(text[i+1 : end-1])
+			}
+			if i = space(text, end); at(text, i) != ':' {
+				return ^i
+			}
+			i = space(text, i+1)
 		} else if n != nil {
-			var digits [20]byte
-			child = n.child(strconv.AppendInt(digits[:0], index, 10))
+			var name [20]byte
+			child = n.child(strconv.AppendInt(name[:0], index, 10))
 		}
-		if i = s.value(child, i, depth); i < 0 {
+		if child == nil && at(text, i) == '"' {
+			i, _ = quoted(text, i) // the commonest value, without the cost of a call
+		} else {
+			i = s.value(child, i, depth)
+		}
+		if i < 0 {
 			return i
 		}
-		switch i = s.space(i); s.at(i) {
+		switch i = space(text, i); at(text, i) {
 		case ',':
-			i = s.space(i + 1)
+			i = space(text, i+1)
 		case closer:
 			return i + 1
 		default:
@@ -146,90 +166,77 @@ func (s *scan) container(n *node, i, depth int) int {
 	}
 }
 
-// name reads up to a member's value, and returns the child of n that has the member's name.
-func (s *scan) name(n *node, i int) (child *node, next int) {
-	if s.at(i) != '"' {
-		return nil, ^i
-	}
-	end, escaped := s.string(i)
-	if end < 0 {
-		return nil, end
-	}
-	if n != nil {
-		name := s.text[i+1 : end-1]
-		if escaped {
-			name, _ = scalar(s.text[i:end])
-		}
-		child = n.child(name)
-	}
-	if end = s.space(end); s.at(end) != ':' {
-		return nil, ^end
-	}
-	return child, s.space(end + 1)
-}
-
-func (s *scan) string(i int) (end int, escaped bool) {
+func quoted(text []byte, i int) (end int, escaped bool) {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	for i++; ; {
-		// Eight bytes at a time, up to a quote, a backslash or a control character.
-		for i+8 <= len(s.text) {
-			word := binary.LittleEndian.Uint64(s.text[i:])
-			if found := (((word ^ '"'*ones) - ones) | ((word ^ '\\'*ones) - ones) | (word - ' '*ones)) &^ word & highs; found != 0 {
+		// Eight bytes at a time, up to a backslash, a control character or a quote, which ^2 makes a space.
+		for ; i+8 <= len(text); i += 8 {
+			word := binary.LittleEndian.Uint64(text[i : i+8])
+			if found := (((word ^ 2*ones) - '!'*ones) | ((word ^ '\\'*ones) - ones)) &^ word & highs; found != 0 {
 				i += bits.TrailingZeros64(found) / 8
 				break
 			}
-			i += 8
 		}
-		switch c := s.at(i); {
+		switch c := at(text, i); {
 		case c == '"':
 			return i + 1, escaped
 		case c < ' ':
 			return ^i, false
 		case c != '\\':
 			i++
-		case s.at(i+1) == 'u' && i+6 <= len(s.text) && len(bytes.Trim(s.text[i+2:i+6], "0123456789abcdefABCDEF")) == 0:
-			i, escaped = i+6, true
-		case strings.IndexByte(`"\/bfnrt`, s.at(i+1)) >= 0:
-			i, escaped = i+2, true
 		default:
-			return ^(i + 1), false
+			if i, escaped = escape(text, i+1), true; i < 0 {
+				return i, false
+			}
 		}
 	}
 }
 
-func (s *scan) literal(i int, word string) int {
+// escape reads what follows a backslash.
+func escape(text []byte, i int) int {
+	switch c := at(text, i); {
+	case c == 'u' && i+5 <= len(text) && len(bytes.Trim(text[i+1:i+5], "0123456789abcdefABCDEF")) == 0:
+		return i + 5
+	case strings.IndexByte(`"\/bfnrt`, c) >= 0:
+		return i + 1
+	default:
+		return ^i
+	}
+}
+
+func literal(text []byte, i int, word string) int {
 	for j := range len(word) {
-		if s.at(i+j) != word[j] {
+		if at(text, i+j) != word[j] {
 			return ^(i + j)
 		}
 	}
 	return i + len(word)
 }
 
-func (s *scan) number(i int) int {
-	if s.at(i) == '-' {
+func number(text []byte, i int) int {
+	if at(text, i) == '-' {
 		i++
 	}
-	if s.at(i) == '0' {
+	if at(text, i) == '0' {
 		i++
 	} else {
-		i = s.digits(i)
+		i = digits(text, i)
 	}
-	if s.at(i) == '.' {
-		i = s.digits(i + 1)
+	if at(text, i) == '.' {
+		i = digits(text, i+1)
 	}
-	if s.at(i)|0x20 == 'e' {
-		if i++; s.at(i) == '+' || s.at(i) == '-' {
+	if at(text, i)|0x20 == 'e' {
+		if i++; at(text, i) == '+' || at(text, i) == '-' {
 			i++
 		}
-		i = s.digits(i)
+		i = digits(text, i)
 	}
 	return i
 }
 
-func (s *scan) digits(start int) int {
+func digits(text []byte, start int) int {
 	i := start
-	for s.at(i)-'0' <= 9 {
+	for at(text, i)-'0' <= 9 {
 		i++
 	}
 	if i == start {

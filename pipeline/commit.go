@@ -116,7 +116,7 @@ func (c *committer) commit() error {
 		}
 		taken, outboxes = append(taken, l), append(outboxes, &cut.out)
 		for i := range cut.changes {
-			if change := &cut.changes[i]; change.Needed() {
+			if change := &cut.changes[i]; change.Needed {
 				row.Reset()
 				row.Add(tableOutput, l.number, []byte(change.Key), change.Value, nil)
 				cut.out.Append(&row)

@@ -179,8 +179,7 @@ func (l *lane) reap(c *Context) {
 	turnBytes := 64
 	for _, writes := range [...][]write{c.carried, c.writes} {
 		for i := range writes {
-			l.table.Ready(writes[i].row, writes[i].value)
-			turnBytes += len(writes[i].value)
+			turnBytes += l.table.Ready(writes[i].row, writes[i].value)
 		}
 	}
 	for _, name := range c.counts {

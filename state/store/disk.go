@@ -133,8 +133,8 @@ func (d *disk) iterate(prefix, from []byte) iterator.Iterator {
 	return db.NewIterator(span, &opt.ReadOptions{DontFillCache: true})
 }
 
-// write stores the changes atomically. A transaction writes table files directly, with no journal.
-func (d *disk) write(changes []Change, m mark) error {
+// write stores the rows atomically. A transaction writes table files directly, with no journal.
+func (d *disk) write(rows []entry, m mark) error {
 	if !d.exists() {
 		if err := d.open(); err != nil {
 			return d.explain(err)
@@ -151,11 +151,11 @@ func (d *disk) write(changes []Change, m mark) error {
 		err = tx.Put([]byte(markKey), data, nil)
 	}
 	key := []byte(rowPrefix)
-	for i := 0; i < len(changes) && err == nil; i++ {
-		key = append(key[:len(rowPrefix)], changes[i].Key...)
-		if changes[i].Value != nil {
+	for i := 0; i < len(rows) && err == nil; i++ {
+		key = append(key[:len(rowPrefix)], rows[i].key...)
+		if rows[i].value != nil {
 			d.keys.add(rowKey(key))
-			err = tx.Put(key, changes[i].Value, nil)
+			err = tx.Put(key, rows[i].value, nil)
 		} else if d.mayHave(rowKey(key)) {
 			err = tx.Delete(key, nil)
 		}

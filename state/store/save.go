@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"slices"
@@ -27,21 +28,33 @@ func Open(o Options) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Table{rows: map[string]*Row{}, mark: m, budget: o.CacheBytes, trimAt: o.CacheBytes, disk: d, savedAt: time.Now()}, nil
+	return &Table{rows: map[string]*Row{}, cache: newCache(), mark: m, disk: d, savedAt: time.Now()}, nil
 }
 
 // advance notes the table's position, and saves in the background when that is due.
 func (t *Table) advance(next int64, current time.Time) error {
 	t.mark.Next, t.mark.Current = max(t.mark.Next, next), current
-	if t.unsaved > t.budget/2 {
+	due := t.unsaved > t.disk.CacheBytes/2
+	if due {
 		t.awaitSave() // a slow disk must slow the writer, not fill the memory
 	}
-	due := t.unsaved > t.budget/3 || t.unsaved > 0 && time.Since(t.savedAt) > saveEvery
-	if due && t.saving == nil && t.err == nil {
+	full := !t.trim()
+	if t.saving == nil && t.err == nil && t.unsaved > 0 && (due || full || time.Since(t.savedAt) > saveEvery) {
 		t.save()
 	}
-	t.trim()
 	return t.err
+}
+
+// trim forgets the oldest rows, as far as the disk has them, and reports whether the cache has room.
+func (t *Table) trim() bool {
+	full := func() bool { return t.cache.size > t.disk.CacheBytes }
+	if full() && t.saved == t.cache.first && t.unsaved == 0 && t.saving == nil && t.err == nil {
+		t.saved = t.cache.turnPage()
+	}
+	for full() && t.saved != t.cache.first {
+		t.cache.dropPage()
+	}
+	return !full()
 }
 
 func (t *Table) awaitSave() {
@@ -54,33 +67,26 @@ func (t *Table) awaitSave() {
 }
 
 func (t *Table) save() {
-	changes := make([]Change, len(t.dirty))
-	for i, r := range t.dirty {
-		changes[i] = Change{Key: r.key, Value: r.committed, row: r}
-		r.dirty, r.saving = false, true
-	}
-	m, done := t.mark, make(chan struct{})
-	t.dirty, t.unsaved, t.saving, t.savedAt = nil, 0, done, time.Now()
+	rows := slices.Collect(t.cache.written(t.saved))
+	m, page, done := t.mark, t.cache.turnPage(), make(chan struct{})
+	t.unsaved, t.saving, t.savedAt = 0, done, time.Now()
 	go func() {
-		sortChanges(changes)
-		err := t.disk.write(changes, m)
+		sortEntries(rows)
+		err := t.disk.write(rows, m)
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		// After a failure the rows stay pinned, so that no reader sees the disk's older values.
+		// After a failure the rows stay cached, so that no reader sees the disk's older values.
 		if t.err = cmp.Or(t.err, err); err == nil {
-			for _, c := range changes {
-				if c.row.saving = false; !c.row.dirty {
-					c.row.committed = nil
-				}
-			}
+			t.saved = page
+			t.trim()
 		}
 		t.saving = nil
 		close(done)
 	}()
 }
 
-func sortChanges(changes []Change) {
-	slices.SortFunc(changes, func(a, b Change) int { return cmp.Compare(a.Key, b.Key) })
+func sortEntries(rows []entry) {
+	slices.SortFunc(rows, func(a, b entry) int { return bytes.Compare(a.key, b.key) })
 }
 
 // Err returns the disk failure that made the table unusable, if any.
@@ -104,13 +110,13 @@ func (t *Table) close(destroy bool) error {
 		return nil
 	}
 	var err error
-	if !destroy && t.err == nil && (len(t.dirty) > 0 || t.disk.exists()) {
+	if !destroy && t.err == nil && (t.unsaved > 0 || t.disk.exists()) {
 		t.save()
 		t.awaitSave()
 		err = t.err
 	}
 	err = errors.Join(err, t.disk.close(destroy || t.err != nil))
 	t.err = errClosed
-	clear(t.rows)
+	t.rows, t.cache, t.saved = map[string]*Row{}, newCache(), 0
 	return err
 }

@@ -2,7 +2,8 @@ package store
 
 import (
 	"bytes"
-	"strings"
+
+	"github.com/syndtr/goleveldb/leveldb/util"
 )
 
 // Scan calls visit, until it returns false, for the rows whose keys start with prefix and are not below
@@ -11,25 +12,20 @@ func (t *Table) Scan(prefix, from []byte, visit func(key, value []byte) bool) er
 	if bytes.Compare(from, prefix) < 0 {
 		from = prefix
 	}
-	var cached []Change
-	start := string(prefix)
+	wanted := func(key []byte) bool { return bytes.HasPrefix(key, prefix) && bytes.Compare(key, from) >= 0 }
 	t.mu.Lock()
 	if t.err != nil {
 		defer t.mu.Unlock()
 		return t.err
 	}
-	for key, r := range t.rows {
-		if strings.HasPrefix(key, start) && key >= string(from) && !r.clean() {
-			cached = append(cached, Change{Key: key, Value: r.value})
-		}
-	}
+	cached := t.beyondDisk(wanted)
 	stored := t.disk.iterate(prefix, from)
 	t.mu.Unlock()
 	defer stored.Release()
 
-	sortChanges(cached)
+	sortEntries(cached)
 	for more := stored.Next(); stored.Error() == nil && (more || len(cached) > 0); {
-		if more && (len(cached) == 0 || string(rowKey(stored.Key())) < cached[0].Key) {
+		if more && (len(cached) == 0 || bytes.Compare(rowKey(stored.Key()), cached[0].key) < 0) {
 			if !visit(rowKey(stored.Key()), stored.Value()) {
 				return nil
 			}
@@ -37,10 +33,10 @@ func (t *Table) Scan(prefix, from []byte, visit func(key, value []byte) bool) er
 			continue
 		}
 		c := cached[0]
-		if cached = cached[1:]; c.Value != nil && !visit([]byte(c.Key), c.Value) {
+		if cached = cached[1:]; c.value != nil && !visit(c.key, c.value) {
 			return nil
 		}
-		if more && string(rowKey(stored.Key())) == c.Key {
+		if more && bytes.Equal(rowKey(stored.Key()), c.key) {
 			more = stored.Next()
 		}
 	}
@@ -53,4 +49,41 @@ func (t *Table) Scan(prefix, from []byte, visit func(key, value []byte) bool) er
 		}
 	}
 	return err
+}
+
+// beyondDisk returns the wanted rows whose latest values the disk may lack.
+func (t *Table) beyondDisk(wanted func(key []byte) bool) (rows []entry) {
+	var key []byte
+	for _, r := range t.rows {
+		if key = append(key[:0], r.key...); wanted(key) {
+			rows = append(rows, entry{bytes.Clone(key), r.value})
+		}
+	}
+	for e := range t.cache.written(t.saved) {
+		if wanted(e.key) && t.rows[string(e.key)] == nil {
+			rows = append(rows, e)
+		}
+	}
+	return rows
+}
+
+// Candidates returns, in no order, the keys of all rows that start with prefix, and perhaps repeats and the keys
+// of deleted rows. For a prefix with few rows it costs a fraction of a [Table.Scan], which reads the files'
+// indexes anew.
+func (t *Table) Candidates(prefix []byte) (keys [][]byte, err error) {
+	t.mu.Lock()
+	for _, e := range t.beyondDisk(func(key []byte) bool { return bytes.HasPrefix(key, prefix) }) {
+		keys = append(keys, e.key)
+	}
+	db, err := t.disk.db.Load(), t.err
+	t.mu.Unlock()
+	if db == nil || err != nil {
+		return keys, err
+	}
+	stored := db.NewIterator(util.BytesPrefix(append([]byte(rowPrefix), prefix...)), nil)
+	defer stored.Release()
+	for stored.Next() {
+		keys = append(keys, bytes.Clone(rowKey(stored.Key())))
+	}
+	return keys, t.disk.explain(stored.Error())
 }

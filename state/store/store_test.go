@@ -83,7 +83,7 @@ func TestTableAgreesWithMaps(t *testing.T) {
 				window = window[n:]
 				changes := table.Take(nil)
 				for _, c := range changes {
-					if c.Needed() {
+					if c.Needed {
 						apply(kafka, c.Key, c.Value)
 						offset++
 					}

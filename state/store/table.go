@@ -5,7 +5,6 @@
 package store
 
 import (
-	"bytes"
 	"sync"
 	"time"
 )
@@ -15,52 +14,51 @@ import (
 // A write passes four steps: [Table.Put] shows it to readers, [Table.Ready] admits it to the next commit,
 // [Table.Take] hands it to that commit, and [Table.Committed] lets it reach the disk.
 type Table struct {
-	mu      sync.Mutex
-	rows    map[string]*Row
-	ready   []*Row
-	dirty   []*Row
-	mark    mark
-	budget  int
-	size    int // of rows
-	trimAt  int
-	unsaved int // of the dirty rows
+	mu sync.Mutex
+	// rows have writes that are not committed.
+	rows  map[string]*Row
+	ready []*Row
+	cache cache
+	mark  mark
 
+	// The disk has the cache's pages below saved. unsaved is the bytes that no save has taken yet.
+	saved   uint32
+	unsaved int
 	disk    *disk
 	saving  chan struct{} // closed when the running save ends
 	savedAt time.Time
 	err     error // sticky
 }
 
-// Row is a cached row. It stays cached while it has a write that is not on disk.
+// Row is a row that has writes on their way to Kafka.
 type Row struct {
-	key                     string
-	value, ready, committed []byte // nil is no row
-	writes, readyWrites     int32  // not yet committed, and the part of those that is ready
-	absent                  bool   // Kafka is known to have no such row
-	dirty, saving, used     bool
+	key                 string
+	value, ready        []byte // nil is no row
+	writes, readyWrites int32  // not yet committed, and the part of those that is ready
 }
 
-// rowOverhead is about what a Row and its map slot take.
-const rowOverhead = 176
+// rowOverhead is about what a Row, its map slot and its Change take.
+const rowOverhead = 200
 
 // Change is the last ready value of a row; nil deletes it.
 type Change struct {
-	Key    string
-	Value  []byte
-	row    *Row
+	Key   string
+	Value []byte
+	// Needed is false for a row that came and went between two commits, which Kafka need not hear of.
+	Needed bool
 	writes int32
+	row    *Row
 }
-
-// Needed is false for a row that came and went between two commits, which Kafka need not hear of.
-func (c *Change) Needed() bool { return c.Value != nil || !c.row.absent }
 
 // Get returns the latest value of a row, committed or not, or nil. The caller must not change it.
 func (t *Table) Get(key []byte) ([]byte, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if r := t.rows[string(key)]; r != nil {
-		r.used = true
 		return r.value, nil
+	}
+	if value, ok := t.cache.get(key); ok {
+		return value, nil
 	}
 	if t.err != nil {
 		return nil, t.err
@@ -68,9 +66,8 @@ func (t *Table) Get(key []byte) ([]byte, error) {
 	value, err := t.disk.get(key)
 	if err != nil {
 		t.err = err
-	} else if value != nil {
-		t.set(t.row(key), value)
-		t.trim()
+	} else if value != nil && t.trim() {
+		t.cache.put(entry{key, value}, fromDisk)
 	}
 	return value, err
 }
@@ -79,21 +76,28 @@ func (t *Table) Get(key []byte) ([]byte, error) {
 func (t *Table) Put(key, value []byte) *Row {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	r := t.row(key)
+	r := t.rows[string(key)]
+	if r == nil {
+		r = &Row{key: string(key)}
+		t.rows[r.key] = r
+	}
+	r.value = value
 	r.writes++
-	t.set(r, value)
 	return r
 }
 
-// Ready admits a write made by Put to the next commit. A row's writes become ready in the order of Put.
-func (t *Table) Ready(r *Row, value []byte) {
+// Ready admits a write made by Put to the next commit, and returns about how much more memory that commit holds.
+// A row's writes become ready in the order of Put.
+func (t *Table) Ready(r *Row, value []byte) (grown int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if r.readyWrites == 0 {
+	if grown = max(len(value)-len(r.ready), 0); r.readyWrites == 0 {
 		t.ready = append(t.ready, r)
+		grown += rowOverhead + len(r.key)
 	}
 	r.ready = value
 	r.readyWrites++
+	return grown
 }
 
 // Take appends the ready changes to dst. Committed or Rollback must follow before the next Take.
@@ -101,7 +105,7 @@ func (t *Table) Take(dst []Change) []Change {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, r := range t.ready {
-		dst = append(dst, Change{r.key, r.ready, r, r.readyWrites})
+		dst = append(dst, Change{r.key, r.ready, r.ready != nil || t.mayHave([]byte(r.key)), r.readyWrites, r})
 		r.ready, r.readyWrites = nil, 0
 	}
 	clear(t.ready)
@@ -109,18 +113,27 @@ func (t *Table) Take(dst []Change) []Change {
 	return dst
 }
 
+// mayHave is false if Kafka is known to have no such row.
+func (t *Table) mayHave(key []byte) bool {
+	if value, ok := t.cache.get(key); ok {
+		return value != nil
+	}
+	return t.disk.mayHave(key)
+}
+
 // Committed says that Kafka has the taken changes, by a commit that began at since, and that the table goes
 // on at offset next.
 func (t *Table) Committed(changes []Change, next int64, since time.Time) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	var key []byte
 	for i := range changes {
 		c := &changes[i]
-		c.row.writes -= c.writes
-		if c.Needed() {
-			t.commit(c.row, c.Value)
-		} else if c.row.clean() {
-			t.evict(c.row)
+		if key = append(key[:0], c.Key...); c.Needed {
+			t.commit(key, c.Value)
+		}
+		if c.row.writes -= c.writes; c.row.writes == 0 {
+			delete(t.rows, c.Key)
 		}
 	}
 	return t.advance(next, since)
@@ -130,9 +143,12 @@ func (t *Table) Committed(changes []Change, next int64, since time.Time) error {
 func (t *Table) Load(key, value []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	r := t.row(key)
-	t.set(r, bytes.Clone(value))
-	t.commit(r, r.value)
+	t.commit(key, value)
+}
+
+func (t *Table) commit(key, value []byte) {
+	t.cache.put(entry{key, value}, 0)
+	t.unsaved += slotBytes + len(key) + len(value)
 }
 
 // Loaded says that every record below offset next is loaded, by a read that began at since.
@@ -153,65 +169,5 @@ func (t *Table) Position() (next int64, current time.Time) {
 func (t *Table) Rollback() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.ready = nil
-	for _, r := range t.rows {
-		if r.writes == 0 {
-			continue
-		}
-		r.ready, r.writes, r.readyWrites = nil, 0, 0
-		if r.clean() {
-			t.evict(r)
-		} else {
-			t.set(r, r.committed)
-		}
-	}
-}
-
-func (t *Table) row(key []byte) *Row {
-	r := t.rows[string(key)]
-	if r == nil {
-		r = &Row{key: string(key), absent: !t.disk.mayHave(key)}
-		t.rows[r.key] = r
-		t.size += rowOverhead + len(key)
-	}
-	return r
-}
-
-func (t *Table) set(r *Row, value []byte) {
-	t.size += len(value) - len(r.value)
-	r.value, r.used = value, true
-}
-
-func (t *Table) commit(r *Row, value []byte) {
-	r.committed, r.absent = value, value == nil
-	if !r.dirty {
-		r.dirty = true
-		t.dirty = append(t.dirty, r)
-		t.unsaved += rowOverhead + len(r.key) + len(value)
-	}
-}
-
-func (r *Row) clean() bool { return r.writes == 0 && !r.dirty && !r.saving }
-
-func (t *Table) evict(r *Row) {
-	t.size -= rowOverhead + len(r.key) + len(r.value)
-	delete(t.rows, r.key)
-}
-
-// trim evicts clean rows, first those that were not used since the last trim.
-func (t *Table) trim() {
-	if t.size <= t.trimAt {
-		return
-	}
-	target := t.budget * 2 / 3
-	for pass := 0; pass < 2 && t.size > target; pass++ {
-		for _, r := range t.rows {
-			if r.clean() && !r.used && (pass == 0 || t.size > target) {
-				t.evict(r)
-			}
-			r.used = false
-		}
-	}
-	// Unsaved rows cannot go, and scanning them again at once would be futile.
-	t.trimAt = max(t.budget, t.size+t.budget/8)
+	t.rows, t.ready = map[string]*Row{}, nil
 }
