@@ -1,6 +1,7 @@
 package codecs
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strconv"
@@ -57,8 +58,12 @@ func (q *Quarantined) Encode(limit int) []Record {
 	} else {
 		own = append(own, Header{Key: HeaderReason, Value: []byte(q.Reason)})
 	}
-	if q.Record.Header(HeaderOrigin) == nil {
-		own = append(own, Header{Key: HeaderOrigin, Value: input})
+	origin := OriginOf(&q.Record)
+	if origin == nil {
+		origin = input
+	}
+	if shown := q.Record.Header(HeaderOrigin); !bytes.Equal(shown, origin) {
+		own = append(own, Header{Key: HeaderOrigin, Value: origin})
 	}
 	whole := Record{Key: q.Record.Key, Value: q.Record.Value, Headers: slices.Concat(q.Record.Headers, own)}
 	if Size(whole.Key, whole.Value, whole.Headers) <= limit {

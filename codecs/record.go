@@ -54,16 +54,40 @@ func ParseOrigin(origin []byte) (Position, error) {
 
 // SplitOrigin is [ParseOrigin] with the topic apart, which saves copying it.
 func SplitOrigin(origin []byte) (topic []byte, p Position, err error) {
-	topic, rest, _ := bytes.Cut(origin, []byte{'/'})
-	partition, rest, _ := bytes.Cut(rest, []byte{'/'})
-	offset, millis, _ := bytes.Cut(rest, []byte{'@'})
-	number, errP := strconv.Atoi(string(partition))
-	o, errO := strconv.Atoi(string(offset))
-	ms, errT := strconv.Atoi(string(millis))
-	if errP != nil || errO != nil || errT != nil || number != int(int32(number)) {
+	end := bytes.IndexByte(origin, '/')
+	partition, rest, okP := cutNumber(origin[end+1:], '/')
+	offset, rest, okO := cutNumber(rest, '@')
+	millis, _, okT := cutNumber(rest, endOfText)
+	if end < 0 || !okP || !okO || !okT || partition != int64(int32(partition)) {
 		return nil, p, fmt.Errorf("origin %.100q: %w", string(origin), ErrFormat)
 	}
-	return topic, Position{"", int32(number), int64(o), time.UnixMilli(int64(ms))}, nil
+	return origin[:end], Position{"", int32(partition), offset, time.UnixMilli(millis)}, nil
+}
+
+const endOfText = -1
+
+// cutNumber reads the decimal number that text starts with, and the separator after it.
+func cutNumber(text []byte, separator int) (n int64, rest []byte, ok bool) {
+	end := 0
+	if at(text, 0) == '-' {
+		end++
+	}
+	first := end
+	for ; end < len(text) && text[end]-'0' <= 9; end++ {
+		n = n*10 + int64(text[end]-'0')
+	}
+	const safeDigits = 18
+	if ok = end > first; end-first > safeDigits {
+		_, err := strconv.ParseInt(string(text[:end]), 10, 64)
+		ok = err == nil
+	}
+	if first > 0 {
+		n = -n
+	}
+	if end == len(text) {
+		return n, nil, ok && separator == endOfText
+	}
+	return n, text[end+1:], ok && int(text[end]) == separator
 }
 
 // Record is a whole Kafka record. A nil key or value is Kafka's null, and headers keep order and repeats.
@@ -94,9 +118,10 @@ func lastHeader(headers []Header, name string) int {
 	return i
 }
 
+const batchOverhead, headerOverhead = 128, 10
+
 // Size returns an upper bound on the bytes of a Kafka batch that holds only this content, uncompressed.
 func Size(key, value []byte, headers []Header) int {
-	const batchOverhead, headerOverhead = 128, 10
 	n := batchOverhead + len(key) + len(value)
 	for i := range headers {
 		n += headerOverhead + len(headers[i].Key) + len(headers[i].Value)

@@ -63,6 +63,7 @@ type scan struct {
 }
 
 func (s *scan) document(root *node) error {
+	clear(s.values)
 	end := s.value(root, space(s.text, 0), 0)
 	if end >= 0 {
 		if end = space(s.text, end); end == len(s.text) {
@@ -91,7 +92,7 @@ func at(text []byte, i int) byte {
 }
 
 func (s *scan) value(n *node, i, depth int) (end int) {
-	if n != nil && len(n.children) > 0 {
+	if n != nil && len(n.children) > 0 && depth > 0 {
 		n.forget(s.values)
 	}
 	text := s.text

@@ -114,7 +114,8 @@ const ReasonTombstone = "tombstone"
 func (p *Parser) Parse(r *Record, e *Event) *Refusal {
 	var found [5][]byte
 	refusal := p.fields.Extract(r, found[:])
-	*e = Event{Order: found[0], Tenant: found[1], ID: found[3], Payload: r.Value, Headers: r.Headers}
+	*e = Event{}
+	e.Order, e.Tenant, e.ID, e.Payload, e.Headers = found[0], found[1], found[3], r.Value, r.Headers
 	e.Origin = r.AppendOrigin(make([]byte, 0, len(r.Topic)+32))
 	e.Final = found[4] != nil && slices.Contains(p.FinalTypes, string(found[4]))
 	if r.Value == nil {
@@ -128,6 +129,13 @@ func (p *Parser) Parse(r *Record, e *Event) *Refusal {
 		return &Refusal{"version_invalid", fmt.Sprintf("version %.60q %v", found[2], err)}
 	}
 	return nil
+}
+
+// Identify returns a source record's order id and tenant, as far as they can be read.
+func (p *Parser) Identify(r *Record) (order, tenant []byte) {
+	var found [5][]byte
+	p.fields.Extract(r, found[:])
+	return found[0], found[1]
 }
 
 // Type returns the type of an event, or nil.

@@ -94,13 +94,7 @@ func (c *committer) write(outboxes []*kafka.Outbox) error {
 		l.nudge()
 	}
 	// A stop does not interrupt a write or a commit, which have their own time limit.
-	if err := c.writer.Write(context.Background(), outboxes); err != nil {
-		return err
-	}
-	for _, o := range outboxes {
-		o.Release()
-	}
-	return nil
+	return c.writer.Write(context.Background(), outboxes)
 }
 
 func (c *committer) commit() error {

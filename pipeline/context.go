@@ -51,7 +51,8 @@ func (e *effects) undo() {
 	e.out.Reset()
 	clear(e.writes)
 	clear(e.deliveries)
-	*e = effects{out: e.out, writes: e.writes[:0], rowKeys: e.rowKeys[:0], counts: e.counts[:0], deliveries: e.deliveries[:0]}
+	e.writes, e.rowKeys, e.counts, e.deliveries = e.writes[:0], e.rowKeys[:0], e.counts[:0], e.deliveries[:0]
+	e.queues, e.failure, e.deferred = [codecs.Lines]*Queue{}, nil, nil
 }
 
 // Record returns the record as Kafka has it. It has no content in a Wake or a Sweep.

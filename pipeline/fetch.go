@@ -11,7 +11,7 @@ import (
 
 const (
 	// inboxBytes is about how much is fetched ahead of the windows.
-	inboxBytes = 6 << 20
+	inboxBytes = 2 << 20
 	// stallAfter is how long full inboxes may hold up the other lanes' fetching.
 	stallAfter = 50 * time.Millisecond
 )

@@ -47,7 +47,7 @@ func (l *lane) sampleLatency(c *Context) {
 		return
 	}
 	born := c.record.Timestamp
-	if origin := c.record.Header(codecs.HeaderOrigin); origin != nil {
+	if origin := codecs.OriginOf(&c.record); origin != nil {
 		if _, at, err := codecs.SplitOrigin(origin); err == nil {
 			born = at.Timestamp
 		}

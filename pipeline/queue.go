@@ -135,7 +135,7 @@ func (q *Queue) WakeAt(at time.Time) { q.head.WakeAt = at.UnixMilli() }
 
 // seal writes the heads of the queues that the turn has changed.
 func (c *Context) seal() {
-	for _, q := range c.queues {
+	for _, q := range &c.queues {
 		if q == nil || q.head == q.was || !q.head.Waiting() && !q.was.Waiting() {
 			continue
 		}

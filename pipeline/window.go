@@ -176,12 +176,7 @@ func (l *lane) reap(c *Context) {
 	h := &l.ready
 	h.out.Append(&c.out)
 	// Each turn counts for something, which bounds how much a crash makes a sink repeat.
-	turnBytes := 64
-	for _, writes := range [...][]write{c.carried, c.writes} {
-		for i := range writes {
-			turnBytes += l.table.Ready(writes[i].row, writes[i].value)
-		}
-	}
+	turnBytes := 64 + l.readyRows(c.carried) + l.readyRows(c.writes)
 	for _, name := range c.counts {
 		if h.counts == nil {
 			h.counts = map[string]int64{}
@@ -202,6 +197,13 @@ func (l *lane) reap(c *Context) {
 	}
 	h.some = true
 	recycle(c)
+}
+
+func (l *lane) readyRows(writes []write) (grown int) {
+	for i := range writes {
+		grown += l.table.Ready(writes[i].row, writes[i].value)
+	}
+	return grown
 }
 
 // share is a lane's part of a sum. It is passed on in steps, to keep the lanes off one cache line.
@@ -226,7 +228,7 @@ func (s *share) take() int64 {
 
 // trackQueues keeps the gauges and timers in step with the queue heads that a turn has read or written.
 func (l *lane) trackQueues(c *Context) {
-	for _, q := range c.queues {
+	for _, q := range &c.queues {
 		if q != nil {
 			// In this order the count never shows zero to another key that is blocked.
 			l.countQueue(q.line, &q.head, 1)

@@ -29,6 +29,22 @@ func timeDrain(ctx context.Context, t *trial) (figures, error) {
 	return cost(samples[0], samples[len(samples)-1], t.workload.Events), t.audit(ctx, t.workload.Spec, nil)
 }
 
+// warm lets a new broker compile its code. That takes half a minute of CPU, which would otherwise fall on
+// whoever runs first.
+func (r *rig) warm(ctx context.Context) error {
+	w := r.standard(1_000_000)
+	for range 5 {
+		err := r.withTrial(ctx, orderly(3), w, backlog, func(ctx context.Context, t *trial) error {
+			_, err := timeDrain(ctx, t)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return r.dropSources(ctx)
+}
+
 func drain(ctx context.Context, r *rig) error {
 	w := r.standard(3_000_000)
 	for hops := 2; hops <= 3; hops++ {

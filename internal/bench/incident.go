@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"log"
 	"slices"
 	"sort"
 	"time"
@@ -13,7 +14,7 @@ import (
 
 const (
 	incidentRate = 120_000
-	searchSteps  = 4
+	searchSteps  = 2
 
 	// Lag rises and falls with each commit, so a level one still fits a small slope.
 	slopeNoise = 0.01 // of the rate
@@ -28,7 +29,7 @@ func incident(ctx context.Context, r *rig) error {
 	rate, runs, holds, fails := incidentRate, r.Runs, 0, 0
 	for step := range 1 + searchSteps {
 		label := number(float64(rate)) + "/s"
-		f, err := r.measure(ctx, label, runs, entry{orderly(3), r.paced(rate, 15*time.Second), live, timeLag})
+		f, err := r.measure(ctx, label, runs, entry{orderly(3), r.paced(rate, time.Minute), live, timeLag})
 		if err != nil {
 			return err
 		}
@@ -43,7 +44,7 @@ func incident(ctx context.Context, r *rig) error {
 		}
 		rate, runs = (holds+fails)/2, 1
 		if fails == 0 {
-			rate = holds * 3 / 2
+			rate = holds + incidentRate/8
 		}
 	}
 	r.report.atLeast("highest rate tried that holds", float64(holds), incidentRate)
@@ -76,10 +77,23 @@ func timeLag(ctx context.Context, t *trial) (figures, error) {
 				seconds, lags = append(seconds, s.at.Sub(from).Seconds()), append(lags, lag)
 			}
 		}
+		log.Printf("lag over the last two thirds: %.0f", tenths(lags))
 		f := cost(samples[0], samples[len(samples)-1], t.workload.Events)
 		f[lagSlope] = slope(seconds, lags)
 		return f, err
 	})
+}
+
+// tenths returns the mean of each tenth of the values.
+func tenths(values []float64) (means []float64) {
+	for part := range slices.Chunk(values, len(values)/10+1) {
+		var sum float64
+		for _, value := range part {
+			sum += value
+		}
+		means = append(means, sum/float64(len(part)))
+	}
+	return means
 }
 
 // slope fits a line by least squares.

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -52,6 +53,7 @@ func (f flags) Validate() error {
 }
 
 func main() {
+	debug.SetGCPercent(800) // the generator shares the cores with what it measures
 	var f flags
 	parsed := kong.Parse(&f, kong.Vars{"scenarios": everyScenario, "java": os.Getenv("JAVA_HOME")})
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -91,6 +93,11 @@ func run(ctx context.Context, f flags) (err error) {
 		return err
 	}
 	defer r.client.Close()
+	if f.Brokers == "" {
+		if err := r.warm(ctx); err != nil {
+			return fmt.Errorf("warm the broker: %w", err)
+		}
+	}
 	return r.runScenarios(ctx)
 }
 

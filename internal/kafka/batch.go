@@ -53,27 +53,38 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-type scratch struct {
-	plain      []byte
-	compressed bytes.Buffer
+var scratches = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// run is the records of one batch, not yet compressed.
+type run struct {
+	records []byte
+	count   int32
 }
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
-
-// seal makes the partition's next batch of as many of its records as fit.
-func (w *Writer) seal(p *partition, now time.Time) {
-	s := scratches.Get().(*scratch)
-	defer scratches.Put(s)
-	records, n := s.plain[:0], int32(0)
-	for _, content := range p.contents {
-		if n > 0 && batchHeader+len(records)+recordFraming+len(content) > p.limit {
-			break
-		}
-		records = kbin.AppendVarint(records, int32(2+kbin.VarintLen(n)+len(content)))
-		records = append(kbin.AppendVarint(append(records, 0, 0), n), content...)
-		n++
+// add appends a record to the last run, or starts a new one if it does not fit.
+func (p *partition) add(content []byte) {
+	need := recordFraming + len(content)
+	if len(p.runs) == 0 || batchHeader+len(p.runs[len(p.runs)-1].records)+need > p.limit {
+		p.runs = append(p.runs, run{})
 	}
-	s.plain = records
+	r := &p.runs[len(p.runs)-1]
+	if need += len(r.records); need > cap(r.records) {
+		old := r.records
+		r.records = append(byteSlices.get(max(need, min(max(2*len(old), p.usual+p.usual/4), p.limit)))[:0], old...)
+		byteSlices.put(old)
+	}
+	records := kbin.AppendVarint(r.records, int32(2+kbin.VarintLen(r.count)+len(content)))
+	r.records = append(kbin.AppendVarint(append(records, 0, 0), r.count), content...)
+	r.count++
+}
+
+// seal makes a batch of the partition's first run.
+func (w *Writer) seal(p *partition, now time.Time) {
+	scratch := scratches.Get().(*bytes.Buffer)
+	defer scratches.Put(scratch)
+	records, n := p.runs[0].records, p.runs[0].count
+	p.runs[0].records, p.usual = nil, len(records)
+	defer byteSlices.put(records)
 	batch := kmsg.RecordBatch{
 		PartitionLeaderEpoch: -1, Magic: 2, Attributes: transactional, LastOffsetDelta: n - 1,
 		FirstTimestamp: now.UnixMilli(), MaxTimestamp: now.UnixMilli(),
@@ -81,13 +92,13 @@ func (w *Writer) seal(p *partition, now time.Time) {
 	}
 	// The broker sets up a decompressor for each batch, which a few records do not earn back.
 	if w.compressor != nil && len(records) > 4<<10 {
-		s.compressed.Reset()
-		s.compressed.Grow(len(records) + len(records)/4)
-		if compressed, codec := w.compressor.Compress(&s.compressed, records); compressed != nil && len(compressed) < len(records) {
+		scratch.Reset()
+		scratch.Grow(len(records) + len(records)/4)
+		if compressed, codec := w.compressor.Compress(scratch, records); compressed != nil && len(compressed) < len(records) {
 			batch.Records, batch.Attributes = compressed, transactional|int16(codec)
 		}
 	}
-	p.batch, p.batched = batch.AppendTo(byteSlices.get(batchHeader + len(batch.Records))[:0]), n
+	p.batch = batch.AppendTo(byteSlices.get(batchHeader + len(batch.Records))[:0])
 	binary.BigEndian.PutUint32(p.batch[lengthAt:], uint32(len(p.batch)-lengthAt-4))
 	binary.BigEndian.PutUint32(p.batch[crcAt:], crc32.Checksum(p.batch[crcAt+4:], castagnoli))
 }

@@ -75,8 +75,7 @@ func (o *Outbox) Append(p *Packed) {
 	}
 }
 
-// Release empties the outbox. Nothing may use its records afterwards.
-func (o *Outbox) Release() {
+func (o *Outbox) release() {
 	for _, page := range o.pages {
 		if cap(page) == pageSize {
 			pages.Put((*[pageSize]byte)(page[:pageSize]))

@@ -30,10 +30,10 @@ type partition struct {
 	topic  *Topic
 	number int32
 	limit  int
-	// contents are the records still to write. batch holds the first batched of them.
-	contents [][]byte
+	// runs are the records still to write, a batch's worth each. batch holds the first run once it is sealed.
+	runs     []run
 	batch    []byte
-	batched  int32
+	usual    int // the size of the last run
 	sequence int32
 	added    bool  // to the open transaction
 	next     int64 // the offset after the last record written
@@ -65,7 +65,7 @@ func (p *producer) endTransaction(newEpoch bool) {
 	}
 }
 
-// Write adds the outboxes' records to the transaction, which it opens if need be, and waits for the brokers.
+// Write moves the outboxes' records to the transaction, which it opens if need be, and waits for the brokers.
 func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
 	var pending []*partition
 	var keyed kgo.Record
@@ -76,10 +76,12 @@ func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
 				number = int32(w.placement.rule.Partition(&keyed, len(w.partitions[topic])))
 			}
 			p := &w.partitions[topic][number]
-			if p.contents = append(p.contents, content); len(p.contents) == 1 {
+			if len(p.runs) == 0 {
 				pending = append(pending, p)
 			}
+			p.add(content)
 		})
+		o.release()
 	}
 	if len(pending) == 0 {
 		return nil
@@ -91,7 +93,7 @@ func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
 	for err == nil && len(pending) > 0 {
 		err = retry(ctx, func() error {
 			err := w.round(ctx, pending)
-			pending = slices.DeleteFunc(pending, func(p *partition) bool { return len(p.contents) == 0 })
+			pending = slices.DeleteFunc(pending, func(p *partition) bool { return len(p.runs) == 0 })
 			return err
 		})
 	}
@@ -196,8 +198,8 @@ func (w *Writer) send(ctx context.Context, leader int32, partitions []*partition
 }
 
 func (p *partition) written(at int64) {
-	p.next, p.sequence = at+int64(p.batched), (p.sequence+p.batched)&math.MaxInt32
-	p.contents = slices.Delete(p.contents, 0, int(p.batched))
+	n := p.runs[0].count
+	p.next, p.sequence = at+int64(n), (p.sequence+n)&math.MaxInt32
 	byteSlices.put(p.batch)
-	p.batch, p.batched = nil, 0
+	p.runs, p.batch = slices.Delete(p.runs, 0, 1), nil
 }

@@ -4,14 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/orderly/orderly/codecs"
 )
 
 // ErrGone reports records that Kafka deleted, or lost, before they were read.
@@ -19,16 +15,16 @@ var ErrGone = errors.New("unread records are gone")
 
 const (
 	// fetchBytes is about how much one fetch should hold once it is decompressed.
-	fetchBytes = 6 << 20
+	fetchBytes = 3 << 20
 	// fetchWait bounds how long a resumed partition waits for a fetch of idle ones to return.
 	fetchWait = 200 * time.Millisecond
 )
 
 // Reader reads committed records from given offsets, and never jumps over missing ones.
 type Reader struct {
-	client *kgo.Client
-	next   Offsets
-	sizes  fetchSizes
+	client  *kgo.Client
+	next    Offsets
+	buffers fetchBuffers
 }
 
 // Chunk is a run of records of one partition. Transaction markers are among them, so that a reader's
@@ -41,21 +37,12 @@ type Chunk struct {
 	Stable int64
 }
 
-// fetchSizes learns how well the data compresses, since Kafka limits a fetch by its compressed size.
-type fetchSizes struct{ compressed, plain atomic.Int64 }
-
-func (s *fetchSizes) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
-	s.compressed.Add(int64(m.CompressedBytes))
-	s.plain.Add(int64(m.UncompressedBytes + 256*m.NumRecords))
-}
-
 // NewReader starts reading. It keeps from. The caller should recycle each record when done with its bytes.
 func (c *Cluster) NewReader(from Offsets) (*Reader, error) {
-	buffers := new(fetchBuffers)
-	return c.newReader(from, kgo.WithPools(buffers), kgo.WithHooks(buffers))
+	return c.newReader(from, true)
 }
 
-func (c *Cluster) newReader(from Offsets, opts ...kgo.Opt) (*Reader, error) {
+func (c *Cluster) newReader(from Offsets, recycled bool) (*Reader, error) {
 	partitions := map[string]map[int32]kgo.Offset{}
 	for topic, offsets := range from {
 		partitions[topic] = map[int32]kgo.Offset{}
@@ -64,6 +51,10 @@ func (c *Cluster) newReader(from Offsets, opts ...kgo.Opt) (*Reader, error) {
 		}
 	}
 	r := &Reader{next: from}
+	var opts []kgo.Opt
+	if recycled {
+		opts = append(opts, kgo.WithPools(&r.buffers))
+	}
 	var err error
 	r.client, err = c.NewClient(append(opts,
 		kgo.ConsumePartitions(partitions),
@@ -72,7 +63,7 @@ func (c *Cluster) newReader(from Offsets, opts ...kgo.Opt) (*Reader, error) {
 		kgo.KeepControlRecords(),
 		kgo.FetchMaxWait(fetchWait),
 		kgo.FetchMaxBytes(fetchBytes/16),
-		kgo.WithHooks(&r.sizes),
+		kgo.WithHooks(&r.buffers),
 	)...)
 	return r, err
 }
@@ -83,8 +74,7 @@ func (r *Reader) Poll(ctx context.Context, dst []Chunk) (chunks []Chunk, err err
 	if ctx.Err() != nil {
 		return dst, context.Cause(ctx)
 	}
-	if r.sizes.plain.Load() > fetchBytes/4 {
-		limit := max(int32(fetchBytes*r.sizes.compressed.Swap(0)/r.sizes.plain.Swap(0)), 16<<10)
+	if limit, ok := r.buffers.fetchLimit(); ok {
 		r.client.UpdateFetchMaxBytes(limit, limit/2)
 	}
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
@@ -112,95 +102,6 @@ func (r *Reader) Resume(partitions map[string][]int32) { r.client.ResumeFetchPar
 
 // Close ends the reader.
 func (r *Reader) Close() { r.client.Close() }
-
-// Forever is a [Span] end that is never reached.
-const Forever = math.MaxInt64
-
-// Span is the offsets from From up to, and without, To.
-type Span struct{ From, To int64 }
-
-// ReadChunks gives visit each partition's committed records within its span, with no markers, and the offset
-// that follows them. It returns when every span is read.
-func (c *Cluster) ReadChunks(ctx context.Context, topic string, spans map[int32]Span,
-	visit func(partition int32, records []*kgo.Record, next int64) error,
-) error {
-	from := Offsets{}
-	for p, span := range spans {
-		if span.From < span.To {
-			from.Set(topic, p, span.From)
-		}
-	}
-	left := len(from[topic])
-	if left == 0 {
-		return nil
-	}
-	r, err := c.newReader(from)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	for left > 0 {
-		chunks, err := r.Poll(ctx, nil)
-		if err != nil {
-			return err
-		}
-		for _, chunk := range chunks {
-			to := spans[chunk.Partition].To
-			next := min(chunk.Records[len(chunk.Records)-1].Offset+1, to)
-			data := chunk.Records[:0]
-			for _, record := range chunk.Records {
-				if record.Offset < to && !record.Attrs.IsControl() {
-					data = append(data, record)
-				}
-			}
-			if err := visit(chunk.Partition, data, next); err != nil {
-				return err
-			}
-			if next == to {
-				left--
-				r.Pause(map[string][]int32{topic: {chunk.Partition}})
-			}
-		}
-	}
-	return nil
-}
-
-// Read is [Cluster.ReadChunks], one record at a time. The record's bytes may be kept, but not the record.
-func (c *Cluster) Read(ctx context.Context, topic string, spans map[int32]Span, visit func(*codecs.Record) error) error {
-	var record codecs.Record
-	return c.ReadChunks(ctx, topic, spans, func(_ int32, records []*kgo.Record, _ int64) error {
-		for _, r := range records {
-			record = codecs.FromKafka(r)
-			if err := visit(&record); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// Spans returns what each partition of a topic holds now, open transactions included.
-func (c *Cluster) Spans(ctx context.Context, topic string) (map[int32]Span, error) {
-	starts, err := c.Starts(ctx, topic)
-	if err != nil {
-		return nil, err
-	}
-	ends, err := c.Ends(ctx, topic)
-	spans := map[int32]Span{}
-	for p, end := range ends[topic] {
-		spans[p] = Span{starts[topic][p], end}
-	}
-	return spans, err
-}
-
-// ReadAll reads all that a topic holds now.
-func (c *Cluster) ReadAll(ctx context.Context, topic string, visit func(*codecs.Record) error) error {
-	spans, err := c.Spans(ctx, topic)
-	if err != nil {
-		return err
-	}
-	return c.Read(ctx, topic, spans, visit)
-}
 
 // Next returns the offsets that Poll goes on from.
 func (r *Reader) Next() Offsets { return r.next }

@@ -84,7 +84,7 @@ func (m *Mirror) Hold(ctx context.Context, partitions []int32) error {
 	for _, span := range spans {
 		m.unread.Add(span.To - span.From)
 	}
-	return m.cluster.ReadChunks(ctx, m.Topic.Name, spans, func(p int32, records []*kgo.Record, next int64) error {
+	return m.cluster.LendChunks(ctx, m.Topic.Name, spans, func(p int32, records []*kgo.Record, next int64) error {
 		was, _ := m.Table(p).Position()
 		m.unread.Add(max(was, spans[p].From) - next)
 		return m.load(p, records, next, began)

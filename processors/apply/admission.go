@@ -123,9 +123,8 @@ func (g gate) Name(dst []byte, r *codecs.Record) []byte {
 		// No quota has this name. These records reach no sink, and come before all others of their partition.
 		return append(dst, codecs.RuntimePrefix...)
 	}
-	var e codecs.Event
-	g.source.Parse(r, &e) // the handler reports what is wrong
-	return append(dst, e.Tenant...)
+	_, tenant := g.source.Identify(r)
+	return append(dst, tenant...)
 }
 
 func (g gate) Take(tenant []byte, share float64) time.Duration {

@@ -107,7 +107,6 @@ const (
 
 // OrderOf appends the table key of the order that a source record belongs to, as far as that can be read.
 func (s *Source) OrderOf(dst []byte, r *codecs.Record) []byte {
-	var e codecs.Event
-	s.Parser.Parse(r, &e)
-	return codecs.AppendOrderKey(dst, e.Order, e.Tenant)
+	order, tenant := s.Identify(r)
+	return codecs.AppendOrderKey(dst, order, tenant)
 }

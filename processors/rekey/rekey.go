@@ -3,6 +3,7 @@ package rekey
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/lovoo/goka"
 	"github.com/lovoo/goka/codec"
@@ -13,6 +14,8 @@ import (
 	"github.com/orderly/orderly/processors/intake"
 )
 
+var scratches = sync.Pool{New: func() any { return new([256]byte) }}
+
 // Graph returns the stage that reads the source and writes NAME.by-order.
 func Graph(name string, source *intake.Source) *goka.GroupGraph {
 	byOrder := catalog.ByOrderTopic(name)
@@ -22,8 +25,10 @@ func Graph(name string, source *intake.Source) *goka.GroupGraph {
 			return nil
 		}
 		var scratch [8]codecs.Header
-		headers := e.AppendHeaders(scratch[:0])
-		if size, limit := codecs.Size(e.Order, e.Payload, headers), c.Limit(byOrder); size > limit {
+		fields := scratches.Get().(*[256]byte)
+		defer scratches.Put(fields)
+		headers := e.AppendJoinedHeaders(scratch[:0], fields[:])
+		if size, limit := codecs.Size(e.Order, e.Payload, headers)+codecs.JoinedSaving, c.Limit(byOrder); size > limit {
 			source.Refuse(c, pipeline.ReasonTooLarge,
 				fmt.Sprintf("uncompressed it has %d bytes, and the max.message.bytes of topic %s is %d", size, byOrder, limit))
 			return nil

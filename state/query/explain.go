@@ -171,7 +171,7 @@ func (s *snapshot) listHeld(o *stored, answer *Order) error {
 		next = version + 1
 		origin := e.Position
 		if s.source.InPlace == "" {
-			origin, _ = codecs.ParseOrigin(e.Header(codecs.HeaderOrigin)) // the sequencer has read it before
+			origin, _ = codecs.ParseOrigin(codecs.OriginOf(&e.Record)) // the sequencer has read it before
 		}
 		origin.Timestamp = origin.Timestamp.UTC()
 		answer.Held = append(answer.Held, versionOf(version))

@@ -1,0 +1,162 @@
+package codecs
+
+import (
+	"bytes"
+	"strconv"
+)
+
+// Headers that Orderly adds to an event, after the source's own. HeaderTenant is always the first.
+const (
+	HeaderTenant     = "orderly.tenant"
+	HeaderVersion    = "orderly.version"
+	HeaderOrigin     = "orderly.origin"
+	HeaderEventID    = "orderly.event-id"
+	HeaderTie        = "orderly.tie"
+	HeaderFinal      = "orderly.final"
+	HeaderKey        = "orderly.key"
+	HeaderSeed       = "orderly.seed"
+	HeaderNewRoute   = "orderly.new-route"
+	HeaderHandedOver = "orderly.handed-over"
+)
+
+// HeaderFields stands on NAME.by-order in place of the first four, as "N:TENANT VERSION ORIGIN ID". N is the
+// tenant's length, and the version and the id may be empty.
+const HeaderFields = "orderly.fields"
+
+// JoinedSaving is the most by which HeaderFields makes a record's [Size] smaller.
+const JoinedSaving = 3*headerOverhead + len(HeaderTenant+HeaderVersion+HeaderOrigin+HeaderEventID) - len(HeaderFields+"0:   ")
+
+// HeaderHandover is what a producer puts on each event of an order that has changed routes.
+const HeaderHandover = "orderly.handover"
+
+var yes = []byte("true")
+
+// AppendHeaders appends the source's headers and then Orderly's.
+func (e *Event) AppendHeaders(dst []Header) []Header {
+	if dst = append(append(dst, e.Headers...), Header{Key: HeaderTenant, Value: e.Tenant}); e.Tenant == nil {
+		dst[len(dst)-1].Value = []byte{}
+	}
+	if e.Version != nil {
+		dst = append(dst, Header{Key: HeaderVersion, Value: e.Version})
+	}
+	dst = append(dst, Header{Key: HeaderOrigin, Value: e.Origin})
+	if e.ID != nil {
+		dst = append(dst, Header{Key: HeaderEventID, Value: e.ID})
+	}
+	return e.appendRareHeaders(dst)
+}
+
+// AppendJoinedHeaders is [Event.AppendHeaders] with HeaderFields, which it builds in scratch. It is for records
+// that only Orderly reads, since each header costs the writer, the broker and the reader.
+func (e *Event) AppendJoinedHeaders(dst []Header, scratch []byte) []Header {
+	fields := append(strconv.AppendInt(scratch[:0], int64(len(e.Tenant)), 10), ':')
+	fields = append(append(fields, e.Tenant...), ' ')
+	fields = append(append(fields, e.Version...), ' ')
+	fields = append(append(fields, e.Origin...), ' ')
+	dst = append(append(dst, e.Headers...), Header{Key: HeaderFields, Value: append(fields, e.ID...)})
+	return e.appendRareHeaders(dst)
+}
+
+func (e *Event) appendRareHeaders(dst []Header) []Header {
+	if e.Tie != 0 {
+		dst = append(dst, Header{Key: HeaderTie, Value: strconv.AppendInt(nil, e.Tie, 10)})
+	}
+	if e.Final {
+		dst = append(dst, Header{Key: HeaderFinal, Value: yes})
+	}
+	if e.NewRoute {
+		dst = append(dst, Header{Key: HeaderNewRoute, Value: yes})
+	}
+	if e.Handover {
+		dst = append(dst, Header{Key: HeaderHandedOver, Value: yes})
+	}
+	if e.Seed != "" {
+		dst = append(dst, Header{Key: HeaderSeed, Value: []byte(e.Seed)})
+	}
+	if e.Key != nil {
+		dst = append(dst, Header{Key: HeaderKey, Value: e.Key})
+	}
+	return dst
+}
+
+// firstOwn returns the index of the first of Orderly's headers, or -1. Those before it are the source's, even if
+// another pipeline added them.
+func firstOwn(headers []Header) int {
+	i := len(headers) - 1
+	for i >= 0 && headers[i].Key != HeaderFields && headers[i].Key != HeaderTenant {
+		i--
+	}
+	return i
+}
+
+// cutTenant returns the tenant that the first of Orderly's headers has, and what follows it there.
+func cutTenant(h *Header) (tenant, rest []byte) {
+	if h.Key == HeaderTenant {
+		return h.Value, nil
+	}
+	n, rest, ok := cutNumber(h.Value, ':')
+	if !ok || n < 0 || n >= int64(len(rest)) {
+		return nil, nil
+	}
+	return rest[:n:n], rest[n+1:]
+}
+
+// cutField returns nil for an empty field.
+func cutField(text []byte) (field, rest []byte) {
+	if i := bytes.IndexByte(text, ' '); i > 0 {
+		return text[:i:i], text[i+1:]
+	} else if i == 0 {
+		return nil, text[1:]
+	}
+	return nil, nil
+}
+
+// Read fills e from a record that Orderly wrote, and reports false for any other record.
+func (e *Event) Read(r *Record) bool {
+	first := firstOwn(r.Headers)
+	if first < 0 {
+		return false
+	}
+	*e = Event{}
+	e.Order, e.Payload, e.Headers = r.Key, r.Value, r.Headers[:first:first]
+	var rest []byte
+	if e.Tenant, rest = cutTenant(&r.Headers[first]); rest != nil {
+		e.Version, rest = cutField(rest)
+		if e.Origin, rest = cutField(rest); len(rest) > 0 {
+			e.ID = rest
+		}
+	}
+	for i := first + 1; i < len(r.Headers); i++ {
+		switch value := r.Headers[i].Value; r.Headers[i].Key {
+		case HeaderVersion:
+			e.Version = value
+		case HeaderOrigin:
+			e.Origin = value
+		case HeaderEventID:
+			e.ID = value
+		case HeaderTie:
+			var err error
+			if e.Tie, err = strconv.ParseInt(string(value), 10, 64); err != nil {
+				return false
+			}
+		case HeaderFinal:
+			e.Final = true
+		case HeaderNewRoute:
+			e.NewRoute = true
+		case HeaderHandedOver:
+			e.Handover = true
+		case HeaderSeed:
+			e.Seed = Seed(value)
+		case HeaderKey:
+			e.Key = value
+		}
+	}
+	return len(e.Order) > 0 && e.Origin != nil
+}
+
+// OriginOf returns the origin of a record that Orderly wrote, or nil.
+func OriginOf(r *Record) []byte {
+	var e Event
+	e.Read(r)
+	return e.Origin
+}

@@ -1,0 +1,107 @@
+package kafka
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/codecs"
+)
+
+// Forever is a [Span] end that is never reached.
+const Forever = math.MaxInt64
+
+// Span is the offsets from From up to, and without, To.
+type Span struct{ From, To int64 }
+
+// ChunkVisitor gets committed records of one partition, with no markers, and the offset that follows them.
+type ChunkVisitor func(partition int32, records []*kgo.Record, next int64) error
+
+// ReadChunks gives visit what each partition has within its span. It returns when every span is read.
+func (c *Cluster) ReadChunks(ctx context.Context, topic string, spans map[int32]Span, visit ChunkVisitor) error {
+	return c.readChunks(ctx, topic, spans, false, visit)
+}
+
+// LendChunks is a faster [Cluster.ReadChunks], for a visitor that keeps neither the records nor their bytes.
+func (c *Cluster) LendChunks(ctx context.Context, topic string, spans map[int32]Span, visit ChunkVisitor) error {
+	return c.readChunks(ctx, topic, spans, true, visit)
+}
+
+func (c *Cluster) readChunks(ctx context.Context, topic string, spans map[int32]Span, recycled bool, visit ChunkVisitor) error {
+	from := Offsets{}
+	for p, span := range spans {
+		if span.From < span.To {
+			from.Set(topic, p, span.From)
+		}
+	}
+	left := len(from[topic])
+	if left == 0 {
+		return nil
+	}
+	r, err := c.newReader(from, recycled)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	for left > 0 {
+		chunks, err := r.Poll(ctx, nil)
+		if err != nil {
+			return err
+		}
+		for _, chunk := range chunks {
+			to := spans[chunk.Partition].To
+			next := min(chunk.Records[len(chunk.Records)-1].Offset+1, to)
+			data := slices.DeleteFunc(chunk.Records, func(r *kgo.Record) bool { return r.Offset >= to || r.Attrs.IsControl() })
+			if err := visit(chunk.Partition, data, next); err != nil {
+				return err
+			}
+			for i := 0; recycled && i < len(data); i++ {
+				data[i].Recycle()
+			}
+			if next == to {
+				left--
+				r.Pause(map[string][]int32{topic: {chunk.Partition}})
+			}
+		}
+	}
+	return nil
+}
+
+// Read is [Cluster.ReadChunks], one record at a time. The record's bytes may be kept, but not the record.
+func (c *Cluster) Read(ctx context.Context, topic string, spans map[int32]Span, visit func(*codecs.Record) error) error {
+	var record codecs.Record
+	return c.ReadChunks(ctx, topic, spans, func(_ int32, records []*kgo.Record, _ int64) error {
+		for _, r := range records {
+			record = codecs.FromKafka(r)
+			if err := visit(&record); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Spans returns what each partition of a topic holds now, open transactions included.
+func (c *Cluster) Spans(ctx context.Context, topic string) (map[int32]Span, error) {
+	starts, err := c.Starts(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	ends, err := c.Ends(ctx, topic)
+	spans := map[int32]Span{}
+	for p, end := range ends[topic] {
+		spans[p] = Span{starts[topic][p], end}
+	}
+	return spans, err
+}
+
+// ReadAll reads all that a topic holds now.
+func (c *Cluster) ReadAll(ctx context.Context, topic string, visit func(*codecs.Record) error) error {
+	spans, err := c.Spans(ctx, topic)
+	if err != nil {
+		return err
+	}
+	return c.Read(ctx, topic, spans, visit)
+}
