@@ -15,8 +15,10 @@ const (
 	writeBytes, commitBytes = 2 << 20, 16 << 20
 	// maxLinger bounds how long a transaction stays open under a backlog.
 	maxLinger = 500 * time.Millisecond
-	// After a commit the next waits twice as long as that one took, within these bounds.
+	// minRest lets the broker write a transaction's markers. It backs off for 20 ms if the next comes sooner.
 	minRest, maxRest = 5 * time.Millisecond, 250 * time.Millisecond
+	// slowCommit is the length from which commits get at most a third of the time.
+	slowCommit = 20 * time.Millisecond
 )
 
 // committer takes what is behind every lane's watermark into one transaction at a time.
@@ -35,6 +37,7 @@ type cut struct {
 // loop commits as soon as there is work, so latency is low when little comes. A transaction costs the broker the
 // same at any size, so it waits for more while the stage is behind, and rests longer when commits are slow.
 func (c *committer) loop(stop <-chan struct{}) error {
+	var pace pace
 	for rested := time.Now(); ; {
 		select {
 		case <-stop:
@@ -50,8 +53,18 @@ func (c *committer) loop(stop <-chan struct{}) error {
 			c.tally("aborts", 1)
 			return err
 		}
-		rested = time.Now().Add(min(max(2*time.Since(began), minRest), maxRest))
+		rested = time.Now().Add(pace.restAfter(time.Since(began)))
 	}
+}
+
+// pace is how long the last commits took. The shortest counts, so that one pause of the broker does not
+// delay the next commit too.
+type pace [3]time.Duration
+
+func (p *pace) restAfter(took time.Duration) time.Duration {
+	*p = pace{p[1], p[2], took}
+	usual := slices.Min(p[:])
+	return min(max(2*usual*min(usual, slowCommit)/slowCommit, minRest), maxRest)
 }
 
 func (c *committer) linger(stop <-chan struct{}, rested time.Time) error {

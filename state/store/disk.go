@@ -72,15 +72,16 @@ func (d *disk) open() error {
 		Strict:                 opt.StrictAll,
 		WriteBuffer:            max(d.CacheBytes/7, 64<<10),
 		BlockCacheCapacity:     max(d.CacheBytes/8, 32<<10),
-		OpenFilesCacheCapacity: 64,
+		OpenFilesCacheCapacity: 128,
 		Filter:                 dbfilter.NewBloomFilter(10),
 		// Most bytes are fingerprints, which do not compress.
 		Compression: opt.NoCompression,
-		// Most rows are never read again, so merging less often is worth a slower read.
+		// Most rows are never read again, so merging less often is worth a slower read. A save makes about three
+		// files, of which a read looks at one.
 		DisableSeeksCompaction: true,
-		CompactionL0Trigger:    16,
-		WriteL0SlowdownTrigger: 32,
-		WriteL0PauseTrigger:    48,
+		CompactionL0Trigger:    48,
+		WriteL0SlowdownTrigger: 72,
+		WriteL0PauseTrigger:    96,
 	})
 	if err == nil {
 		d.keys = make(filter, max(d.CacheBytes/32, 1<<10))
