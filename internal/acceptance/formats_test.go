@@ -115,6 +115,9 @@ func TestStoredEventHeaders(t *testing.T) {
 		Final: true, NewRoute: true, Handover: true, Seed: codecs.PartialPast, Key: []byte("kept"), Payload: []byte("{}"), Headers: original.Headers,
 	})
 	equal(t, must(codecs.ParseOrigin(plain.Origin))(t), original.Position)
+	var joined codecs.Event
+	joined.Read(&records(t, "by-order")[0])
+	equal(t, fmt.Sprintf("%s %s %s %s", joined.Tenant, joined.Version, joined.Origin, joined.ID), "acme 3 events/14/91@1777636800000 e-91")
 	// Sinks have stored these keys.
 	equal(t, plain.IdempotencyKey("orders", false), "dfaf930428a4237895046241f5d7c569")
 	equal(t, plain.IdempotencyKey("orders", true), "7162798043e0c4763e1ac11152407143")

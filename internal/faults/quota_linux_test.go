@@ -28,12 +28,12 @@ func BenchmarkQuota(b *testing.B) {
 }
 
 func measureQuota(o operator, b *testing.B, inPlace bool) {
-	hotRate, phase := 10_000, 4*time.Second
+	hotRate, phase := 10_000, 10*time.Second
 	if testing.Short() {
 		hotRate, phase = 1000, time.Second
 	}
 	applier := o.applier(inPlace, "--cache-mib", "8")
-	hot := load.Spec{Events: int64(3 * phase.Seconds() * float64(hotRate)), Rate: hotRate, Tenants: 1, Hot: 1, Live: 1000}
+	hot := load.Spec{Events: int64(4 * phase.Seconds() * float64(hotRate)), Rate: hotRate, Tenants: 1, Hot: 1, Live: 1000}
 	var quota string
 	for e := range hot.All() {
 		quota = fmt.Sprintf("admit --quota %s=", e.Tenant)
@@ -44,8 +44,7 @@ func measureQuota(o operator, b *testing.B, inPlace bool) {
 	o.check(err)
 	defer output.Close()
 	small := smallTenant{operator: o, output: output}
-	small.p99(2 * time.Second) // warms up, while the quota arrives
-	unloaded := small.p99(phase)
+	small.latencies(2 * time.Second) // the quota arrives meanwhile
 
 	client, err := o.Conn.Franz()
 	o.check(err)
@@ -55,20 +54,29 @@ func measureQuota(o operator, b *testing.B, inPlace bool) {
 		_, err := hot.Produce(b.Context(), client, o.Source)
 		return err
 	})
-	var loaded time.Duration
+	small.latencies(phase) // warms the broker
+	var took []time.Duration
 	for third := range 3 {
-		loaded = max(loaded, small.p99(phase))
+		took = append(took, small.latencies(phase)...)
 		b.ReportMetric(anonymousMiB(o, applier), fmt.Sprintf("MiB-%d/3", third+1))
 	}
 	o.check(flood.Wait())
 	b.ReportMetric(1-float64(len(o.Read(o.Output))-small.sent)/float64(hot.Events), "share-deferred")
-	b.ReportMetric(unloaded.Seconds()*1000, "unloaded-p99-ms")
-	b.ReportMetric(loaded.Seconds()*1000, "worst-p99-ms")
-	b.ReportMetric(loaded.Seconds()/unloaded.Seconds(), "p99-ratio")
 
 	o.do(quota + "off")
 	total := hot.Events + int64(small.sent)
 	o.awaitCounts(audit.Counts{Records: total, Delivered: total})
+
+	// Last, so that a broker that is still warming up counts against the loaded figure.
+	loaded, unloaded := p99(took), p99(small.latencies(3*phase))
+	b.ReportMetric(unloaded.Seconds()*1000, "unloaded-p99-ms")
+	b.ReportMetric(loaded.Seconds()*1000, "loaded-p99-ms")
+	b.ReportMetric(loaded.Seconds()/unloaded.Seconds(), "p99-ratio")
+}
+
+func p99(took []time.Duration) time.Duration {
+	slices.Sort(took)
+	return took[len(took)*99/100]
 }
 
 type smallTenant struct {
@@ -77,8 +85,8 @@ type smallTenant struct {
 	sent   int
 }
 
-// p99 sends 200 events a second for a while, and waits for them. Each carries the time at which it was due.
-func (s *smallTenant) p99(length time.Duration) time.Duration {
+// latencies sends 200 events a second for a while, and waits for them. Each carries the time at which it was due.
+func (s *smallTenant) latencies(length time.Duration) []time.Duration {
 	const every, dueHeader = 5 * time.Millisecond, "due"
 	ctx, cancel := context.WithTimeout(s.T.Context(), length+time.Minute)
 	defer cancel()
@@ -106,8 +114,7 @@ func (s *smallTenant) p99(length time.Duration) time.Duration {
 		}
 	}
 	s.sent += n
-	slices.Sort(took)
-	return took[n*99/100]
+	return took
 }
 
 func anonymousMiB(o operator, i *instance) float64 {

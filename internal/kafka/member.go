@@ -83,7 +83,7 @@ func (m *Member) explain(err error) error {
 	case errors.Is(err, ErrStalePlan):
 		m.Leave() // a static member that only rejoins would get the same lanes again
 	case errors.Is(err, errStray):
-		m.disconnect() // a new member id fences the stray request
+		m.Drop() // a new member id fences the stray request
 	}
 	return err
 }
@@ -106,7 +106,8 @@ func (m *Member) connect() error {
 	return err
 }
 
-func (m *Member) disconnect() {
+// Drop ends the connection without leaving the group.
+func (m *Member) Drop() {
 	if group := m.group; group != nil {
 		m.group = nil
 		go group.Close() // it waits for a join that may be under way
@@ -115,14 +116,11 @@ func (m *Member) disconnect() {
 
 // Leave gives the member's lanes to the others at once. sarama's static members never leave by themselves.
 func (m *Member) Leave() {
-	m.disconnect()
+	m.Drop()
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
 	_, _ = m.Cluster.Admin.LeaveGroup(ctx, kadm.LeaveGroup(m.Group).InstanceIDs(m.Instance)) // else the session times out
 }
-
-// Drop ends the connection without leaving, for a member whose id now belongs to another process.
-func (m *Member) Drop() { m.disconnect() }
 
 // errServed ends sarama's session before it starts to fetch.
 var errServed = errors.New("generation served")

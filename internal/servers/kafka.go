@@ -145,7 +145,7 @@ func (k *Kafka) launch(i int) (p *process, err error) {
 	}
 	k.brokers[i], err = command{
 		args: slices.Concat(
-			[]string{"java", "-Xms256m", "-Xmx1g", "-XX:+ExitOnOutOfMemoryError", "-XX:-UsePerfData",
+			[]string{"java", "-Xms256m", "-Xmx1g", "-XX:MaxGCPauseMillis=20", "-XX:+ExitOnOutOfMemoryError", "-XX:-UsePerfData",
 				"-Dorg.slf4j.simpleLogger.showDateTime=true", "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS"},
 			k.options.JavaOptions,
 			[]string{"-cp", k.classpath, "kafka.Kafka", k.file(i, "properties")}),

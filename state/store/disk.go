@@ -74,6 +74,8 @@ func (d *disk) open() error {
 		BlockCacheCapacity:     max(d.CacheBytes/8, 32<<10),
 		OpenFilesCacheCapacity: 128,
 		Filter:                 dbfilter.NewBloomFilter(10),
+		// The pool never shrinks, and each partition has its own.
+		DisableBufferPool: true,
 		// Most bytes are fingerprints, which do not compress.
 		Compression: opt.NoCompression,
 		// Most rows are never read again, so merging less often is worth a slower read. A save makes about three

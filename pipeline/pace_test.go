@@ -1,0 +1,17 @@
+package pipeline
+
+import (
+	"testing"
+	"time"
+)
+
+func TestOnlyCommitsThatStaySlowEarnALongRest(t *testing.T) {
+	var p pace
+	for i, step := range []struct{ took, rest time.Duration }{
+		{3, 5}, {3, 5}, {3, 5}, {60, 5}, {3, 5}, {10, 5}, {10, 5}, {10, 10}, {40, 10}, {40, 10}, {40, 80}, {900, 80}, {900, 80}, {900, 250},
+	} {
+		if rest := p.restAfter(step.took * time.Millisecond); rest != step.rest*time.Millisecond {
+			t.Errorf("after commit %d the rest is %v, want %d ms", i, rest, step.rest)
+		}
+	}
+}
