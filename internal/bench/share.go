@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -27,7 +28,11 @@ func orderlyJobs(processes, workers int, wait time.Duration) contender {
 		label: "Orderly", groups: []string{""},
 		commands: func(ctx context.Context, t *trial) ([][]string, error) {
 			one, err := goMain("internal/bench/jobs", "--group", t.name, "--wait", wait.String(), "--workers", strconv.Itoa(workers))(ctx, t)
-			return slices.Repeat([][]string{slices.Clip(one[0])}, processes), err
+			commands := slices.Repeat([][]string{slices.Clip(one[0])}, processes)
+			if t.Profile != "" {
+				commands[0] = append(commands[0], "--cpu-profile", filepath.Join(t.Profile, t.name+"-jobs.prof"))
+			}
+			return commands, err
 		},
 	}
 }

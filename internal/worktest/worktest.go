@@ -2,6 +2,8 @@
 package worktest
 
 import (
+	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -47,19 +49,53 @@ func SetGroup(t testing.TB, c *testenv.Cluster, group, key, value string) {
 // Settle waits until the broker has nothing left to deliver to a team.
 func Settle(t testing.TB, c *testenv.Cluster, team work.Team, source string) {
 	t.Helper()
-	drained := func(group, topic string) bool {
-		described, errGroup := c.Admin.DescribeShareGroupOffsets(t.Context(), group)
-		ends, err := c.Admin.ListEndOffsets(t.Context(), topic)
-		for p, end := range ends[topic] {
-			if at, ok := described[group].Offsets.Lookup(topic, p); end.Offset != 0 && (!ok || at.Err != nil || at.Lag != 0) {
-				return false
+	testenv.Eventually(t, "every job to be settled", func() bool {
+		return drained(t, c, team.Group, source, 0) && drained(t, c, team.Stage(), catalog.RepairTopic(team.Stage()), 0)
+	})
+}
+
+func drained(t testing.TB, c *testenv.Cluster, group, topic string, but int64) bool {
+	described, errGroup := c.Admin.DescribeShareGroupOffsets(t.Context(), group)
+	ends, err := c.Admin.ListEndOffsets(t.Context(), topic)
+	for p, end := range ends[topic] {
+		if at, ok := described[group].Offsets.Lookup(topic, p); end.Offset != 0 && (!ok || at.Err != nil || at.Lag != but) {
+			return false
+		}
+	}
+	return err == nil && errGroup == nil
+}
+
+// Drop acquires what a share group has to deliver and drops the connection, again and again, until the broker has
+// archived all but the records that a worker holds. It stands for any way of losing deliveries. No worker may be fetching.
+func Drop(t testing.TB, c *testenv.Cluster, group, topic string, held int64) {
+	t.Helper()
+	found, err := c.Admin.ListTopics(t.Context(), topic)
+	if err != nil {
+		t.Fatal(err)
+	}
+	id, partition := found[topic].ID, found[topic].Partitions[0]
+	var deliveries int16
+	testenv.Eventually(t, "the broker to give up", func() bool {
+		client, err := c.Conn.Franz()
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer client.Close()
+		var member [16]byte
+		rand.Read(member[:])
+		req := kmsg.NewPtrShareFetchRequest()
+		req.GroupID, req.MemberID = &group, new(base64.RawURLEncoding.EncodeToString(member[:]))
+		req.MaxWaitMillis, req.MinBytes, req.MaxBytes, req.MaxRecords, req.BatchSize = 100, 1, 1<<20, 500, 500
+		req.Topics = []kmsg.ShareFetchRequestTopic{{TopicID: id, Partitions: []kmsg.ShareFetchRequestTopicPartition{{}}}}
+		resp, err := req.RequestWith(t.Context(), client.Broker(int(partition.Leader)))
+		if err == nil && len(resp.Topics) > 0 {
+			for _, acquired := range resp.Topics[0].Partitions[0].AcquiredRecords {
+				deliveries = acquired.DeliveryCount
 			}
 		}
-		return err == nil && errGroup == nil
-	}
-	testenv.Eventually(t, "every job to be settled", func() bool {
-		return drained(team.Group, source) && drained(team.Stage(), catalog.RepairTopic(team.Stage()))
+		return deliveries > 0 && drained(t, c, group, topic, held)
 	})
+	t.Logf("%s: archived after %d deliveries", topic, deliveries)
 }
 
 const childVariable = "ORDERLY_TEST_CHILD"

@@ -38,9 +38,8 @@ func (in *inspection) topics(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	rights := [][]string{{"Read", "Write", "DescribeConfigs"}, {"Write", "DescribeConfigs"}, {"Read", "Write", "Delete", "DescribeConfigs"}, {"DescribeConfigs"}}
-	for i, need := range in.needs(source) {
-		if _, err := in.topicAccess(ctx, need.Name, rights[i]...); !errors.Is(err, kafka.ErrNoTopic) {
+	for _, need := range in.Needs(source) {
+		if _, err := in.topicAccess(ctx, need.Name, need.Rights...); !errors.Is(err, kafka.ErrNoTopic) {
 			if err != nil {
 				return err
 			}

@@ -33,8 +33,8 @@ type Finding struct {
 	Remedy string `json:"remedy,omitempty"`
 }
 
-// minDeliveries leaves two deliveries for saving a job after those that run it.
-const minDeliveries = runnable + 2
+// minDeliveries has one delivery after those that run a job, which shows that it may be crashing its workers.
+const minDeliveries = runnable + 1
 
 type inspection struct {
 	Queue
@@ -93,14 +93,23 @@ func (q Queue) inspect(ctx context.Context, cluster *kafka.Cluster) ([]Finding, 
 	if err != nil || slices.ContainsFunc(in.findings, func(f Finding) bool { return f.Level == Problem }) {
 		return in.findings, err
 	}
-	if left, err := unfinished(ctx, cluster, q.Group, q.Source); err == nil { // a new group's coordinator may still be loading
-		detail := fmt.Sprintf("%d offsets are unfinished", left.jobs)
-		if left.expired > 0 {
-			detail += fmt.Sprintf(", and at least %d were deleted unfinished", left.expired)
-		}
-		in.add("backlog", left.expired == 0, Warning, detail, "produce those jobs again, and raise the retention of "+q.Source)
+	in.backlog(ctx)
+	return in.findings, nil
+}
+
+// backlog says nothing before the first start, or while the receipts cannot be read: a worker reports that itself.
+func (in *inspection) backlog(ctx context.Context) {
+	records, err := catalog.Open(ctx, in.cluster, in.Pipeline())
+	if err != nil || !records.Settings.Has(in.outsetKey(in.Source)) {
+		return
 	}
-	return in.findings, err
+	if left, err := in.backlogOf(ctx, records, in.Source); err == nil {
+		detail := fmt.Sprintf("%d offsets are unfinished", left.waiting)
+		if left.deleted > 0 {
+			detail += fmt.Sprintf(", and %d more were deleted unfinished", left.deleted)
+		}
+		in.add("backlog", left.deleted == 0, Warning, detail, "produce those jobs again, and raise the retention of "+in.Source)
+	}
 }
 
 func (in *inspection) brokers(ctx context.Context) (bool, error) {
@@ -156,7 +165,7 @@ func (in *inspection) group(ctx context.Context, group string, broker map[string
 	set := func(key, value string) string {
 		return fmt.Sprintf("run kafka-configs.sh --bootstrap-server BROKER --alter --group %s --add-config %s=%s", group, key, value)
 	}
-	mayAlter := !isConfigured(settings) && !in.NoCreate && alterGroup(ctx, in.cluster, group, true, required...) == nil
+	mayAlter := !isConfigured(settings) && !in.NoCreate && alterGroup(ctx, in.cluster, group, true) == nil
 	for _, want := range required {
 		switch got := settings[want.key]; {
 		case got.value == want.value:
@@ -170,9 +179,9 @@ func (in *inspection) group(ctx context.Context, group string, broker map[string
 				set(want.key, want.value)+"; or, without --no-create, "+grant("AlterConfigs", "group", group))
 		}
 	}
-	const limit, renewal = deliveryLimit, "share.renew.acknowledge.enable"
+	const limit, renewal = "share.delivery.count.limit", "share.renew.acknowledge.enable"
 	if n, err := strconv.Atoi(effective(settings, broker, limit)); err == nil {
-		in.add(check, n >= minDeliveries, Problem, fmt.Sprintf("%s is %d, and %d are needed to save a job before it is archived", limit, n, minDeliveries), set(limit, usualMostDeliveries))
+		in.add(check, n >= minDeliveries, Problem, fmt.Sprintf("%s is %d, and %d are needed to find a job that crashes its workers", limit, n, minDeliveries), set(limit, "5"))
 	} else {
 		in.add(check, false, Warning, fmt.Sprintf("%s cannot be read, and must be at least %d", limit, minDeliveries), grant("DescribeConfigs", "cluster", ""))
 	}

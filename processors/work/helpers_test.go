@@ -70,6 +70,15 @@ func (r *rig) send(ids ...string) {
 	r.Produce(records...)
 }
 
+func (r *rig) transact(id string, end kgo.TransactionEndTry) {
+	producer, err := r.Conn.Franz(kgo.TransactionalID(r.config.Name + id))
+	must(r.t, err)
+	defer producer.Close()
+	must(r.t, producer.BeginTransaction())
+	must(r.t, producer.ProduceSync(r.t.Context(), r.record(id)).FirstErr())
+	must(r.t, producer.EndTransaction(r.t.Context(), end))
+}
+
 func numbered(prefix string, n int) (ids []string) {
 	for i := range n {
 		ids = append(ids, fmt.Sprint(prefix, i))
@@ -81,11 +90,15 @@ func numbered(prefix string, n int) (ids []string) {
 func (r *rig) start(handler work.Handler) (stop func()) {
 	config := r.config
 	config.Handler = handler
-	ctx, cancel := context.WithCancel(context.Background())
-	w, err := config.Open(ctx)
+	w, err := config.Open(r.t.Context())
 	must(r.t, err)
+	return r.run(w.Run)
+}
+
+func (r *rig) run(run func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
 	result := make(chan error)
-	go func() { result <- w.Run(ctx) }()
+	go func() { result <- run(ctx) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-result; err != nil {

@@ -7,23 +7,28 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/processors/work/internal/receipts"
 	"github.com/orderly/orderly/processors/work/internal/share"
 )
 
-// runnable is the last delivery of a record on which its job is run. The broker archives a record that fails
-// its last delivery, so the later ones serve only to save the job to the repair topic.
+// runnable is the last delivery of a record on which its job is run. A later one shows that its workers went
+// without a word, and serves only to copy the job to the repair topic.
 const runnable = 2
 
 // intake turns one member's records into jobs.
 type intake struct {
 	*Worker
-	fromRepairs bool
+	feed *feed
 }
 
 func (in intake) Reserve() int                 { return in.line.reserve() }
 func (in intake) Unreserve(n int)              { in.line.add(nil, n) }
 func (in intake) Settled(ack share.Ack, n int) { in.metrics.count(in.metrics.settled[ack], n) }
 func (in intake) Lost(n int)                   { in.metrics.count(in.metrics.timeouts, n) }
+
+func (in intake) Finished(partition int32, spans []receipts.Span) {
+	in.receipts.Note(in.feed.page(partition), spans...)
+}
 
 func (in intake) Take(records []*share.Record, reserved int) {
 	defer in.line.change(func() { in.line.fetching-- })
@@ -33,7 +38,7 @@ func (in intake) Take(records []*share.Record, reserved int) {
 	for _, r := range records {
 		j := &job{Job: Job{Record: original(r.Record)}, lock: r, acquired: now}
 		err := r.Err
-		if err == nil && in.fromRepairs {
+		if err == nil && in.feed.topic == in.repairs {
 			var repair codecs.Repair
 			if repair, err = readRequeued(r.Value, j); err == nil && repair.Action != codecs.Command {
 				repairs, repairLocks = append(repairs, repair), append(repairLocks, r)

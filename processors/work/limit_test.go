@@ -2,34 +2,11 @@ package work_test
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/orderly/orderly/internal/testenv"
-	"github.com/orderly/orderly/internal/worktest"
-	"github.com/orderly/orderly/processors/work"
 )
-
-func TestOnlyAnUnsetDeliveryLimitIsRaised(t *testing.T) {
-	r := newRig(t)
-	awaitLimit := func(group, limit string) {
-		testenv.Eventually(t, "a limit of "+limit, func() bool {
-			findings, err := r.config.Inspect(t.Context())
-			return err == nil && slices.ContainsFunc(findings, func(f work.Finding) bool {
-				return f.Check == "group "+group && strings.HasPrefix(f.Detail, "share.delivery.count.limit is "+limit)
-			})
-		})
-	}
-	worktest.SetGroup(t, r.Cluster, r.config.Stage(), "share.delivery.count.limit", "6")
-	awaitLimit(r.config.Stage(), "6")
-	r.start(succeed)
-	awaitLimit(r.config.Group, "10")
-	awaitLimit(r.config.Stage(), "6")
-}
 
 // Otherwise workers that stop together would pass a record along until it had no deliveries left.
 func TestAStopSavesWhatItsLastFetchBrings(t *testing.T) {

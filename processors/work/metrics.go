@@ -17,10 +17,10 @@ type metrics struct {
 	meter metric.Meter
 	group metric.MeasurementOption
 
-	acquired, timeouts, attempts, duplicates metric.Int64Counter
-	settled                                  map[share.Ack]metric.Int64Counter
-	completion, handler                      metric.Float64Histogram
-	tally                                    tallier
+	acquired, timeouts, attempts, duplicates, rescued metric.Int64Counter
+	settled                                           map[share.Ack]metric.Int64Counter
+	completion, handler                               metric.Float64Histogram
+	tally                                             tallier
 
 	mu sync.Mutex
 	// recent is the handler times since p99 was last taken.
@@ -53,6 +53,7 @@ func newMetrics(meter metric.Meter, group string) (*metrics, error) {
 	m.timeouts = counter("lock.timeouts", "Locks that expired or were lost before an acknowledgement was confirmed.")
 	m.attempts = counter("attempts", "Delivery attempts: calls of the handler or sink, per job.")
 	m.duplicates = counter("duplicates", "Jobs skipped because their key was already applied.")
+	m.rescued = counter("rescued", "Jobs that the broker had passed without a receipt, and that were sent again.")
 	m.completion = seconds("completion", "Time from a job's timestamp until it is done.")
 	m.handler = seconds("handler", "Time of an attempt.")
 	return m, errs

@@ -121,12 +121,13 @@ func (t Team) readTallies(ctx context.Context, cluster *kafka.Cluster, p *Progre
 }
 
 func (t Team) countPending(ctx context.Context, records *catalog.Catalog, p *Progress) error {
-	for _, queue := range t.copyQueues(&p.Migration) {
-		left, err := t.unswept(ctx, records, queue)
+	// The repair topic is last, because jobs move there from the work topic.
+	for _, topic := range []string{p.WorkTopic, catalog.RepairTopic(t.Stage())} {
+		left, err := t.backlogOf(ctx, records, topic)
 		if err != nil {
 			return err
 		}
-		p.Pending += left.jobs
+		p.Pending += left.waiting
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package work
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 // headroom is for what the quarantine, a retry or a copy adds to a record.
@@ -21,14 +23,26 @@ func sized(name string, partitions int32, source *kafka.Topic) catalog.Need {
 	return catalog.Need{Name: name, Partitions: partitions, Config: config, Own: true}
 }
 
-// needs lists the settings, the quarantine, the repair topic and the table. The repair topic has one partition,
-// which every worker shares. The table stays empty: the operator's commands read one for every stage.
-func (q Queue) needs(source *kafka.Topic) []catalog.Need {
-	return []catalog.Need{
-		catalog.SettingsNeed(q.Pipeline()),
-		sized(catalog.QuarantineTopic(q.Pipeline()), source.Partitions, source),
-		sized(catalog.RepairTopic(q.Stage()), 1, source),
-		{Name: catalog.TableTopic(q.Stage()), Partitions: 1, Config: map[string]string{"cleanup.policy": "compact"}, Own: true},
+// Need is a topic of the workers' own.
+type Need struct {
+	catalog.Need
+	// Rights are the operations that a worker needs on it, besides Create at the first start.
+	Rights []string
+}
+
+// Needs lists the settings, the quarantine, the repair topic, the table and the receipts, given the source. The repair
+// topic has one partition, which every worker shares. The table stays empty: the operator's commands read one for every stage.
+func (t Team) Needs(source *kafka.Topic) []Need {
+	trimmed := []string{"Read", "Write", "Delete", "DescribeConfigs"}
+	receipts := catalog.Need{Name: t.receiptsTopic(), Partitions: 1, Config: catalog.Kept(), Own: true}
+	receipts.Config["segment.bytes"] = strconv.Itoa(16 << 20) // trimming frees only whole segments
+	table := catalog.Need{Name: catalog.TableTopic(t.Stage()), Partitions: 1, Config: map[string]string{"cleanup.policy": "compact"}, Own: true}
+	return []Need{
+		{catalog.SettingsNeed(t.Pipeline()), []string{"Read", "Write", "DescribeConfigs"}},
+		{sized(catalog.QuarantineTopic(t.Pipeline()), source.Partitions, source), []string{"Write", "DescribeConfigs"}},
+		{sized(catalog.RepairTopic(t.Stage()), 1, source), trimmed},
+		{table, []string{"DescribeConfigs"}},
+		{receipts, trimmed},
 	}
 }
 
@@ -37,7 +51,7 @@ func (c Config) open(ctx context.Context, verify func(*kafka.Cluster) error) (_ 
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	r := &runner{Config: c.withDefaults()}
+	r := &runner{Config: c.withDefaults(), id: rand.Text()}
 	if r.cluster, err = kafka.Dial(ctx, c.Config); err != nil {
 		return nil, err
 	}
@@ -84,17 +98,15 @@ func (r *runner) openTopics(ctx context.Context) (err error) {
 	if r.records, err = r.Creation.Open(ctx, r.cluster, r.Pipeline()); err != nil {
 		return err
 	}
-	needs := r.needs(r.source)
-	if r.quarantine, err = r.Ensure(ctx, r.cluster, needs[1]); err != nil {
-		return err
+	var own []*kafka.Topic
+	for _, need := range r.Needs(r.source)[1:] {
+		topic, err := r.Ensure(ctx, r.cluster, need.Need)
+		if err != nil {
+			return err
+		}
+		own = append(own, topic)
 	}
-	if r.repairs, err = r.Ensure(ctx, r.cluster, needs[2]); err != nil {
-		return err
-	}
-	table, err := r.Ensure(ctx, r.cluster, needs[3])
-	if err != nil {
-		return err
-	}
+	r.quarantine, r.repairs, r.receipts = own[0], own[1], receipts.New(r.cluster, r.receiptsTopic())
 	for _, topic := range []*kafka.Topic{r.quarantine, r.repairs} {
 		if topic.MaxBytes() < headroom {
 			return fmt.Errorf("topic %s needs a max.message.bytes of at least %d", topic.Name, headroom)
@@ -104,8 +116,8 @@ func (r *runner) openTopics(ctx context.Context) (err error) {
 		return err
 	}
 	return r.records.UpdateStage(ctx, r.Stage(), func(*catalog.Stage) (*catalog.Stage, error) {
-		stage := &catalog.Stage{Group: r.Stage(), Placement: "murmur2", Table: table.Name, Topics: map[string]catalog.Topic{}}
-		for _, t := range []*kafka.Topic{r.quarantine, r.repairs, table} {
+		stage := &catalog.Stage{Group: r.Stage(), Placement: "murmur2", Table: catalog.TableTopic(r.Stage()), Topics: map[string]catalog.Topic{}}
+		for _, t := range own {
 			stage.Topics[t.Name] = catalog.Topic{ID: fmt.Sprintf("%x", t.ID), Partitions: t.Partitions, Own: true}
 		}
 		return stage, nil

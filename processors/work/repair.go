@@ -2,16 +2,12 @@ package work
 
 import (
 	"context"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/kafka"
 )
-
-const trimEvery = 10 * time.Minute
 
 func (t Team) repairedKey(id string) string { return catalog.StageKey(t.Stage(), "repaired/"+id) }
 
@@ -49,21 +45,4 @@ func (r *runner) repair(ctx context.Context, repairs []codecs.Repair) error {
 		}
 	}
 	return r.insist(ctx, func() error { return settings.Mark(ctx, true, keys...) })
-}
-
-// trim deletes what every worker is done with from the repair topic, which the broker never expires.
-func (r *runner) trim(ctx context.Context) {
-	for kafka.Sleep(ctx, trimEvery) == nil {
-		left, err := unfinished(ctx, r.cluster, r.Stage(), r.repairs.Name)
-		if err == nil {
-			cut := kafka.Offsets{r.repairs.Name: {0: left.spans[0].From}}
-			deleted, errDelete := r.cluster.Admin.DeleteRecords(ctx, cut.Admin())
-			if err = errDelete; err == nil {
-				err = deleted.Error()
-			}
-		}
-		if err != nil && ctx.Err() == nil {
-			r.Logger.Warn("cannot trim", "topic", r.repairs.Name, "error", err)
-		}
-	}
 }

@@ -10,38 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline/fault"
 )
-
-// copyQueue is a topic in which a migration's copy can wait, and the share group that reads it.
-type copyQueue struct{ group, topic string }
-
-// copyQueues lists the repair topic last, because jobs move there from the work topic.
-func (t Team) copyQueues(m *Migration) []copyQueue {
-	return []copyQueue{{t.Group, m.WorkTopic}, {t.Stage(), catalog.RepairTopic(t.Stage())}}
-}
-
-func (t Team) sweptKey(q copyQueue) string { return catalog.StageKey(t.Stage(), "swept/"+q.topic) }
-
-type swept map[int32]int64
-
-// unswept returns what neither the workers nor a rollback have finished.
-func (t Team) unswept(ctx context.Context, records *catalog.Catalog, q copyQueue) (backlog, error) {
-	left, err := unfinished(ctx, records.Cluster, q.group, q.topic)
-	next, errSetting := kafka.Setting[swept](records.Settings, t.sweptKey(q))
-	if err = errors.Join(err, errSetting); err != nil || next == nil {
-		return left, err
-	}
-	var offsets int64
-	for p, span := range left.spans {
-		span.From = min(max(span.From, (*next)[p]), span.To)
-		left.spans[p], offsets = span, offsets+span.To-span.From
-	}
-	left.jobs = min(left.jobs, offsets)
-	return left, nil
-}
 
 // follow keeps the percentage current, and sweeps for as long as the migration is rolled back.
 func (r *Router) follow(ctx context.Context) error {
@@ -55,42 +26,54 @@ func (r *Router) follow(ctx context.Context) error {
 			r.Logger.Info("the migration moved", "percent", m.Percent, "rolled_back", m.RolledBack)
 		}
 		if err == nil && m.RolledBack {
-			err = r.sweep(ctx, m)
+			err = r.reclaim(ctx)
 		}
 		if fault.IsFatal(err) {
 			return err
-		} else if err != nil && ctx.Err() == nil {
+		} else if err != nil && ctx.Err() == nil && !errors.Is(err, errNotMyTurn) {
 			r.warn("cannot follow the migration, and keeps trying", "error", err)
 		}
 	}
 	return nil
 }
 
-// sweep runs the copies that the workers have left, with plain reads, so it needs no worker to be alive. It can
+// copyFeeds returns where a copy can wait. The repair topic is last, because jobs move there from the work topic.
+func (r *Router) copyFeeds(ctx context.Context) (feeds []*feed, err error) {
+	for _, name := range []string{r.work.Name, r.repairs.Name} {
+		topic, err := r.cluster.Describe(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		f, err := r.openFeed(ctx, topic, "")
+		if err != nil {
+			return nil, err
+		}
+		feeds = append(feeds, f)
+	}
+	return feeds, nil
+}
+
+// reclaim runs the copies that have no receipt, with plain reads, so it needs no worker to be alive. It can
 // run beside them: the keys decide who was first.
-func (r *Router) sweep(ctx context.Context, m *Migration) error {
-	for _, q := range r.copyQueues(m) {
-		left, err := r.unswept(ctx, r.records, q)
-		if err != nil {
-			return err
-		} else if left.jobs == 0 {
-			continue
-		}
-		err = r.cluster.ReadChunks(ctx, q.topic, left.spans, func(_ int32, records []*kgo.Record, _ int64) error {
-			return r.takeBack(ctx, records)
-		})
+func (r *Router) reclaim(ctx context.Context) error {
+	feeds, err := r.copyFeeds(ctx)
+	if err != nil {
+		return err
+	}
+	for _, f := range feeds {
+		kept, err := r.cluster.Spans(ctx, f.topic.Name)
 		if err != nil {
 			return err
 		}
-		next := swept{}
-		for p, span := range left.spans {
-			next[p] = span.To
+		ends := map[int32]int64{}
+		for p, span := range kept {
+			ends[p] = span.To
 		}
-		if _, err := kafka.Update(ctx, r.records.Settings, r.sweptKey(q), func(*swept) (*swept, error) { return &next, nil }); err != nil {
+		if err := r.sweep(ctx, f, kept, ends, func(records []*kgo.Record) error { return r.takeBack(ctx, records) }); err != nil {
 			return err
 		}
 	}
-	return nil
+	return r.shortenReceipts(ctx)
 }
 
 func (r *Router) takeBack(ctx context.Context, records []*kgo.Record) error {

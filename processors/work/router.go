@@ -93,7 +93,11 @@ func (r *Router) record(ctx context.Context, want Migration) (err error) {
 	}
 	need := sized(want.WorkTopic, r.source.Partitions, r.source)
 	need.Own, need.Config["retention.ms"] = false, r.source.Config["retention.ms"]
-	r.work, err = r.Ensure(ctx, r.cluster, need)
+	if r.work, err = r.Ensure(ctx, r.cluster, need); err != nil {
+		return err
+	}
+	// From here on each copy is owed, even if no worker ever starts.
+	_, err = r.copyFeeds(ctx)
 	return err
 }
 

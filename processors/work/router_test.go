@@ -7,10 +7,46 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/worktest"
 	"github.com/orderly/orderly/processors/work"
 )
+
+// route runs a migration's consumer at a percentage, until stop is called.
+func (r *rig) route(handler work.Handler, percent int) (config work.RouterConfig, stop func()) {
+	t, team := r.t, r.config.Team
+	config = work.RouterConfig{Config: r.config, FromGroup: team.Name + "-old", WorkTopic: team.Name + ".copies"}
+	config.Handler = handler
+	testenv.Eventually(t, "a commit", func() bool {
+		return r.Admin.CommitAllOffsets(t.Context(), config.FromGroup, kafka.Offsets{config.Source: {0: 0}}.Admin()) == nil
+	})
+	router, err := config.Open(t.Context())
+	must(t, err)
+	router.Close()
+	must(t, team.Step(t.Context(), percent))
+	router, err = config.Open(t.Context())
+	must(t, err)
+	return config, r.run(router.Run)
+}
+
+func TestARollbackTakesBackWhatTheBrokerGaveUpOn(t *testing.T) {
+	r := newRig(t)
+	source := r.config.Source
+	config, _ := r.route(succeed, 100)
+	r.config.Source = config.WorkTopic
+	r.ran("first", func() { r.Produce(&kgo.Record{Topic: source, Value: r.record("first").Value}) })
+	r.Produce(&kgo.Record{Topic: source, Value: r.record("lost").Value})
+	worktest.Drop(t, r.Cluster, r.config.Group, config.WorkTopic, 0)
+	if p, err := r.config.Progress(t.Context(), work.Gates{}); err != nil || p.Pending != 1 {
+		t.Errorf("the progress is %+v: %v", p, err)
+	}
+	must(t, r.config.RollBack(t.Context()))
+	r.await("lost", "done", 1)
+	r.expectDone(2)
+}
 
 func TestBothPathsGiveACopyItsOriginsKey(t *testing.T) {
 	r := newRig(t)
@@ -26,27 +62,13 @@ func TestBothPathsGiveACopyItsOriginsKey(t *testing.T) {
 		}
 	}
 	source, team := r.config.Source, r.config.Team
-	config := work.RouterConfig{Config: r.config, FromGroup: team.Name + "-old", WorkTopic: team.Name + ".copies"}
-	config.Handler = into(direct)
-	testenv.Eventually(t, "a commit", func() bool {
-		return r.Admin.CommitAllOffsets(t.Context(), config.FromGroup, kafka.Offsets{source: {0: 0}}.Admin()) == nil
-	})
-	router, err := config.Open(t.Context())
-	must(t, err)
-	router.Close()
-	must(t, team.Step(t.Context(), 50))
-	router, err = config.Open(t.Context())
-	must(t, err)
-	ctx, stop := context.WithCancel(t.Context())
-	ended := make(chan error)
-	go func() { ended <- router.Run(ctx) }()
+	config, stop := r.route(into(direct), 50)
 
 	r.send(numbered("j", 400)...)
 	testenv.Eventually(t, "the routing", func() bool { return r.count("", "done")+len(r.Read(config.WorkTopic)) == 400 })
 	must(t, team.RollBack(t.Context()))
 	r.await("", "done", 400)
 	stop()
-	must(t, <-ended)
 	r.config.Source = config.WorkTopic
 	finish := r.start(into(shared))
 	r.settle()

@@ -13,6 +13,7 @@ import (
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 // runner is what a worker and a migration's direct path share: one destination, one quarantine, one set of keys.
@@ -22,6 +23,9 @@ type runner struct {
 	records             *catalog.Catalog
 	source              *kafka.Topic
 	quarantine, repairs *kafka.Topic
+	receipts            *receipts.Log
+	// id tells this process from the others.
+	id string
 	// migration is nil unless one was recorded at the start.
 	migration *Migration
 

@@ -60,6 +60,7 @@ const (
 	ReasonAttempts   = "attempts_exhausted"
 	ReasonCrash      = "worker_crashed"
 	ReasonUnreadable = "unreadable_record"
+	ReasonDeleted    = "deleted_unfinished"
 )
 
 // Attempt is the end of one call for one job.
@@ -115,6 +116,7 @@ type Config struct {
 	MaxBackoff   time.Duration `group:"Jobs" default:"10s" help:"Longest such wait."`
 	MaxJobTime   time.Duration `group:"Jobs" default:"15m" help:"How long one attempt's lock is renewed before the attempt is cancelled."`
 	DrainTimeout time.Duration `group:"Jobs" default:"20s" help:"How long a stop waits for running jobs before it cancels them."`
+	SweepEvery   time.Duration `group:"Jobs" default:"5s" help:"How often to look for jobs that the broker gave up on. A job whose receipt takes longer than this runs again."`
 
 	// OnAttempt is called, concurrently, at the end of each attempt.
 	OnAttempt func(Attempt) `kong:"-"`
@@ -131,6 +133,7 @@ func (c Config) withDefaults() Config {
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 5)
 	c.Backoff, c.MaxBackoff = cmp.Or(c.Backoff, 200*time.Millisecond), cmp.Or(c.MaxBackoff, 10*time.Second)
 	c.MaxJobTime, c.DrainTimeout = cmp.Or(c.MaxJobTime, 15*time.Minute), cmp.Or(c.DrainTimeout, 20*time.Second)
+	c.SweepEvery = cmp.Or(c.SweepEvery, 5*time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Meter == nil {
 		c.Meter = noop.Meter{}
@@ -151,6 +154,8 @@ func (c Config) Validate() error {
 		err = errors.New("--max-attempts must be at least 2, since one failure cannot be told from an outage")
 	case min(c.Backoff, c.MaxBackoff, c.MaxJobTime, c.DrainTimeout) < 0:
 		err = errors.New("--backoff, --max-backoff, --max-job-time and --drain-timeout must be positive")
+	case c.SweepEvery < minSweepEvery:
+		err = fmt.Errorf("--sweep-every must be at least %v, or jobs would run again while their receipts are on the way", minSweepEvery)
 	}
 	_, errSink := c.newSink()
 	_, errFields := newFields(c)

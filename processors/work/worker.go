@@ -20,8 +20,9 @@ const lastWrites = 3 * time.Second
 type Worker struct {
 	*runner
 	line line
-	// members read the source and the repair topic. They are in two groups, since within one the broker would
-	// divide the workers between the topics.
+	// feeds are the source and the repair topic, each with its member. They are in two groups, since within one the
+	// broker would divide the workers between the topics.
+	feeds   [2]*feed
 	members [2]*share.Member
 
 	// A stop ends these in turn: running at once, handlers after the drain, and writes last.
@@ -53,22 +54,20 @@ func (w *Worker) join(ctx context.Context) (err error) {
 	for _, group := range []string{w.Group, w.Stage()} {
 		if err := configureGroup(ctx, w.cluster, group); err != nil {
 			return err
-		} else if w.NoCreate {
-			continue
-		}
-		if err := raiseLimit(ctx, w.cluster, group); err != nil {
-			w.Logger.Warn("cannot raise "+deliveryLimit+", so fewer kills in a row can lose a job", "group", group, "error", err,
-				"remedy", "set it, or the brokers' group."+deliveryLimit+", to "+usualMostDeliveries)
 		}
 	}
-	if err := w.placeGroup(ctx); err != nil {
+	if w.feeds[0], err = w.openFeed(ctx, w.source, w.Start); err != nil {
 		return err
 	}
-	if w.members[0], err = share.Join(w.cluster, w.Group, w.source, intake{w, false}, w.Logger); err != nil {
+	if w.feeds[1], err = w.openFeed(ctx, w.repairs, ""); err != nil {
 		return err
 	}
-	w.members[1], err = share.Join(w.cluster, w.Stage(), w.repairs, intake{w, true}, w.Logger)
-	return err
+	for i, f := range w.feeds {
+		if w.members[i], err = share.Join(w.cluster, f.group, f.topic, intake{w, f}, w.Logger); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Run works until ctx ends, then finishes or gives back what it holds, and returns nil. It can be called once.
@@ -88,7 +87,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	for _, m := range w.members {
 		background.Go(func() { m.Run(w.writes, w.fail) })
 	}
-	background.Go(func() { w.trim(w.running) })
+	background.Go(func() { w.writeReceipts(w.writes) })
+	background.Go(func() { w.rescue(w.running) })
 	background.Go(func() { w.watchPace(w.running) })
 	if w.migration != nil && w.migration.WorkTopic == w.Source {
 		background.Go(func() { w.publish(w.writes, Shared) })
@@ -104,6 +104,11 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.drain(lastWrites)
 	stopWrites()
 	background.Wait()
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWrites)
+	defer cancel()
+	if err := w.receipts.Flush(last); err != nil {
+		w.Logger.Warn("the last jobs have no receipts, and will run again", "error", err)
+	}
 	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
 		return nil
 	}

@@ -25,16 +25,8 @@ var errDown = errors.New("down")
 
 func TestANewGroupRunsEarlierJobsAndNoAbortedOnes(t *testing.T) {
 	r := newRig(t)
-	producer, err := r.Conn.Franz(kgo.TransactionalID(r.config.Name))
-	must(t, err)
-	defer producer.Close()
-	transact := func(id string, end kgo.TransactionEndTry) {
-		must(t, producer.BeginTransaction())
-		must(t, producer.ProduceSync(t.Context(), r.record(id)).FirstErr())
-		must(t, producer.EndTransaction(t.Context(), end))
-	}
-	transact("aborted", kgo.TryAbort)
-	transact("committed", kgo.TryCommit)
+	r.transact("aborted", kgo.TryAbort)
+	r.transact("committed", kgo.TryCommit)
 	r.send(numbered("j", 3000)...)
 	r.start(succeed)
 	r.start(succeed)

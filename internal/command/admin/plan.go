@@ -21,6 +21,7 @@ import (
 	"github.com/orderly/orderly/processors/rekey"
 	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/processors/work"
 )
 
 // Plan lists what a pipeline needs of a cluster.
@@ -32,6 +33,7 @@ type Plan struct {
 	ToTopic string        `placeholder:"TOPIC" help:"The applier's output, if it is a topic."`
 	RouteTo string        `xor:"layout" placeholder:"TOPIC" help:"Plan also for moving producers to this topic."`
 	InPlace bool          `xor:"layout" help:"Plan for an applier that reads the source itself, with no rekey."`
+	Group   string        `xor:"layout" placeholder:"GROUP" help:"Plan for the workers of this share group, in place of the ordered stages."`
 	JSON    bool          `help:"Answer in JSON."`
 }
 
@@ -57,6 +59,13 @@ func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
 	if err := errors.Join(catalog.CheckName("--name", p.Pipeline()), catalog.CheckName("--id", p.ID)); err != nil {
 		return cli.Usage(err)
 	}
+	if p.Group != "" {
+		if err := catalog.CheckName("--group", p.Group); err != nil {
+			return cli.Usage(err)
+		} else if p.ToTopic != "" {
+			return cli.Usage(errors.New("workers write to a sink, so --group takes no --to-topic"))
+		}
+	}
 	cluster, err := kafka.Dial(ctx, p.Config)
 	if err != nil {
 		return err
@@ -66,8 +75,10 @@ func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
 	if err != nil {
 		return fmt.Errorf("--source: %w", err)
 	}
-	needs, err := p.For(source.Partitions, source.MaxBytes())
-	if err != nil {
+	var needs *Needs
+	if p.Group != "" {
+		needs = p.forWorkers(source)
+	} else if needs, err = p.For(source.Partitions, source.MaxBytes()); err != nil {
 		return err
 	}
 	if p.JSON {
@@ -94,6 +105,9 @@ func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
 	fmt.Fprintf(streams.Out, "\nWith three brokers or more, give each topic 3 replicas and min.insync.replicas=2.\n\nGroups: %s\n\n", strings.Join(needs.Groups, ", "))
 	err = streams.Table(acls)
 	fmt.Fprintln(streams.Out, "\nA name that ends in * is a prefix. With --no-create, Create is not needed.")
+	if p.Group != "" {
+		fmt.Fprintln(streams.Out, "Nor is AlterConfigs, once each group has the settings that `orderly work check --no-create` asks for.")
+	}
 	return err
 }
 
@@ -130,6 +144,24 @@ func (p *Plan) For(partitions int32, maxBytes int) (*Needs, error) {
 		}
 	}
 	return needs, nil
+}
+
+func (p *Plan) forWorkers(source *kafka.Topic) *Needs {
+	const command = "work"
+	team := work.Team{Address: p.Address, Group: p.Group}
+	needs := &Needs{Groups: []string{team.Group, team.Stage()}}
+	needs.allow(ACL{command, "Topic", source.Name, false, []string{"Read", "DescribeConfigs"}})
+	for _, topic := range team.Needs(source) {
+		needs.Topics = append(needs.Topics, topic.Need)
+		needs.allow(ACL{command, "Topic", topic.Name, false, slices.Concat(topic.Rights, []string{"Create"})})
+	}
+	for _, group := range needs.Groups {
+		needs.allow(ACL{command, "Group", group, false, []string{"Read", "DescribeConfigs", "AlterConfigs"}})
+	}
+	if old, ok := strings.CutPrefix(string(p.Start), "group:"); ok {
+		needs.allow(ACL{command, "Group", old, false, []string{"Describe"}})
+	}
+	return needs
 }
 
 func (n *Needs) add(command, name string, plan pipeline.Plan) {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/orderly/orderly/internal/command/admin"
 	"github.com/orderly/orderly/internal/embedded"
 	"github.com/orderly/orderly/internal/servers"
 	"github.com/orderly/orderly/internal/testenv"
@@ -92,16 +93,22 @@ func upgrade(t *testing.T, c *testenv.Cluster) {
 	must(t, kerr.ErrorForCode(resp.ErrorCode))
 }
 
-// grant gives the user worker the rights that the manual lists.
-func grant(t *testing.T, c *testenv.Cluster, prefix string) {
-	allow := func() *kadm.ACLBuilder {
-		return kadm.NewACLs().Allow("User:worker").AllowHosts("*").ResourcePatternType(kadm.ACLPatternPrefixed)
-	}
-	for _, acl := range []*kadm.ACLBuilder{
-		allow().Topics(prefix).Operations(kadm.OpRead, kadm.OpWrite, kadm.OpCreate, kadm.OpDelete, kadm.OpDescribeConfigs),
-		allow().Groups(prefix).Operations(kadm.OpRead, kadm.OpDescribeConfigs, kadm.OpAlterConfigs),
-	} {
-		_, err := c.Admin.CreateACLs(t.Context(), acl)
+// grant gives the user worker the rights that `orderly plan` lists.
+func grant(t *testing.T, c *testenv.Cluster, needs admin.Needs) {
+	for _, acl := range needs.ACLs {
+		builder := kadm.NewACLs().Allow("User:worker").AllowHosts("*").ResourcePatternType(kadm.ACLPatternLiteral)
+		if acl.Resource == "Group" {
+			builder.Groups(acl.Name)
+		} else {
+			builder.Topics(acl.Name)
+		}
+		var operations []kadm.ACLOperation
+		for _, name := range acl.Operations {
+			operation, err := kmsg.ParseACLOperation(name)
+			must(t, err)
+			operations = append(operations, operation)
+		}
+		_, err := c.Admin.CreateACLs(t.Context(), builder.Operations(operations...))
 		must(t, err)
 	}
 }

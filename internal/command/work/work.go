@@ -1,4 +1,4 @@
-// Package work is the command `orderly work`: the share-group worker, its check, and the migration to it.
+// Package work is the command `orderly work`: the share-group worker, its check, its seek, and the migration to it.
 package work
 
 import (
@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/telemetry"
 	"github.com/orderly/orderly/pipeline"
@@ -20,6 +21,7 @@ import (
 type Command struct {
 	Worker  Worker  `cmd:"" name:"run" default:"withargs" help:"Run jobs, at least once plus idempotence. This is the default."`
 	Check   Check   `cmd:"" help:"Check the broker's version, the share feature, group settings and ACLs."`
+	Seek    Seek    `cmd:"" help:"Move stopped workers forward, to give up jobs, or back, to run them again."`
 	Migrate Migrate `cmd:"" help:"Move a consumer group's jobs to workers, a percentage at a time."`
 }
 
@@ -98,6 +100,29 @@ func (c *Check) Run(ctx context.Context, streams *cli.IO) error {
 		}
 	}
 	return answer(streams, c.JSON, findings, rows, verdict)
+}
+
+// Seek moves a group of workers.
+type Seek struct {
+	work.Team
+	Source string        `required:"" placeholder:"TOPIC" help:"The topic with the jobs."`
+	To     catalog.Point `required:"" placeholder:"POINT" help:"Where to go on: oldest, newest, group:GROUP or time:TIME."`
+	Yes    bool          `help:"Do not ask."`
+}
+
+// Validate is called by kong.
+func (s *Seek) Validate() error { return errors.Join(s.Team.Validate(), s.To.Validate()) }
+
+// Run runs the command.
+func (s *Seek) Run(ctx context.Context, streams *cli.IO) error {
+	if !s.Yes && !streams.Confirm("Unfinished jobs before that point are given up, and jobs from it on run even if they have before.", "yes") {
+		return errors.New("nothing was moved; answer yes, or give --yes")
+	}
+	if err := s.Seek(ctx, s.Source, s.To); err != nil {
+		return err
+	}
+	_, err := fmt.Fprintf(streams.Out, "Group %s goes on at %s.\n", s.Group, cli.Text(string(s.To)))
+	return err
 }
 
 func answer[T any](streams *cli.IO, asJSON bool, value T, rows [][]string, verdict error) (err error) {

@@ -2,6 +2,7 @@ package work_test
 
 import (
 	"database/sql"
+	"encoding/json"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -17,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/command/admin"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/servers"
 	"github.com/orderly/orderly/internal/stagetest"
@@ -120,6 +122,9 @@ func TestRefusals(t *testing.T) {
 	expect(t, cli.Findings, "does not exist", check, flags, []string{"--source", q.Name + ".none"})
 	expect(t, cli.BadUsage, "give one destination", []string{"work"}, flags)
 	expect(t, cli.BadUsage, "at least 2", run, flags, []string{"--max-attempts", "1"})
+	expect(t, cli.BadUsage, "at least 1s", run, flags, []string{"--sweep-every", "1ms"})
+	expect(t, cli.BadUsage, "is not oldest", []string{"work", "seek", "--to", "17"}, flags)
+	expect(t, cli.Failed, "nothing was moved", []string{"work", "seek", "--to", "newest"}, flags)
 	expect(t, cli.Failed, "a job has none", run, flags, []string{"--sql-mode", "latest"})
 	expect(t, cli.Failed, "a job has no tenant", run, flags, []string{"--sql-statement", "SELECT @order"})
 	expect(t, cli.Failed, "has no offsets", []string{"work", "migrate", "run", "--from-group", q.Name + "-typo"}, run[1:], flags)
@@ -135,7 +140,7 @@ func TestRefusals(t *testing.T) {
 	worktest.SetGroup(t, c, q.Group, "share.isolation.level", "read_uncommitted")
 	worktest.SetGroup(t, c, q.Group, "share.delivery.count.limit", "2")
 	testenv.Eventually(t, "the settings", func() bool {
-		return strings.Contains(stagetest.Command[orderly](t, "", slices.Concat(check, flags)...).Out, "share.delivery.count.limit=10")
+		return strings.Contains(stagetest.Command[orderly](t, "", slices.Concat(check, flags)...).Out, "share.delivery.count.limit=5")
 	})
 	expect(t, cli.Failed, "aborted transactions are run", run, flags)
 }
@@ -164,6 +169,7 @@ func TestCheckOnALockedDownKafka(t *testing.T) {
 	check := []string{"work", "check"}
 	expect(t, cli.Findings, "--feature share.version=1", check, flags)
 	upgrade(t, c)
+	needs := plan(t, flags)
 
 	password := filepath.Join(t.TempDir(), "password")
 	must(t, os.WriteFile(password, []byte("secret"), 0o600))
@@ -171,11 +177,50 @@ func TestCheckOnALockedDownKafka(t *testing.T) {
 	expect(t, cli.Findings, "--operation Read --operation DescribeConfigs --topic "+q.Source, check, flags)
 	expect(t, cli.Findings, "--operation Read --group "+q.Group, check, flags)
 
-	grant(t, c, q.Name)
+	grant(t, c, needs)
 	testenv.Eventually(t, "the rights", func() bool {
 		return stagetest.Command[orderly](t, "", slices.Concat(check, flags)...).Status == cli.Done
 	})
-	c.Produce(&kgo.Record{Topic: q.Source, Value: []byte(`{}`)})
+	run := slices.Concat([]string{"work", "--sink", "sqlite:" + filepath.Join(t.TempDir(), "db")}, flags)
+	job := func() { c.Produce(&kgo.Record{Topic: q.Source, Value: []byte(`{}`)}) }
+	job()
+	worker := worktest.Spawn(t, run...)
+	worktest.Settle(t, c, q.Team, q.Source)
+	terminate(t, worker)
+
+	// The same rights are enough for the sweep.
+	job()
+	worktest.Drop(t, c, q.Group, q.Source, 0)
+	worker = worktest.Spawn(t, run...)
+	testenv.Eventually(t, "the rescue", func() bool { return len(c.Read(q.Stage()+"-repair")) == 1 })
+	worktest.Settle(t, c, q.Team, q.Source)
+	terminate(t, worker)
+}
+
+func plan(t *testing.T, flags []string) (needs admin.Needs) {
+	result := stagetest.Command[admin.Plan](t, "", slices.Concat(flags, []string{"--json"})...)
+	if json.Unmarshal([]byte(result.Out), &needs) != nil {
+		t.Fatalf("%+v", result)
+	}
+	return needs
+}
+
+func TestThePlansTopicsAreEnough(t *testing.T) {
+	t.Parallel()
+	c := testenv.Kafka(t)
+	q, flags := queue(c, `{}`)
+	needs := plan(t, flags)
+	for _, topic := range needs.Topics {
+		c.CreateTopic(topic.Name, topic.Partitions, topic.Config)
+	}
+	for _, group := range needs.Groups {
+		worktest.SetGroup(t, c, group, "share.auto.offset.reset", "earliest")
+		worktest.SetGroup(t, c, group, "share.isolation.level", "read_committed")
+	}
+	flags = append(flags, "--no-create")
+	testenv.Eventually(t, "the settings", func() bool {
+		return stagetest.Command[orderly](t, "", slices.Concat([]string{"work", "check"}, flags)...).Status == cli.Done
+	})
 	worker := worktest.Spawn(t, slices.Concat([]string{"work", "--sink", "sqlite:" + filepath.Join(t.TempDir(), "db")}, flags)...)
 	worktest.Settle(t, c, q.Team, q.Source)
 	terminate(t, worker)

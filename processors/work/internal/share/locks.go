@@ -16,6 +16,7 @@ type Ack int8
 
 // The acknowledgements.
 const (
+	// gap is for an offset that came with no record. It gets no receipt, so the sweep looks for itself.
 	gap Ack = iota
 	// Accept says that the record is done.
 	Accept
@@ -26,14 +27,21 @@ const (
 	renew
 	// Moved is Accept for a record that was copied elsewhere, and is not done.
 	Moved
+	// marker is gap for the end of a transaction.
+	marker
 )
 
 func (a Ack) wire() int8 {
-	if a == Moved {
+	switch a {
+	case Moved:
 		return int8(Accept)
+	case marker:
+		return int8(gap)
 	}
 	return int8(a)
 }
+
+func (a Ack) final() bool { return a == Accept || a == Reject || a == Moved || a == marker }
 
 // ErrLockLost is the cause of a cancellation after which another worker may have the job.
 var ErrLockLost = errors.New("the job's lock was lost")
@@ -117,7 +125,7 @@ func (s *session) lose(r *Record) {
 	if r.cancel != nil {
 		r.cancel(ErrLockLost)
 	}
-	if !r.settled || r.ack != gap {
+	if !r.settled || r.ack.wire() != gap.wire() {
 		s.taker.Lost(1)
 	}
 }
@@ -178,7 +186,7 @@ func (s *session) takeDue() []sent {
 
 // confirm applies the broker's answer to acknowledgements that were sent at a time.
 func (s *session) confirm(acks []sent, at time.Time, refused map[int32]bool) {
-	var counts [Moved + 1]int
+	var counts [marker + 1]int
 	s.mu.Lock()
 	for _, a := range acks {
 		switch {

@@ -22,6 +22,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 const (
@@ -40,6 +41,8 @@ type Taker interface {
 	// Take follows each Reserve that was not zero, with the room that is still reserved. Each record must be
 	// settled. There can be one more than was reserved.
 	Take(records []*Record, reserved int)
+	// Finished reports records that need no further delivery, before the broker is told.
+	Finished(partition int32, spans []receipts.Span)
 	// Settled reports acknowledgements that the broker has confirmed.
 	Settled(ack Ack, n int)
 	// Lost reports locks that ended without a confirmed acknowledgement.

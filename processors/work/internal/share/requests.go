@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 const (
@@ -22,15 +23,21 @@ const (
 
 type ackBatch = kmsg.ShareAcknowledgeRequestTopicPartitionAcknowledgementBatch
 
-// ranges merges neighbouring acknowledgements of one kind, by partition.
-func ranges(acks []sent) map[int32][]ackBatch {
-	all := map[int32][]ackBatch{}
+// ranges merges neighbouring acknowledgements of one kind, by partition, and tells the taker of the final ones.
+func (s *session) ranges(acks []sent) map[int32][]ackBatch {
+	all, final := map[int32][]ackBatch{}, map[int32][]receipts.Span{}
 	for i := 0; i < len(acks); {
 		first, last := acks[i], acks[i].Offset
 		for i++; i < len(acks) && acks[i].place() == (place{first.Partition, last + 1}) && acks[i].ack == first.ack; i++ {
 			last++
 		}
 		all[first.Partition] = append(all[first.Partition], ackBatch{FirstOffset: first.Offset, LastOffset: last, AcknowledgeTypes: []int8{first.ack.wire()}})
+		if first.ack.final() {
+			final[first.Partition] = append(final[first.Partition], receipts.Span{From: first.Offset, To: last + 1})
+		}
+	}
+	for p, spans := range final {
+		s.taker.Finished(p, spans)
 	}
 	return all
 }
@@ -43,7 +50,7 @@ func (s *session) acknowledge(ctx context.Context, acks []sent) error {
 	req.GroupID, req.MemberID, req.ShareSessionEpoch = &s.group, &s.id, s.epoch
 	req.IsRenewAck = slices.ContainsFunc(acks, isRenewal)
 	topic := kmsg.ShareAcknowledgeRequestTopic{TopicID: s.topic.ID}
-	for p, batches := range ranges(acks) {
+	for p, batches := range s.ranges(acks) {
 		topic.Partitions = append(topic.Partitions, kmsg.ShareAcknowledgeRequestTopicPartition{Partition: p, AcknowledgementBatches: batches})
 	}
 	if len(acks) > 0 {
@@ -79,7 +86,7 @@ func (s *session) fetch(ctx context.Context, assigned []int32, acks []sent, most
 	req.GroupID, req.MemberID, req.ShareSessionEpoch = &s.group, &s.id, s.epoch
 	req.MaxWaitMillis, req.MinBytes, req.MaxBytes = int32(wait.Milliseconds()), 1, fetchBytes
 	req.MaxRecords, req.BatchSize, req.ShareAcquireMode = int32(most), int32(most), recordLimit
-	topic, batches := kmsg.ShareFetchRequestTopic{TopicID: s.topic.ID}, ranges(acks)
+	topic, batches := kmsg.ShareFetchRequestTopic{TopicID: s.topic.ID}, s.ranges(acks)
 	for _, p := range assigned {
 		partition := kmsg.ShareFetchRequestTopicPartition{Partition: p}
 		for _, b := range batches[p] {
@@ -136,15 +143,21 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 				s.lose(earlier)
 			}
 			s.held[r.place()] = r
+			found := at < len(decoded.Records) && decoded.Records[at].Offset == offset
 			switch {
-			case at < len(decoded.Records) && decoded.Records[at].Offset == offset:
+			case found && decoded.Records[at].Attrs.IsControl():
+				r.settled, r.ack = true, marker
+				s.enqueue(r)
+			case found:
 				r.Record, records = codecs.FromKafka(decoded.Records[at]), append(records, r)
-				at++
 			case at == len(decoded.Records) && decoded.Err != nil:
 				r.Err, records = decoded.Err, append(records, r)
-			default: // a transaction's marker, or compacted away
+			default:
 				r.settled, r.ack = true, gap
 				s.enqueue(r)
+			}
+			if found {
+				at++
 			}
 		}
 		together.records = slices.Clone(records[first:])
@@ -157,7 +170,8 @@ func (s *session) decode(p *kmsg.ShareFetchResponseTopicPartition) *kgo.FetchPar
 	if p.Partition != s.decoded.Partition || !bytes.Equal(p.Records, s.raw) {
 		fetched := kmsg.NewFetchResponseTopicPartition()
 		fetched.Partition, fetched.RecordBatches, s.raw = p.Partition, p.Records, p.Records
-		s.decoded, _ = kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Topic: s.topic.Name, Partition: p.Partition}, &fetched, decompressor, nil)
+		opts := kgo.ProcessFetchPartitionOpts{Topic: s.topic.Name, Partition: p.Partition, KeepControlRecords: true}
+		s.decoded, _ = kgo.ProcessFetchPartition(opts, &fetched, decompressor, nil)
 	}
 	return &s.decoded
 }

@@ -1,0 +1,184 @@
+package work
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/processors/work/internal/receipts"
+)
+
+// feed is a topic with jobs, and the share group that reads it.
+type feed struct {
+	group string
+	topic *kafka.Topic
+	outset
+}
+
+// outset is where a team began to answer for a topic. It is recorded before the first delivery.
+type outset struct {
+	TopicID string `json:"topic_id"`
+	// Life tells this outset's receipts from an earlier one's.
+	Life string `json:"life"`
+	// Excused is the offsets that need no receipt.
+	Excused map[int32]receipts.Set `json:"excused"`
+}
+
+func newOutset(topic *kafka.Topic, starts map[int32]int64) *outset {
+	o := &outset{TopicID: fmt.Sprintf("%x", topic.ID), Life: rand.Text()[:10], Excused: map[int32]receipts.Set{}}
+	for p, start := range starts {
+		o.Excused[p] = receipts.Set{}.With(receipts.Span{To: start})
+	}
+	return o
+}
+
+func (t Team) outsetKey(topic string) string { return catalog.StageKey(t.Stage(), "outset/"+topic) }
+
+func (t Team) receiptsTopic() string { return t.Stage() + "-receipts" }
+
+func (t Team) groupOf(topic *kafka.Topic) string {
+	if topic.Name == catalog.RepairTopic(t.Stage()) {
+		return t.Stage()
+	}
+	return t.Group
+}
+
+func (f *feed) page(partition int32) receipts.Page {
+	return receipts.Page{Topic: f.topic.Name, Life: f.Life, Partition: partition}
+}
+
+// settled returns the offsets that are done, quarantined, copied, no jobs or excused.
+func (f *feed) settled(log *receipts.Log, partition int32) receipts.Set {
+	return log.Of(f.page(partition)).With(f.Excused[partition]...)
+}
+
+// recordedFeed returns nil if no worker has started on the topic. One that was made anew is owed from its first offset.
+func (t Team) recordedFeed(settings *kafka.Settings, topic *kafka.Topic) (*feed, error) {
+	recorded, err := kafka.Setting[outset](settings, t.outsetKey(topic.Name))
+	if recorded == nil {
+		return nil, err
+	}
+	return &feed{t.groupOf(topic), topic, *recorded.in(topic)}, nil
+}
+
+func (o *outset) in(topic *kafka.Topic) *outset {
+	if anew := newOutset(topic, nil); anew.TopicID != o.TopicID {
+		return anew
+	}
+	return o
+}
+
+// openFeed records the outset at the team's first start on a topic: start, or for a group that other programs have
+// used, where they left it.
+func (r *runner) openFeed(ctx context.Context, topic *kafka.Topic, start catalog.Point) (*feed, error) {
+	group, key := r.groupOf(topic), r.outsetKey(topic.Name)
+	var first *outset
+	if !r.records.Settings.Has(key) {
+		at, err := locate(ctx, r.cluster, group, topic.Name)
+		if err != nil {
+			return nil, err
+		}
+		if start != "" && !at.started {
+			if at.passed, err = moveGroup(ctx, r.cluster, group, topic, start); err != nil {
+				return nil, fmt.Errorf("--start: %w", err)
+			}
+		}
+		first = newOutset(topic, at.passed)
+	}
+	stands, err := kafka.Update(ctx, r.records.Settings, key, func(old *outset) (*outset, error) {
+		if old = cmp.Or(old, first); old == nil {
+			return nil, errors.New("the workers were reset during this start; start again")
+		}
+		now := old.in(topic)
+		if now != old {
+			r.Logger.Warn("the topic was created again; jobs that were unfinished in the old one are gone", "topic", topic.Name)
+		}
+		return now, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &feed{group, topic, *stands}, nil
+}
+
+func moveGroup(ctx context.Context, cluster *kafka.Cluster, group string, topic *kafka.Topic, to catalog.Point) (map[int32]int64, error) {
+	offsets, err := to.Resolve(ctx, cluster, topic)
+	if err != nil {
+		return nil, err
+	}
+	altered, err := cluster.Admin.AlterShareGroupOffsets(ctx, group, kafka.Offsets{topic.Name: offsets}.Admin())
+	if err == nil {
+		err = altered.Error()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("move group %s, in which no worker may be running: %w", group, err)
+	}
+	return offsets, nil
+}
+
+// whereabouts is a share group's place in a topic.
+type whereabouts struct {
+	// kept is what the topic holds.
+	kept map[int32]kafka.Span
+	// passed is the offset before which the broker will deliver nothing more.
+	passed  map[int32]int64
+	started bool
+}
+
+func locate(ctx context.Context, cluster *kafka.Cluster, group, topic string) (at whereabouts, err error) {
+	// First, so that a lag of zero speaks for every offset before these ends.
+	if at.kept, err = cluster.Spans(ctx, topic); err != nil {
+		return at, err
+	}
+	described, err := cluster.Admin.DescribeShareGroupOffsets(ctx, group)
+	if err == nil {
+		err = errors.Join(described.Error(), described[group].Offsets.Error())
+	}
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return at, fmt.Errorf("describe the offsets of share group %s: %w", group, err)
+	}
+	at.passed = map[int32]int64{}
+	for p, span := range at.kept {
+		at.passed[p] = span.From
+		if state, ok := described[group].Offsets.Lookup(topic, p); ok && state.StartOffset >= 0 {
+			at.started, at.passed[p] = true, min(max(span.From, state.StartOffset), span.To)
+			// Kafka stores a start offset only with the next change, so an idle partition's stays behind.
+			if state.Lag == 0 {
+				at.passed[p] = span.To
+			}
+		}
+	}
+	return at, nil
+}
+
+// backlog is the offsets of a topic that have no receipt.
+type backlog struct{ waiting, deleted int64 }
+
+// backlogOf is empty for a topic on which no worker has started.
+func (t Team) backlogOf(ctx context.Context, records *catalog.Catalog, name string) (left backlog, err error) {
+	topic, err := records.Cluster.Describe(ctx, name)
+	if err != nil {
+		return left, err
+	}
+	f, err := t.recordedFeed(records.Settings, topic)
+	if f == nil {
+		return left, err
+	}
+	kept, err := records.Cluster.Spans(ctx, name)
+	log := receipts.New(records.Cluster, t.receiptsTopic())
+	if err = errors.Join(err, log.Refresh(ctx)); err != nil {
+		return left, err
+	}
+	for p, span := range kept {
+		settled := f.settled(log, p)
+		left.waiting += settled.Missing(span.From, span.To).Count()
+		left.deleted += settled.Missing(0, span.From).Count()
+	}
+	return left, nil
+}
