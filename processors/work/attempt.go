@@ -21,37 +21,31 @@ const (
 	crashLimit = 2
 )
 
-// call makes one attempt at a batch.
-func (w *Worker) call(batch []*job) {
-	var took time.Duration
-	defer func() { w.line.end(batch, took) }()
-	ctx, cancel := context.WithCancelCause(w.handlers)
+// call makes one attempt at a batch, and returns its time if it succeeded.
+func (w *Worker) call(ctx context.Context, h *hand, batch []*job) (took time.Duration) {
+	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	held := slices.DeleteFunc(slices.Clone(batch), func(j *job) bool { return !j.lock.Guard(cancel) })
 	if len(held) == 0 {
-		return
+		return 0
 	}
 	first := held[0]
 	if first.Suspect {
 		if !w.beginTrial(first) {
-			return
+			return 0
 		}
 		defer w.endTrial(first.id(w.Stage()))
 	}
-	tooLong := time.AfterFunc(w.MaxJobTime, func() { cancel(ErrTooLong) })
-	defer tooLong.Stop()
-	// A goroutine cannot be killed. Stopping makes its job a suspect, like one that crashes.
-	stuck := time.AfterFunc(w.MaxJobTime+w.DrainTimeout, func() {
-		w.fail(fmt.Errorf("the handler of %v ignores its cancellation after --max-job-time", first.Position))
-	})
-	defer stuck.Stop()
+	h.begin(first, cancel)
+	defer h.end()
 
 	w.try(ctx, held, func(j *job, res result) {
 		if res.err == nil {
-			took = time.Since(res.started)
+			took = res.took
 		}
 		w.conclude(j, res)
 	})
+	return took
 }
 
 func (w *Worker) conclude(j *job, res result) {

@@ -35,8 +35,10 @@ func (in intake) Take(records []*share.Record, reserved int) {
 	var repairs []codecs.Repair
 	var repairLocks []*share.Record
 	jobs, now := make([]*job, 0, len(records)), time.Now()
-	for _, r := range records {
-		j := &job{Job: Job{Record: original(r.Record)}, lock: r, acquired: now}
+	all := make([]job, len(records))
+	for i, r := range records {
+		j := &all[i]
+		j.Record, j.lock, j.acquired = original(r.Record), r, now
 		err := r.Err
 		if err == nil && in.feed.topic == in.repairs {
 			var repair codecs.Repair

@@ -23,12 +23,14 @@ const (
 // while a job that is running out of deliveries is being saved, since any job might end the process.
 type line struct {
 	limits sink.Limits
-	start  func([]*job)
+	// hire calls each batch that a new hand gets, and [line.end] after it.
+	hire func(*hand)
 	// wake says that there is room.
 	wake func()
 
 	mu              sync.Mutex
 	ready, suspects []*job
+	hands, idle     []*hand
 	// calls is the running batches. active is the ready and running jobs, and the room reserved for more.
 	calls, active, waiting, saving, bytes int
 	isolating, closed                     bool
@@ -48,13 +50,30 @@ func (l *line) change(edit func()) {
 			break
 		}
 		l.calls++
-		go l.start(batch)
+		l.freeHand().batches <- batch
 	}
 	roomy := l.room() > 0
 	l.mu.Unlock()
 	if roomy {
 		l.wake()
 	}
+}
+
+func (l *line) freeHand() (h *hand) {
+	if last := len(l.idle) - 1; last >= 0 {
+		h, l.idle = l.idle[last], l.idle[:last]
+		return h
+	}
+	h = &hand{batches: make(chan []*job, 1)}
+	l.hands = append(l.hands, h)
+	go l.hire(h)
+	return h
+}
+
+func (l *line) hired() []*hand {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.hands
 }
 
 func (l *line) next() (batch []*job) {
@@ -120,8 +139,13 @@ func (l *line) add(jobs []*job, reserved int) (open bool) {
 }
 
 // end frees a call's worker. took is zero unless the call succeeded.
-func (l *line) end(batch []*job, took time.Duration) {
+func (l *line) end(h *hand, batch []*job, took time.Duration) {
 	l.change(func() {
+		if l.closed {
+			close(h.batches)
+		} else {
+			l.idle = append(l.idle, h)
+		}
 		l.calls, l.active, l.isolating = l.calls-1, l.active-len(batch), false
 		for _, j := range batch {
 			l.bytes -= len(j.Value)
@@ -138,7 +162,10 @@ func (l *line) end(batch []*job, took time.Duration) {
 func (l *line) close() (unstarted []*job) {
 	l.change(func() {
 		l.closed, unstarted = true, append(l.suspects, l.ready...)
-		l.ready, l.suspects, l.active = nil, nil, l.active-len(unstarted)
+		for _, h := range l.idle {
+			close(h.batches)
+		}
+		l.ready, l.suspects, l.idle, l.active = nil, nil, nil, l.active-len(unstarted)
 	})
 	return unstarted
 }

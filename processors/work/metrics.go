@@ -16,6 +16,9 @@ import (
 type metrics struct {
 	meter metric.Meter
 	group metric.MeasurementOption
+	// adding and recording are group as lists, which each call would otherwise allocate.
+	adding    []metric.AddOption
+	recording []metric.RecordOption
 
 	acquired, timeouts, attempts, duplicates, rescued metric.Int64Counter
 	settled                                           map[share.Ack]metric.Int64Counter
@@ -30,6 +33,7 @@ type metrics struct {
 
 func newMetrics(meter metric.Meter, group string) (*metrics, error) {
 	m := &metrics{meter: meter, group: metric.WithAttributeSet(attribute.NewSet(attribute.String("group", group)))}
+	m.adding, m.recording = []metric.AddOption{m.group}, []metric.RecordOption{m.group}
 	var errs error
 	counter := func(name, help string) metric.Int64Counter {
 		c, err := meter.Int64Counter("orderly.work."+name, metric.WithDescription(help))
@@ -61,17 +65,18 @@ func newMetrics(meter metric.Meter, group string) (*metrics, error) {
 
 func (m *metrics) count(c metric.Int64Counter, n int) {
 	if n > 0 {
-		c.Add(context.Background(), int64(n), m.group)
+		c.Add(context.Background(), int64(n), m.adding...)
 	}
 }
 
-func (m *metrics) attempted(j *job, outcome string, took time.Duration) {
-	age := max(time.Since(j.Timestamp), 0)
+func (m *metrics) attempted(j *job, outcome string, res result) {
+	took := res.took
+	age := max(res.started.Add(took).Sub(j.Timestamp), 0)
 	m.count(m.attempts, 1)
-	m.handler.Record(context.Background(), took.Seconds(), m.group)
+	m.handler.Record(context.Background(), took.Seconds(), m.recording...)
 	switch outcome {
 	case done:
-		m.completion.Record(context.Background(), age.Seconds(), m.group)
+		m.completion.Record(context.Background(), age.Seconds(), m.recording...)
 	case duplicate:
 		m.count(m.duplicates, 1)
 	}

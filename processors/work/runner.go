@@ -40,6 +40,7 @@ type runner struct {
 type result struct {
 	err     error
 	started time.Time
+	took    time.Duration
 	// alone is false if the error may be another job's.
 	alone     bool
 	duplicate bool
@@ -57,7 +58,7 @@ func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, resul
 	}
 	res := result{started: time.Now(), alone: len(jobs) == 1}
 	res.err = r.write(ctx, jobs, events)
-	took := time.Since(res.started)
+	res.took = time.Since(res.started)
 	_, permanent := fault.Reason(res.err)
 	if res.err != nil && ctx.Err() != nil {
 		// An interrupted call says nothing about the job.
@@ -73,9 +74,9 @@ func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, resul
 		j.tries++
 		res.duplicate = res.err == nil && events[i].Duplicate
 		outcome := outcomeOf(res, permanent)
-		r.metrics.attempted(j, outcome, took)
+		r.metrics.attempted(j, outcome, res)
 		if r.OnAttempt != nil {
-			attempt := Attempt{Key: j.IdempotencyKey, Origin: events[i].Origin, Number: j.Attempt, Outcome: outcome, Seconds: took.Seconds()}
+			attempt := Attempt{Key: j.IdempotencyKey, Origin: events[i].Origin, Number: j.Attempt, Outcome: outcome, Seconds: res.took.Seconds()}
 			if res.err != nil {
 				attempt.Error = res.err.Error()
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,7 +48,7 @@ func (c Config) Open(ctx context.Context) (*Worker, error) {
 }
 
 func (w *Worker) join(ctx context.Context) (err error) {
-	w.line = line{limits: w.limits, start: w.call, wake: func() {
+	w.line = line{limits: w.limits, hire: w.serve, wake: func() {
 		w.members[0].Wake()
 		w.members[1].Wake()
 	}}
@@ -83,10 +84,13 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.handlers, stopHandlers = context.WithCancel(context.WithoutCancel(ctx))
 	w.writes, stopWrites = context.WithCancel(context.WithoutCancel(ctx))
 
+	defer runtime.KeepAlive(make([]byte, min(w.limits.Workers, maxBallast/handBallast)*handBallast))
+
 	var background sync.WaitGroup
 	for _, m := range w.members {
 		background.Go(func() { m.Run(w.writes, w.fail) })
 	}
+	background.Go(func() { w.watchHands(w.writes) })
 	background.Go(func() { w.writeReceipts(w.writes) })
 	background.Go(func() { w.rescue(w.running) })
 	background.Go(func() { w.watchPace(w.running) })

@@ -113,6 +113,8 @@ func (s *session) enqueue(r *Record) {
 	if r.queued, s.due = true, append(s.due, r); len(s.due) == 1 {
 		s.dueSince = time.Now()
 		signal(s.wake)
+	} else if len(s.due) == bulk {
+		signal(s.wake)
 	}
 }
 

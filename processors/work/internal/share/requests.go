@@ -136,8 +136,10 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 	for _, acquired := range p.AcquiredRecords {
 		first, together := len(records), new(span)
 		at, _ := slices.BinarySearchFunc(decoded.Records, acquired.FirstOffset, func(r *kgo.Record, offset int64) int { return int(r.Offset - offset) })
-		for offset := acquired.FirstOffset; offset <= acquired.LastOffset; offset++ {
-			r := &Record{Delivery: int(acquired.DeliveryCount), session: s, span: together, expires: expires}
+		all := make([]Record, acquired.LastOffset-acquired.FirstOffset+1)
+		for i := range all {
+			r, offset := &all[i], acquired.FirstOffset+int64(i)
+			r.Delivery, r.session, r.span, r.expires = int(acquired.DeliveryCount), s, together, expires
 			r.Position = codecs.Position{Topic: s.topic.Name, Partition: p.Partition, Offset: offset}
 			if earlier := s.held[r.place()]; earlier != nil {
 				s.lose(earlier)

@@ -19,6 +19,13 @@ const (
 	busyWait, idleWait = 5 * time.Millisecond, 250 * time.Millisecond
 	// linger is how long an acknowledgement waits for a fetch to carry it.
 	linger = 50 * time.Millisecond
+	// maxFetch is half of a partition's default locks, so that one half runs while the other is with the broker.
+	maxFetch = 1000
+	// bulk acknowledgements are worth a request of their own.
+	bulk = 200
+	// bulkWait is how long a session that holds maxFetch records puts off a request for only a few. The lock window
+	// limits its rate, and each request holds up the next.
+	bulkWait = 10 * time.Millisecond
 )
 
 // session is a member's dealings with one broker.
@@ -87,9 +94,17 @@ func isRenewal(a sent) bool { return a.ack == renew }
 // step sends the next request, or returns how long there is nothing to send.
 func (s *session) step(ctx context.Context) (time.Duration, error) {
 	s.mu.Lock()
-	assigned, holding, due, lingered := s.assigned, len(s.held) > 0, len(s.due) > 0, time.Since(s.dueSince)
+	assigned, held, acks, lingered := s.assigned, len(s.held), len(s.due), time.Since(s.dueSince)
 	s.mu.Unlock()
+	holding, due := held > 0, acks > 0
 
+	if acks >= bulk {
+		// A fetch that carried them would be answered before they had opened the window.
+		s.pause, s.nextFetch = 0, time.Time{}
+		return 0, s.acknowledge(ctx, s.takeDue())
+	} else if due && held >= maxFetch && lingered < bulkWait {
+		return bulkWait - lingered, nil
+	}
 	wait := time.Second
 	if paused := time.Until(s.nextFetch); holding && !due && paused > 0 {
 		wait = paused
@@ -108,7 +123,7 @@ func (s *session) step(ctx context.Context) (time.Duration, error) {
 
 // fetchInto fills a reservation.
 func (s *session) fetchInto(ctx context.Context, assigned []int32, room int, holding bool) error {
-	most, wait, acks := room, busyWait, s.takeDue()
+	most, wait, acks := min(room, maxFetch), busyWait, s.takeDue()
 	if holding && len(acks) == 0 {
 		// With the lock window full, waiting at the broker would delay the acknowledgements that open it.
 		wait = 0
@@ -127,6 +142,9 @@ func (s *session) fetchInto(ctx context.Context, assigned []int32, room int, hol
 	// The broker can answer a fetch before its acknowledgements have opened the window, so that shows no idleness.
 	if s.pause = min(max(2*s.pause, busyWait), idleWait); len(records)+len(acks) > 0 {
 		s.pause = 0
+	}
+	if len(acks) == 0 && len(records) < most && s.count() >= maxFetch {
+		s.pause = max(s.pause, 2*bulkWait)
 	}
 	s.nextFetch = time.Now().Add(s.pause)
 	return err
