@@ -3,12 +3,10 @@ package work_test
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
@@ -61,9 +59,10 @@ func (r *rig) expectDone(want int) {
 func TestArchivedJobsEndOnceWhenWorkersStart(t *testing.T) {
 	r := newSweepRig(t)
 	r.ran("first", func() { r.send("first") })
-	r.transact("aborted", kgo.TryAbort)
 	r.transact("committed", kgo.TryCommit)
 	r.lose("lost", "bad")
+	r.transact("aborted", kgo.TryAbort)
+	r.send("last")
 	for range 3 {
 		r.start(func(_ context.Context, j *work.Job) error {
 			if string(j.Key) == "bad" {
@@ -74,7 +73,7 @@ func TestArchivedJobsEndOnceWhenWorkersStart(t *testing.T) {
 	}
 	r.await("lost", "done", 1)
 	r.await("committed", "done", 1)
-	r.expectDone(3)
+	r.expectDone(4)
 	if entries := r.quarantine(); len(entries) != 1 || entries[0].Reason != "declined" || entries[0].Record.Topic != r.config.Source {
 		t.Errorf("the quarantine has %+v", entries)
 	}
@@ -174,20 +173,16 @@ func TestTheSweepOwesNothingBeforeTheStartOrASeek(t *testing.T) {
 func TestATopicThatIsMadeAnewHasNoReceipts(t *testing.T) {
 	r := newSweepRig(t)
 	r.ran("first", func() { r.send("first") })
+	r.ran("second", func() { r.send("second") })
 	cluster, err := kafka.Dial(t.Context(), r.Conn)
 	must(t, err)
 	defer cluster.Close()
 	must(t, cluster.Delete(t.Context(), r.config.Source))
 	r.Client.PurgeTopicsFromClient(r.config.Source)
 	r.CreateTopic(r.config.Source, 1, nil)
-	stop := r.start(succeed)
-	testenv.Eventually(t, "the group to take up the new topic", func() bool {
-		described, _ := r.Admin.DescribeShareGroupOffsets(t.Context(), r.config.Group) // an error shows as no offset
-		return slices.ContainsFunc(described[r.config.Group].Offsets.Sorted(), func(o kadm.ShareOffset) bool { return o.StartOffset == 0 })
-	})
-	stop()
+	r.ran("anew", func() { r.send("anew") })
 	r.lose("lost")
 	r.start(succeed)
 	r.await("lost", "done", 1)
-	r.expectDone(2)
+	r.expectDone(4)
 }
