@@ -20,7 +20,7 @@ func grant(operations, kind, name string) string {
 }
 
 var operations = map[string]kadm.ACLOperation{
-	"Read": kadm.OpRead, "Write": kadm.OpWrite, "Delete": kadm.OpDelete, "DescribeConfigs": kadm.OpDescribeConfigs,
+	"Read": kadm.OpRead, "Write": kadm.OpWrite, "Delete": kadm.OpDelete, "Describe": kadm.OpDescribe, "DescribeConfigs": kadm.OpDescribeConfigs,
 }
 
 func (in *inspection) topics(ctx context.Context) error {

@@ -41,7 +41,7 @@ func (t Team) Needs(source *kafka.Topic) []Need {
 		{catalog.SettingsNeed(t.Pipeline()), []string{"Read", "Write", "DescribeConfigs"}},
 		{sized(catalog.QuarantineTopic(t.Pipeline()), source.Partitions, source), []string{"Write", "DescribeConfigs"}},
 		{sized(catalog.RepairTopic(t.Stage()), 1, source), trimmed},
-		{table, []string{"DescribeConfigs"}},
+		{table, []string{"Describe", "DescribeConfigs"}},
 		{receipts, trimmed},
 	}
 }
