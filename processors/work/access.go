@@ -20,7 +20,7 @@ func grant(operations, kind, name string) string {
 }
 
 var operations = map[string]kadm.ACLOperation{
-	"Read": kadm.OpRead, "Write": kadm.OpWrite, "Delete": kadm.OpDelete, "DescribeConfigs": kadm.OpDescribeConfigs,
+	"Read": kadm.OpRead, "Write": kadm.OpWrite, "Delete": kadm.OpDelete, "Describe": kadm.OpDescribe, "DescribeConfigs": kadm.OpDescribeConfigs,
 }
 
 func (in *inspection) topics(ctx context.Context) error {
@@ -38,9 +38,8 @@ func (in *inspection) topics(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	rights := [][]string{{"Read", "Write", "DescribeConfigs"}, {"Write", "DescribeConfigs"}, {"Read", "Write", "Delete", "DescribeConfigs"}, {"DescribeConfigs"}}
-	for i, need := range in.needs(source) {
-		if _, err := in.topicAccess(ctx, need.Name, rights[i]...); !errors.Is(err, kafka.ErrNoTopic) {
+	for _, need := range in.Needs(source) {
+		if _, err := in.topicAccess(ctx, need.Name, need.Rights...); !errors.Is(err, kafka.ErrNoTopic) {
 			if err != nil {
 				return err
 			}
