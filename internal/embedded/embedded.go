@@ -15,8 +15,6 @@ import (
 func Start(opts ...kfake.Opt) (*kfake.Cluster, error) {
 	cluster, err := kfake.NewCluster(append([]kfake.Opt{
 		kfake.NumBrokers(1),
-		// A worker asks for this limit for its group, but kfake honours only the broker-wide one.
-		kfake.BrokerConfigs(map[string]string{"group.share.delivery.count.limit": "10"}),
 		kfake.GroupMinSessionTimeout(100 * time.Millisecond),
 	}, opts...)...)
 	if err != nil {
