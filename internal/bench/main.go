@@ -31,7 +31,7 @@ var scenarios = map[string]func(context.Context, *rig) error{
 type flags struct {
 	Scenarios []string          `arg:"" optional:"" enum:"${scenarios}" default:"${scenarios}" help:"Any of ${scenarios}; all by default."`
 	Runs      int               `help:"Runs behind each median." default:"3"`
-	LongRuns  int               `help:"Runs for memory, orders, idle and shapes, which have no peer." default:"1"`
+	LongRuns  int               `help:"Runs for memory, orders, idle and shapes, which have no peer." default:"3"`
 	Events    int64             `help:"Events per run, in place of each scenario's own count."`
 	Only      string            `help:"Run only these contenders: ${enum}." enum:"all,orderly,peers" default:"all"`
 	Workers   int               `help:"Concurrent handlers in the hot scenario." default:"256"`

@@ -14,7 +14,7 @@ func restore(ctx context.Context, r *rig) error {
 	w := r.standard(5_000_000)
 	w.PerOrder = 1
 	var f []figures
-	for _, e := range []entry{{contender: orderly(2), workload: w}, {contender: plainGoka(), workload: w.atMost(gokaEvents)}} {
+	for _, e := range []entry{{contender: orderly(2), workload: w}, {contender: plainGoka(), workload: w}} {
 		var runs []figures
 		if !r.skips(e.contender) {
 			err := r.withTrial(ctx, e.contender, e.workload, live, func(ctx context.Context, t *trial) (err error) {
