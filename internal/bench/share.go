@@ -37,11 +37,12 @@ func orderlyJobs(processes, workers int, wait time.Duration) contender {
 	}
 }
 
-func shareConsumer(workers int, wait time.Duration) contender {
+// shareConsumer runs its handlers on pooled or on virtual threads.
+func shareConsumer(threads string, workers int, wait time.Duration) contender {
 	return contender{
-		label: "KafkaShareConsumer", peer: true, groups: []string{""},
+		label: "KafkaShareConsumer, " + threads + " threads", peer: true, groups: []string{""},
 		commands: func(ctx context.Context, t *trial) ([][]string, error) {
-			args := map[string]string{"wait-ms": fmt.Sprint(wait.Milliseconds()), "workers": strconv.Itoa(workers)}
+			args := map[string]string{"wait-ms": fmt.Sprint(wait.Milliseconds()), "workers": strconv.Itoa(workers), "threads": threads}
 			return javaMain(ctx, t, "share", t.workload, args)
 		},
 	}
@@ -90,14 +91,18 @@ func (r *rig) shareCases(ctx context.Context, broker string) error {
 	for _, wait := range []time.Duration{10 * time.Millisecond, 100 * time.Millisecond} {
 		limit := lockWindow / wait.Seconds()
 		label := fmt.Sprintf("%s, %v, %d workers", broker, wait, lockWindow)
-		f, err := r.measure(ctx, label, r.Runs, jobs(orderlyJobs(1, lockWindow, wait), limit), jobs(shareConsumer(lockWindow, wait), limit))
+		entries := []entry{jobs(orderlyJobs(1, lockWindow, wait), limit), jobs(shareConsumer("pooled", lockWindow, wait), limit)}
+		if wait == 10*time.Millisecond { // where a pool of so many threads is itself the limit
+			entries = append(entries, jobs(shareConsumer("virtual", lockWindow, wait), limit))
+		}
+		f, err := r.measure(ctx, label, r.Runs, entries...)
 		if err != nil {
 			return err
 		}
 		ratio, part := f[0].of(perSecond)/f[1].of(perSecond), f[0].of(perSecond)/limit
 		const target = "2 times KafkaShareConsumer's, or 0.9 of the limit"
 		met := ratio >= 2 || part >= 0.9
-		r.report.judge(label+": jobs/s, times KafkaShareConsumer's", ratio, target, met)
+		r.report.judge(label+": jobs/s, times KafkaShareConsumer's on a pool", ratio, target, met)
 		r.report.judge(label+": share of the lock window's limit of "+number(limit)+"/s", part, target, met)
 	}
 	return nil

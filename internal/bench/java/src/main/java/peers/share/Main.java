@@ -5,6 +5,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.LongAdder;
@@ -52,7 +53,7 @@ public final class Main extends Peer {
     var poller =
         new Thread(
             () -> {
-              var pool = Executors.newFixedThreadPool(workers);
+              var pool = flag("threads").equals("virtual") ? virtualThreads() : Executors.newFixedThreadPool(workers);
               try (var consumer = new KafkaShareConsumer<>(config, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
                 consumer.subscribe(List.of(source));
                 while (open.get()) {
@@ -86,6 +87,15 @@ public final class Main extends Peer {
       open.set(false);
       poller.join();
     };
+  }
+
+  /** Looks the method up, so that the other peers still build on JDK 17. */
+  private static ExecutorService virtualThreads() {
+    try {
+      return (ExecutorService) Executors.class.getMethod("newVirtualThreadPerTaskExecutor").invoke(null);
+    } catch (ReflectiveOperationException e) {
+      throw new IllegalStateException("virtual threads need JDK 21 or later", e);
+    }
   }
 
   /** Gives the group the settings that Orderly's worker gives its own. */
