@@ -20,11 +20,11 @@ import (
 	"github.com/orderly/orderly/internal/servers"
 )
 
-const everyScenario = "drain,incident,latency,hot,postgres,restore,memory,orders,idle,shapes,share"
+const everyScenario = "drain,incident,latency,hot,postgres,restore,memory,orders,idle,shapes,share,features"
 
 var scenarios = map[string]func(context.Context, *rig) error{
 	"drain": drain, "incident": incident, "latency": latency, "hot": hot, "postgres": postgres,
-	"restore": restore, "memory": memory, "orders": orders, "idle": idle, "shapes": shapes, "share": share,
+	"restore": restore, "memory": memory, "orders": orders, "idle": idle, "shapes": shapes, "share": share, "features": features,
 }
 
 type flags struct {

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/servers"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/pipeline/conn"
+)
+
+// tour is a pipeline whose features are being timed.
+type tour struct {
+	*stopwatch
+	*trial
+	cluster *kafka.Cluster
+}
+
+func (t *tour) address() pipeline.Address {
+	return pipeline.Address{Config: conn.Config{Brokers: []string{t.Brokers}}, Name: t.name}
+}
+
+// at returns a command line for the tour's pipeline.
+func (t *tour) at(args ...string) []string {
+	return append(args, "--brokers", t.Brokers, "--name", t.name)
+}
+
+func (s *stopwatch) withTour(ctx context.Context, r *rig, w workload, fill filling, use func(context.Context, *tour) error) error {
+	return r.withTrial(ctx, orderly(3), w, fill, func(ctx context.Context, trial *trial) (err error) {
+		t := &tour{stopwatch: s, trial: trial}
+		if t.cluster, err = kafka.Dial(ctx, t.address().Config); err != nil {
+			return err
+		}
+		defer t.cluster.Close()
+		return use(ctx, t)
+	})
+}
+
+// launch starts one more process, and waits for its groups to run.
+func (t *tour) launch(ctx context.Context, command string, groups []string, args ...string) (time.Time, error) {
+	t.contender.groups = groups
+	t.contender.commands = func(ctx context.Context, _ *trial) ([][]string, error) {
+		binary, err := t.goCommand(ctx, "cmd/"+command)
+		if t.Profile != "" {
+			args = append(args, "--cpu-profile", filepath.Join(t.Profile, t.name+groups[0]+".prof"))
+		}
+		return [][]string{append([]string{binary}, args...)}, err
+	}
+	return t.start(ctx, groups...)
+}
+
+// drained records the time from a launch until each hop in turn has committed all of its input.
+func (t *tour) drained(ctx context.Context, label string, launched time.Time, hops ...kafka.Hop) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for _, hop := range hops {
+		ends, err := t.cluster.Ends(ctx, hop.Topic)
+		// AwaitHops backs off, which would blur the time.
+		for committed := map[int32]int64{}; err == nil && kafka.Unread(ends[hop.Topic], committed) > 0; {
+			time.Sleep(20 * time.Millisecond)
+			committed, err = t.cluster.CommittedIn(ctx, hop.Group, &kafka.Topic{Name: hop.Topic, Partitions: t.workload.partitions})
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", label, err)
+		}
+	}
+	took := time.Since(launched)
+	u, err := readUsage([]int{t.processes[len(t.processes)-1].pid})
+	t.note(label, viaBinary, took, u.peakMiB)
+	return err
+}
+
+// rekey sequences the whole source, and stops.
+func (t *tour) rekey(ctx context.Context, label string) error {
+	launched, err := t.launch(ctx, "rekey", []string{".rekey", ".sequence"}, "--source", t.source, "--start", "oldest")
+	if err != nil {
+		return err
+	}
+	return errors.Join(t.drained(ctx, label, launched,
+		kafka.Hop{Topic: t.source, Group: catalog.RekeyGroup(t.name)},
+		kafka.Hop{Topic: catalog.ByOrderTopic(t.name), Group: catalog.SequenceGroup(t.name)},
+	), t.stop())
+}
+
+// apply times a new applier over all that is sequenced, and leaves it running.
+func (t *tour) apply(ctx context.Context, label, id string, args ...string) error {
+	launched, err := t.launch(ctx, "apply", []string{".apply." + id}, append(args, "--id", id)...)
+	if err != nil {
+		return err
+	}
+	return t.drained(ctx, label, launched, kafka.Hop{Topic: catalog.SequencedTopic(t.name), Group: catalog.ApplyGroup(t.name, id)})
+}
+
+// backlog takes a backlog through the stages and into each sink, and then asks about it.
+func (s *stopwatch) backlog(ctx context.Context, r *rig, w workload) (err error) {
+	postgres, err := servers.StartPostgres(ctx, "")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, postgres.Close()) }()
+	return s.withTour(ctx, r, w, backlog, func(ctx context.Context, t *tour) error {
+		if err := t.rekey(ctx, "rekey and sequence"); err != nil {
+			return err
+		}
+		for _, sink := range []struct{ id, flag, target string }{
+			{"Kafka", "--to-topic", t.name + ".copy"},
+			{"Postgres", "--sink", postgres.URL()},
+			{"SQLite", "--sink", "sqlite:" + filepath.Join(t.dir, t.name+".db")},
+		} {
+			if err := errors.Join(t.apply(ctx, "apply to "+sink.id, sink.id, sink.flag, sink.target), t.stop()); err != nil {
+				return err
+			}
+			audit := t.at("audit", "--applier", sink.id)
+			if sink.flag == "--sink" {
+				audit = append(audit, sink.flag, sink.target)
+			}
+			if err := t.expect(ctx, "audit of "+sink.id, "Clean:", 1, audit...); err != nil {
+				return err
+			}
+		}
+		err := t.expect(ctx, "diagnose, a window of 1 s", "Verdict:", 1,
+			t.at("diagnose", "--source", t.source, "--group", catalog.RekeyGroup(t.name), "--window", "1s")...)
+		return errors.Join(err, t.queries(ctx), t.quota(ctx))
+	})
+}
