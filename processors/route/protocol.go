@@ -96,7 +96,7 @@ func DecodeEntry(value []byte) (e Entry, err error) {
 
 // Request is a message to the router.
 type Request struct {
-	// Action is claim, barrier or move.
+	// Action is claim, barrier, move or unpause.
 	Action string `json:"action"`
 	// Starts, in a claim, says that the event is its order's first.
 	Starts bool `json:"starts,omitempty"`

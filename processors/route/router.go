@@ -154,8 +154,13 @@ func (r *router) request(c *pipeline.Context, row *Row, tenant []byte) bool {
 	case request.Action == "move" && (request.To == Old || request.To == New):
 		row.Route, row.Policy = cmp.Or(row.Route, Old), policy.Version+1 // only a later policy overrules it
 		r.leave(row, request.To, request.NoPause)
+	case request.Action == "unpause":
+		// The route stays, so the last event is still in sequence if it comes after all.
+		if row.Phase == Paused {
+			row.Phase, row.Last = Settled, Mark{}
+		}
 	case request.Action != "claim":
-		c.Quarantine("route_request_invalid", "a request is a claim, a barrier with a version, or a move to old or new")
+		c.Quarantine("route_request_invalid", "a request is a claim, a barrier with a version, a move to old or new, or an unpause")
 		return false
 	}
 	row.AskedAt = c.Timestamp().UnixMilli()

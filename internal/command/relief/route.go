@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
@@ -20,6 +19,7 @@ type Route struct {
 	Cutover  cutover  `cmd:"" help:"Send new orders to the order-keyed topic: all, or by tenant or percentage."`
 	Rollback rollback `cmd:"" help:"Send new orders to the old topic again."`
 	Move     move     `cmd:"" help:"Move one order to the other route."`
+	Unpause  unpause  `cmd:"" help:"Call off an order's barrier whose last event will never come."`
 	Status   status   `cmd:"" help:"Show the orders left on the old route, and whether it is safe to retire."`
 	Retire   retire   `cmd:"" help:"Make the order-keyed topic the pipeline's only source."`
 }
@@ -98,39 +98,4 @@ func (c *cutover) Run(ctx context.Context, streams *cli.IO) error {
 		return cli.Usage(errors.New("--percent must be from 0 to 100"))
 	}
 	return c.Common.set(ctx, streams, policy)
-}
-
-type move struct {
-	pipeline.Address
-	Order   string      `arg:"" help:"The order's id."`
-	Tenant  string      `help:"Its tenant."`
-	To      route.Route `enum:"old,new" default:"new" help:"The route to move to: old or new."`
-	NoPause bool        `help:"With dense versions: switch at once, and let the sequencer merge both routes."`
-}
-
-func (m *move) Run(ctx context.Context, streams *cli.IO) error {
-	return migrating(ctx, m.Address, func(records *catalog.Catalog, source *catalog.Source) error {
-		how := route.Barrier
-		if m.NoPause {
-			how = route.Merge
-		}
-		if m.Order == "" {
-			return cli.Usage(errors.New("the order id is empty"))
-		} else if (m.Tenant == "") != (source.Schema.TenantField == codecs.None) {
-			return cli.Usage(errors.New("give --tenant exactly when the pipeline has tenants"))
-		} else if err := checkMove(source, how); err != nil {
-			return err
-		}
-		request := route.Request{Action: "move", To: m.To, NoPause: m.NoPause}.Record(records.Name, []byte(m.Tenant), []byte(m.Order))
-		topic, err := records.Cluster.Describe(ctx, request.Topic)
-		if err != nil {
-			return err
-		}
-		request.Partition = kafka.Murmur2.Partition(request.Key, topic.Partitions)
-		if err := records.Cluster.Client.ProduceSync(ctx, request).FirstErr(); err != nil {
-			return err
-		}
-		fmt.Fprintf(streams.Out, "Order %s moves to the %s route with its next event.\n", cli.Text(m.Order), m.To)
-		return nil
-	})
 }

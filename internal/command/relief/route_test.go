@@ -151,6 +151,46 @@ func TestABarrierOpensWhenTiedEventsAreSentAgain(t *testing.T) {
 	}
 }
 
+func TestABarrierWhoseLastEventNeverComesIsCalledOff(t *testing.T) {
+	r := newRig(t, rekeyed, 2)
+	r.cutover("--percent 0")
+	first, last := r.migrate().Drain(), r.Start(r.Apply())
+	settle := func() {
+		first.Drain()
+		r.Read(route.TableTopic(r.Config.Name)) // waits for the router's commit to show
+	}
+	p := r.producer()
+	r.send(p, r.Event("t", "a", 1))
+	r.run(cli.Done, "route move a --tenant t")
+	settle()
+	r.run(cli.Findings, "route unpause a --tenant t", "not paused")
+	// A producer names version 2 as the last, and dies before it sends that.
+	r.Produce(route.Request{Action: "barrier", Last: route.Mark{Version: "2"}}.Record(r.Config.Name, []byte("t"), []byte("a")))
+	settle()
+	var sending errgroup.Group
+	sending.Go(func() error { return p.Send(t.Context(), route.Event{Value: r.Event("t", "a", 3).Value}) })
+	r.run(cli.Findings, "route status", "paused: t/a")
+	r.run(cli.Done, "skip a", "no such gap")
+
+	r.run(cli.Done, "route unpause a --tenant t", "old route", "version 2")
+	r.check(sending.Wait())
+	settle()
+	r.run(cli.Done, "skip a", "versions 2 to 2")
+	r.awaitVersions("map[t/a:[1 3]]")
+	if moved := r.ordersIn(r.keyed()); len(moved) > 0 {
+		t.Errorf("the new route has %v", moved)
+	}
+
+	r.run(cli.Done, "route move a --tenant t")
+	settle()
+	r.send(p, r.Event("t", "a", 4), r.Event("t", "a", 5))
+	r.awaitVersions("map[t/a:[1 3 4 5]]")
+	last.Drain()
+	if r.audit(engine.Counts{Records: 4, Delivered: 4, Skipped: 1}); r.ordersIn(r.keyed())["a"] != 1 {
+		t.Error("the second barrier has not moved the order")
+	}
+}
+
 func TestATenantThatIsReadFromTheKeyCannotChangeRoutes(t *testing.T) {
 	r := newRig(t, rekeyed, 1)
 	r.CreateTopic(r.keyed(), 1, nil)

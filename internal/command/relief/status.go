@@ -35,6 +35,8 @@ type Migration struct {
 	Paused int `json:"paused"`
 	// Examples are a few of the orders on the old route, as TENANT/ORDER.
 	Examples []string `json:"examples"`
+	// PausedExamples are a few of the orders at a barrier.
+	PausedExamples []string `json:"paused_examples"`
 	// Unread counts the offsets of the old topic that the pipeline has not read.
 	Unread int64 `json:"unread"`
 	// Obstacles say why it is not safe to retire the old topic.
@@ -54,6 +56,9 @@ func (s *status) Run(ctx context.Context, streams *cli.IO) error {
 			fmt.Fprintf(streams.Out, "%s\nOpen orders: %d on %s, %d on %s, %d paused at a barrier.\n", describe(m.Policy), m.Old, source.Topic, m.New, source.RouteTo, m.Paused)
 			for _, example := range m.Examples {
 				fmt.Fprintln(streams.Out, "  on the old route:", cli.Text(example))
+			}
+			for _, example := range m.PausedExamples {
+				fmt.Fprintln(streams.Out, "  paused:", cli.Text(example))
 			}
 			for _, obstacle := range m.Obstacles {
 				fmt.Fprintln(streams.Out, "Not safe to retire:", obstacle)
@@ -76,7 +81,7 @@ func (s *status) measure(ctx context.Context, records *catalog.Catalog, source *
 	if err = errors.Join(err, errPolicy); err != nil {
 		return nil, err
 	}
-	m := &Migration{Policy: cmp.Or(policy, new(route.Policy)), Examples: []string{}, Obstacles: []string{}}
+	m := &Migration{Policy: cmp.Or(policy, new(route.Policy)), Examples: []string{}, PausedExamples: []string{}, Obstacles: []string{}}
 	ends, errEnds := cluster.Ends(ctx, source.Topic)
 	committed, err := cluster.CommittedIn(ctx, catalog.RekeyGroup(name), topic)
 	if err = errors.Join(err, errEnds); err != nil {
@@ -151,17 +156,14 @@ func (s *status) countOrders(ctx context.Context, records *catalog.Catalog, m *M
 		case onNew:
 			m.New++
 		default:
-			if m.Old++; len(m.Examples) < 10 {
-				id, tenant, _ := codecs.SplitOrderKey(key)
-				m.Examples = append(m.Examples, string(codecs.TenantOrderKey(tenant, id)))
-			}
+			m.Old, m.Examples = m.Old+1, withExample(m.Examples, key)
 		}
 	}
 	return mirror.Whole(ctx, records.Cluster, catalog.TableTopic(catalog.RouteGroup(records.Name)), func(routes []*store.Table) error {
 		err := eachOrder(routes, func(_ int, key, value []byte) error {
 			row, err := route.DecodeRow(value)
 			if count(key, row.Route == route.New && row.Phase == route.Settled, row.Ended, cmp.Or(row.ReleasedAt, row.AskedAt)); row.Phase == route.Paused {
-				m.Paused++
+				m.Paused, m.PausedExamples = m.Paused+1, withExample(m.PausedExamples, key)
 			}
 			return err
 		})
@@ -179,6 +181,14 @@ func (s *status) countOrders(ctx context.Context, records *catalog.Catalog, m *M
 			})
 		})
 	})
+}
+
+func withExample(examples []string, key []byte) []string {
+	if len(examples) == 10 {
+		return examples
+	}
+	id, tenant, _ := codecs.SplitOrderKey(key)
+	return append(examples, string(codecs.TenantOrderKey(tenant, id)))
 }
 
 func eachOrder(tables []*store.Table, visit func(partition int, key, value []byte) error) (failed error) {
