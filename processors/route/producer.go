@@ -115,7 +115,8 @@ func (p *Producer) newClient(partitioner kgo.Partitioner) (*kgo.Client, error) {
 	if partitioner == nil {
 		partitioner = kgo.StickyKeyPartitioner(nil)
 	}
-	client, err := p.cluster.NewClient(kgo.RecordPartitioner(partitioner), kgo.ProducerLinger(0))
+	// ProduceSync ends the linger once it has all its records, so they go in few batches and with no wait.
+	client, err := p.cluster.NewClient(kgo.RecordPartitioner(partitioner), kgo.ProducerLinger(5*time.Millisecond))
 	if err == nil {
 		p.closers = append(p.closers, client.Close)
 	}

@@ -2,13 +2,13 @@ package route
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/kafka"
@@ -64,7 +64,8 @@ func (p *Producer) sendByTable(ctx context.Context, pending []*outgoing) ([]*out
 		return pending, err
 	}
 	asked, since := map[string]Request{}, time.Now()
-	for wait := time.Millisecond; ; wait = min(2*wait, 20*time.Millisecond) {
+	// The wait grows slowly, so that it adds little to the router's own time.
+	for wait := time.Millisecond; ; wait = min(wait+wait/8, 20*time.Millisecond) {
 		rest, err := p.round(ctx, pending, asked)
 		if err != nil || len(rest) == 0 {
 			return pending, err
@@ -119,7 +120,10 @@ func (p *Producer) round(ctx context.Context, pending []*outgoing, asked map[str
 			old = append(old, o.record(p.from, o.Key, entry))
 		}
 	}
-	return rest, errors.Join(p.old.ProduceSync(ctx, old...).FirstErr(), p.keyed.ProduceSync(ctx, keyed...).FirstErr())
+	var routes errgroup.Group
+	routes.Go(func() error { return p.old.ProduceSync(ctx, old...).FirstErr() })
+	routes.Go(func() error { return p.keyed.ProduceSync(ctx, keyed...).FirstErr() })
+	return rest, routes.Wait()
 }
 
 func (p *Producer) entry(key string) (*Entry, error) {
