@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -8,6 +9,8 @@ import (
 	"os"
 	"slices"
 	"unsafe"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -23,13 +26,17 @@ type sorter struct {
 	rest  func(a, b *fact) int
 	limit int
 
-	facts, sorted []fact
-	keys          []sortKey
-	file          *os.File
-	written       int64
-	runs          []run
+	facts []fact
 	// err is the first failure to write. It ends the reading that feeds the sorter.
 	err error
+
+	// spilling sorts and writes one run while the next is gathered, and has the rest meanwhile.
+	spilling errgroup.Group
+	spare    []fact
+	keys     []sortKey
+	file     *os.File
+	written  int64
+	runs     []run
 }
 
 type sortKey struct {
@@ -59,37 +66,41 @@ func (s *sorter) add(f fact) {
 }
 
 func (s *sorter) spill() {
-	s.keys, s.sorted = s.keys[:0], s.sorted[:0]
-	for i := range s.facts {
-		s.keys = append(s.keys, sortKey{s.lead(&s.facts[i]), i})
-	}
-	slices.SortFunc(s.keys, func(a, b sortKey) int {
-		if a.lead != b.lead {
-			return cmp.Compare(a.lead, b.lead)
-		}
-		return s.rest(&s.facts[a.fact], &s.facts[b.fact])
-	})
-	for _, key := range s.keys {
-		s.sorted = append(s.sorted, s.facts[key.fact])
-	}
-	s.facts = s.facts[:0]
-	if s.err == nil {
-		if err := s.write(); err != nil {
-			s.err = fmt.Errorf("sort on disk (--temp-dir sets where): %w", err)
-		}
+	s.await()
+	if s.facts, s.spare = s.spare[:0], s.facts; s.err == nil {
+		s.spilling.Go(func() error { return s.write(s.spare) })
 	}
 }
 
-func (s *sorter) write() (err error) {
+func (s *sorter) await() {
+	if err := s.spilling.Wait(); err != nil {
+		s.err = fmt.Errorf("sort on disk (--temp-dir sets where): %w", err)
+	}
+}
+
+func (s *sorter) write(facts []fact) (err error) {
 	if s.file == nil {
 		if s.file, err = os.CreateTemp(s.dir, "facts"); err != nil {
 			return err
 		}
 	}
-	s.runs = append(s.runs, run{next: s.written, end: s.written + int64(len(s.sorted))})
-	s.written += int64(len(s.sorted))
-	_, err = s.file.Write(bytesOf(s.sorted))
-	return err
+	s.keys = s.keys[:0]
+	for i := range facts {
+		s.keys = append(s.keys, sortKey{s.lead(&facts[i]), i})
+	}
+	slices.SortFunc(s.keys, func(a, b sortKey) int {
+		if a.lead != b.lead {
+			return cmp.Compare(a.lead, b.lead)
+		}
+		return s.rest(&facts[a.fact], &facts[b.fact])
+	})
+	out := bufio.NewWriterSize(s.file, 1<<18)
+	for _, key := range s.keys {
+		_, _ = out.Write(bytesOf(facts[key.fact:][:1])) // Flush reports it
+	}
+	s.runs = append(s.runs, run{next: s.written, end: s.written + int64(len(facts))})
+	s.written += int64(len(facts))
+	return out.Flush()
 }
 
 // each visits all facts in order, once. A fact is valid only during its visit.
@@ -97,10 +108,10 @@ func (s *sorter) each(ctx context.Context, visit func(*fact)) error {
 	if len(s.facts) > 0 {
 		s.spill()
 	}
-	if s.err != nil {
+	if s.await(); s.err != nil {
 		return s.err
 	}
-	s.facts, s.sorted, s.keys = nil, nil, nil
+	s.facts, s.spare, s.keys = nil, nil, nil
 	heap := make([]*run, len(s.runs))
 	for i := range s.runs {
 		r := &s.runs[i]
@@ -155,7 +166,7 @@ func (s *sorter) sift(heap []*run, i int) {
 }
 
 func (s *sorter) close() {
-	if s.file != nil {
+	if s.await(); s.file != nil {
 		_ = s.file.Close() // it is about to be removed
 	}
 }
