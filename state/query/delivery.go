@@ -11,7 +11,6 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
-	"github.com/orderly/orderly/state/order"
 )
 
 // searchTimeout bounds the search for a released record, which is all that a lookup can need Kafka for.
@@ -112,11 +111,15 @@ func (a *applier) readDiscards(ctx context.Context, records *catalog.Catalog, be
 func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[string]Delivery, error) {
 	states := map[string]Delivery{}
 	last := release{string(o.key), string(o.state.Version), o.state.Tie, o.state.Source.Partition, o.state.Source.Offset}
-	search := search{cluster: db.cluster, topic: catalog.SequencedTopic(db.config.Name), partition: o.partition, state: &o.state, want: last}
+	search := search{cluster: db.cluster, topic: catalog.SequencedTopic(db.config.Name), order: o, want: last}
 	for _, a := range s.appliers {
 		blocked := o.blocked[a.group]
 		committed, started := a.committed[o.partition]
-		deferred, err := a.defers(o.partition, last)
+		// A tenant's events pass its gate in order, so for them the applier stands at the first that waits there.
+		err := a.deferred(o, func(e codecs.Entry) bool {
+			committed = min(committed, e.Offset)
+			return false
+		})
 		switch {
 		case err != nil:
 			return nil, err
@@ -130,12 +133,12 @@ func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[strin
 			states[a.id] = Discarded
 		case blocked.ParkedBy != "":
 			states[a.id] = DeliveryParked
-		case blocked.Waiting() || deferred || !started:
+		case blocked.Waiting() || !started:
 			states[a.id] = Pending
 		case s.orders.releases.behind(o.partition, o.state.ReleasedAt, committed):
 			states[a.id] = Applied
 		default:
-			if states[a.id], err = search.at(ctx, committed); err != nil {
+			if states[a.id], err = search.at(ctx, a, committed); err != nil {
 				if db.only != nil || ctx.Err() != nil {
 					return nil, err
 				}
@@ -146,49 +149,48 @@ func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[strin
 	return states, nil
 }
 
-// defers reports whether a release waits at a gate, whose queues are not kept by order.
-func (a *applier) defers(p int32, want release) (found bool, err error) {
+// deferred visits in order, until visit returns false, the events of an order's tenant that wait at the gate.
+func (a *applier) deferred(o *stored, visit func(codecs.Entry) bool) error {
 	if a.table == nil || a.committed == nil {
-		return false, nil
+		return nil
 	}
-	t, err := a.table.part(p)
+	_, tenant, _ := codecs.SplitOrderKey(o.key)
+	if head, err := a.table.head(o.partition, codecs.Deferred, tenant); err != nil || !head.Waiting() {
+		return err
+	}
+	t, err := a.table.part(o.partition)
 	if err != nil {
-		return false, err
+		return err
 	}
-	err = mirror.Entries(t, codecs.Deferred, nil, func(_ uint64, e codecs.Entry) bool {
-		found = releaseOf(&e.Record) == want
-		return !found
-	})
-	return found, err
+	return mirror.Entries(t, codecs.Deferred, codecs.Deferred.AppendEntryPrefix(nil, tenant), func(_ uint64, e codecs.Entry) bool { return visit(e) })
 }
 
 // search looks for a released record in NAME.sequenced.
 type search struct {
-	cluster   *kafka.Cluster
-	topic     string
-	partition int32
-	state     *order.State
-	want      release
-	failed    error
+	cluster *kafka.Cluster
+	topic   string
+	order   *stored
+	want    release
+	failed  error
 }
 
 // at says whether an applier with this committed offset has the record behind it.
-func (s *search) at(ctx context.Context, committed int64) (Delivery, error) {
+func (s *search) at(ctx context.Context, a *applier, committed int64) (Delivery, error) {
 	if s.failed != nil {
 		return "", s.failed
 	}
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	var behind bool
-	if behind, s.failed = s.below(ctx, committed); behind {
+	if behind, s.failed = s.below(ctx, a, committed); behind {
 		return Applied, s.failed
 	}
 	return Pending, s.failed
 }
 
-func (s *search) below(ctx context.Context, committed int64) (bool, error) {
+func (s *search) below(ctx context.Context, a *applier, committed int64) (bool, error) {
 	// The record is not older than the release, and seldom more than a commit younger.
-	after, err := s.cluster.After(ctx, time.UnixMilli(s.state.ReleasedAt), s.topic)
+	after, err := s.cluster.After(ctx, time.UnixMilli(s.order.state.ReleasedAt), s.topic)
 	if err != nil {
 		return false, err
 	}
@@ -196,12 +198,18 @@ func (s *search) below(ctx context.Context, committed int64) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	from, span := after[s.topic][s.partition], spans[s.partition]
+	from, span := after[s.topic][s.order.partition], spans[s.order.partition]
 	if from > span.From || span.From == 0 {
 		return s.within(ctx, kafka.Span{From: from, To: committed})
 	}
 	// It may have been trimmed, so only its absence from what is unread proves anything.
 	ahead, err := s.within(ctx, kafka.Span{From: max(committed, span.From), To: span.To})
+	if !ahead && err == nil && committed < span.From { // the gate has events that the topic no longer has
+		err = a.deferred(s.order, func(e codecs.Entry) bool {
+			ahead = releaseOf(&e.Record) == s.want
+			return !ahead && e.Offset < span.From
+		})
+	}
 	return !ahead, err
 }
 
@@ -209,7 +217,7 @@ var errFound = errors.New("found")
 
 func (s *search) within(ctx context.Context, span kafka.Span) (bool, error) {
 	id, _, _ := codecs.SplitOrderKey([]byte(s.want.key))
-	err := s.cluster.Read(ctx, s.topic, map[int32]kafka.Span{s.partition: span}, func(r *codecs.Record) error {
+	err := s.cluster.Read(ctx, s.topic, map[int32]kafka.Span{s.order.partition: span}, func(r *codecs.Record) error {
 		if slices.Equal(r.Key, id) && releaseOf(r) == s.want {
 			return errFound
 		}

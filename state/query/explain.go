@@ -50,9 +50,9 @@ func (l *loaded) head(p int32, line codecs.Line, key []byte) (codecs.Queue, erro
 	return codecs.DecodeQueue(row)
 }
 
-// load reads what the tables have under an order key.
-func (s *snapshot) load(p int32, key []byte) (*stored, error) {
-	o := &stored{key: key, partition: p, blocked: map[string]codecs.Queue{}}
+// load reads what the tables have under an order key. row, unless nil, is the order's own, as a scan found it.
+func (s *snapshot) load(p int32, key, row []byte) (o *stored, err error) {
+	o = &stored{key: key, partition: p, blocked: map[string]codecs.Queue{}}
 	scope := key
 	if s.source.TenantWide {
 		scope = codecs.TenantScope(nil, key)
@@ -64,9 +64,10 @@ func (s *snapshot) load(p int32, key []byte) (*stored, error) {
 			o.blocked[table.stage.Group] = head
 		}
 	}
-	row, err := s.orders.get(p, key)
-	if err != nil {
-		return nil, err
+	if row == nil {
+		if row, err = s.orders.get(p, key); err != nil {
+			return nil, err
+		}
 	}
 	if err := o.state.Decode(row); err != nil {
 		return nil, fmt.Errorf("%s/%d, key %q: %w", s.orders.Topic.Name, p, key, err)
@@ -111,9 +112,9 @@ func (o *stored) status() (status Status, since int64) {
 }
 
 // explain reads an order, and again if its rows disagree: a commit comes into the copy row by row.
-func (s *snapshot) explain(p int32, key []byte) (o *stored, answer Order, err error) {
-	for wait := time.Millisecond; ; wait *= 2 {
-		if o, err = s.load(p, key); err == nil {
+func (s *snapshot) explain(p int32, key, row []byte) (o *stored, answer Order, err error) {
+	for wait := time.Millisecond; ; wait, row = 2*wait, nil {
+		if o, err = s.load(p, key, row); err == nil {
 			answer, err = s.describe(o)
 		}
 		whole := len(answer.Held) == min(answer.HeldCount, MaxListed) && (answer.HeldCount == 0 || !answer.StuckSince.IsZero())

@@ -32,16 +32,24 @@ func (l Lookup) Validate() error {
 // key is the order's table key or, without a tenant, the prefix of its keys.
 func (l Lookup) key() []byte { return codecs.AppendOrderKey(nil, []byte(l.Order), []byte(l.Tenant)) }
 
+// deferred is the prefix of the entries, at the tenants' gates, that can be the order's.
+func (l Lookup) deferred() []byte {
+	if l.Tenant == "" {
+		return codecs.Deferred.AllEntries()
+	}
+	return codecs.Deferred.AppendEntryPrefix(nil, []byte(l.Tenant))
+}
+
 // rows returns a test for the table keys that the lookup needs.
 func (l Lookup) rows(tenantWide bool) func(key []byte) bool {
 	order, repaired, entries := l.key(), codecs.AppendRepairedKey(nil, ""), codecs.Held.AllEntries()
 	held, blocked := codecs.Held.AppendQueueKey(nil, order), codecs.Blocked.AppendQueueKey(nil, order)
-	deferred, queued := codecs.Deferred.AllEntries(), codecs.Blocked.AllEntries()
+	gates, deferred, queued := codecs.Deferred.AppendQueueKey(nil, nil), l.deferred(), codecs.Blocked.AllEntries()
 	if tenantWide {
 		blocked = codecs.Blocked.AppendQueueKey(nil, codecs.TenantScope(nil, order))
 	}
 	return func(key []byte) bool {
-		if bytes.HasPrefix(key, deferred) || tenantWide && bytes.HasPrefix(key, queued) {
+		if bytes.HasPrefix(key, gates) || bytes.HasPrefix(key, deferred) || tenantWide && bytes.HasPrefix(key, queued) {
 			return true
 		}
 		if rest, ok := bytes.CutPrefix(key, entries); ok {
@@ -99,7 +107,7 @@ func (db *DB) Get(ctx context.Context, l Lookup) (Answer, error) {
 		keys = append(keys, queued...)
 		slices.SortFunc(keys, bytes.Compare)
 		for _, key := range slices.CompactFunc(keys, bytes.Equal) {
-			o, order, err := s.explain(p, key)
+			o, order, err := s.explain(p, key, nil)
 			if err != nil {
 				return Answer{}, err
 			}

@@ -185,13 +185,14 @@ func TestJSONKeepsBytesAndDigits(t *testing.T) {
 func TestDeferredAndPostponedArePending(t *testing.T) {
 	t.Parallel()
 	p := stagetest.New(t, 1)
-	p.Produce(p.Event("t", "deferred", 1), p.Event("t", "postponed", 1), p.Event("t", "sent", 1))
+	p.Produce(p.Event("t", "postponed", 1), p.Event("t", "sent", 1), p.Event("t", "deferred", 1))
 	p.Start(p.Rekey(), p.Apply()).Drain().Stop()
 	table := catalog.TableTopic(catalog.ApplyGroup(p.Config.Name, "main"))
-	entry := codecs.Entry{Record: codecs.FromKafka(p.Read(catalog.SequencedTopic(p.Config.Name))[0]), Since: time.Now()}
+	entry := codecs.Entry{Record: codecs.FromKafka(p.Read(catalog.SequencedTopic(p.Config.Name))[2]), Since: time.Now()}
 	head := codecs.Queue{Len: 1, Since: time.Now().UnixMilli(), Reason: "low_priority"}
 	p.Produce(
 		&kgo.Record{Topic: table, Key: codecs.Deferred.AppendEntryKey(nil, []byte("t"), 0, 0), Value: entry.Encode(1 << 20)[0]},
+		&kgo.Record{Topic: table, Key: codecs.Deferred.AppendQueueKey(nil, []byte("t")), Value: (&codecs.Queue{Len: 1}).Encode()},
 		&kgo.Record{Topic: table, Key: codecs.Blocked.AppendQueueKey(nil, codecs.AppendOrderKey(nil, []byte("postponed"), []byte("t"))), Value: head.Encode()},
 	)
 	db := open(t, query.Config{Address: p.Config.Address})

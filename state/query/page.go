@@ -36,10 +36,16 @@ func (a place) cursor() string {
 
 // page keeps the first rows after a cursor, and one more to tell that there are more.
 type page[T any] struct {
-	after  place
-	limit  int
-	places []place
-	rows   []T
+	after place
+	limit int
+	rows  []placed[T]
+	// full says that the first limit+1 rows are sorted, so that nothing after them can be wanted.
+	full bool
+}
+
+type placed[T any] struct {
+	place
+	row T
 }
 
 func newPage[T any](after string, limit int, byAge bool) (*page[T], error) {
@@ -60,23 +66,30 @@ func newPage[T any](after string, limit int, byAge bool) (*page[T], error) {
 
 // beyond reports whether a place is past a page that is full.
 func (p *page[T]) beyond(at place) bool {
-	return len(p.places) > p.limit && at.compare(p.places[p.limit]) > 0
+	return p.full && at.compare(p.rows[p.limit].place) > 0
 }
 
 func (p *page[T]) wants(at place) bool { return at.compare(p.after) > 0 && !p.beyond(at) }
 
-// add keeps a row, and the key of its place.
+// add keeps a row, and the key of its place. Sorting only now and then spares moving the page for each row.
 func (p *page[T]) add(at place, row T) {
-	if i, found := slices.BinarySearchFunc(p.places, at, place.compare); !found {
-		n := min(len(p.places)+1, p.limit+1)
-		p.places, p.rows = slices.Insert(p.places, i, at)[:n], slices.Insert(p.rows, i, row)[:n]
+	if p.rows = append(p.rows, placed[T]{at, row}); len(p.rows) > 2*p.limit+1 {
+		p.trim()
+	}
+}
+
+func (p *page[T]) trim() {
+	slices.SortFunc(p.rows, func(a, b placed[T]) int { return a.compare(b.place) })
+	p.rows = slices.CompactFunc(p.rows, func(a, b placed[T]) bool { return a.compare(b.place) == 0 })
+	if p.full = len(p.rows) > p.limit; p.full {
+		p.rows = p.rows[:p.limit+1]
 	}
 }
 
 // result returns the rows, and the cursor of the next page if there is one.
-func (p *page[T]) result() (rows []T, next string) {
-	if len(p.rows) > p.limit {
-		return p.rows[:p.limit], p.places[p.limit-1].cursor()
+func (p *page[T]) result() (rows []placed[T], next string) {
+	if p.trim(); p.full {
+		return p.rows[:p.limit], p.rows[p.limit-1].cursor()
 	}
 	return p.rows, ""
 }

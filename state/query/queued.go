@@ -29,7 +29,7 @@ func (db *DB) queued(ctx context.Context, s *snapshot, p int32, l Lookup) (keys 
 		}
 		return true
 	}
-	if err := mirror.Entries(t, codecs.Deferred, nil, see); err != nil || !s.source.TenantWide {
+	if err := mirror.Entries(t, codecs.Deferred, l.deferred(), see); err != nil || !s.source.TenantWide {
 		return keys, err
 	}
 	var scopes [][]byte

@@ -82,6 +82,35 @@ func TestDeferredAndPostponedEventsArePending(t *testing.T) {
 	}
 }
 
+func TestOnlyWhatWaitsAtATenantsGateIsPending(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	produce(p, "acme", "early", 1)
+	p.Start(p.Rekey(), pickyApplier(p)).Drain().Stop()
+	must(catalogOf(t, p).ChangeAdmission(t.Context(), "db", func(a *catalog.Admission) { a.Quotas["acme"] = 0 }))(t)
+	produce(p, "acme", "first", 1)
+	produce(p, "birch", "free", 1)
+	produce(p, "acme", "last", 1)
+	running := p.Start(p.Rekey(), pickyApplier(p))
+	testenv.Eventually(t, "the applier to commit all three", func() bool { return running.Stages[2].Status().Counts["records"] == 3 })
+	running.Stop()
+	check := func() {
+		t.Helper()
+		db := open(t, query.Config{Address: p.Config.Address})
+		expect(t, p, db, "early", "acme/early v1 ok [db:applied]")
+		expect(t, p, db, "first", "acme/first v1 ok [db:pending]")
+		expect(t, p, db, "free", "birch/free v1 ok [db:applied]")
+		expect(t, p, db, "last", "acme/last v1 ok [db:pending]")
+	}
+	check()
+	// The applier has read them all, so the topic may be trimmed while they wait.
+	ends := must(p.Admin.ListEndOffsets(t.Context(), catalog.SequencedTopic(p.Config.Name)))(t)
+	if err := must(p.Admin.DeleteRecords(t.Context(), ends.Offsets()))(t).Error(); err != nil {
+		t.Fatal(err)
+	}
+	check()
+}
+
 func TestAMigrationHasTwoSources(t *testing.T) {
 	t.Parallel()
 	p := stagetest.New(t, 2)

@@ -27,14 +27,15 @@ func (f Filter) Validate() error {
 	return err
 }
 
-func (f Filter) page() (*page[place], error) {
+// page keeps with each place the order's row, if the scan has come by it.
+func (f Filter) page() (*page[[]byte], error) {
 	switch {
 	case !slices.Contains([]Status{"", OK, Held, Parked}, f.Status):
 		return nil, fmt.Errorf("%w: the status is %q, and must be ok, held or parked", ErrInvalid, f.Status)
 	case f.Stuck && f.Status == OK:
 		return nil, fmt.Errorf("%w: no stuck order has the status ok", ErrInvalid)
 	}
-	return newPage[place](f.After, f.Limit, f.Stuck)
+	return newPage[[]byte](f.After, f.Limit, f.Stuck)
 }
 
 // matches checks what an order's key does not tell. One with several waits stands where its longest does.
@@ -96,12 +97,13 @@ func (db *DB) Orders(ctx context.Context, f Filter) (Answer, error) {
 		}
 	}
 	rows, next := found.result()
+	answer.Orders = slices.Grow(answer.Orders, len(rows))
 	for _, at := range rows {
-		o, order, err := s.explain(at.partition, at.key)
+		o, order, err := s.explain(at.partition, at.key, at.row)
 		if err != nil {
 			return Answer{}, err
 		}
-		if order.Cursor = at.cursor(); f.matches(o, at) { // it may have moved on since the scan
+		if order.Cursor = at.cursor(); f.matches(o, at.place) { // it may have moved on since the scan
 			answer.Orders = append(answer.Orders, order)
 		}
 	}
@@ -110,7 +112,7 @@ func (db *DB) Orders(ctx context.Context, f Filter) (Answer, error) {
 }
 
 // collect adds the matching orders of one partition of an index to a page.
-func (s *snapshot) collect(index index, p int32, f Filter, found *page[place]) (failed error) {
+func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) (failed error) {
 	var from []byte
 	if !f.Stuck {
 		from = found.after.key
@@ -130,14 +132,18 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[place]) (
 		if !isOrder || f.Tenant != "" && f.Tenant != string(tenant) || !found.wants(at) {
 			return true
 		}
-		at.key = bytes.Clone(key)
-		var o *stored
-		if o, failed = s.load(p, at.key); failed != nil {
-			return false
+		var row []byte
+		if at.key = bytes.Clone(key); index.prefix == nil {
+			row = bytes.Clone(value)
 		}
-		if f.matches(o, at) {
-			found.add(at, at)
+		// Most candidates are displaced by those of later partitions, so only a filter is worth a load.
+		if f.Status != "" || f.Stuck {
+			var o *stored
+			if o, failed = s.load(p, at.key, row); failed != nil || !f.matches(o, at) {
+				return failed == nil
+			}
 		}
+		found.add(at, row)
 		return true
 	})
 	return cmp.Or(failed, err)

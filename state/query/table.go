@@ -152,7 +152,7 @@ func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
 			order, tenant = nil, nil
 		}
 		if found.wants(at) && (f.Tenant == "" || f.Tenant == string(tenant)) {
-			found.add(at, Row{Text(key), Text(value), p, Text(tenant), Text(order), at.cursor()})
+			found.add(at, Row{Key: Text(key), Value: Text(value), Partition: p, Tenant: Text(tenant), Order: Text(order)})
 		}
 		return !found.beyond(at)
 	}
@@ -174,6 +174,11 @@ func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
 			return Rows{}, err
 		}
 	}
-	rows, next := found.result()
-	return Rows{append([]Row{}, rows...), t.db.freshness(s), next}, nil
+	kept, next := found.result()
+	rows := make([]Row, len(kept))
+	for i, at := range kept {
+		rows[i] = at.row
+		rows[i].Cursor = at.cursor()
+	}
+	return Rows{rows, t.db.freshness(s), next}, nil
 }

@@ -49,21 +49,18 @@ func (o *Orders) Run(ctx context.Context, streams *cli.IO) error {
 
 func (o *Orders) list(ctx context.Context, streams *cli.IO, from scanner, filter query.Filter) error {
 	var last query.Answer
-	orders, err := gather(streams, o.Paging, o.After, func(after string, limit int) (_ []query.Order, _ string, err error) {
+	lines := [][]string{{"TENANT", "ORDER", "VERSION", "STATUS", "HELD", "WAITED", "WHY"}}
+	n, err := scan(streams, o.Paging, o.After, func(after string, limit int) (_ []query.Order, _ string, err error) {
 		filter.After, filter.Limit = after, limit
 		last, err = from.Orders(ctx, filter)
 		return last.Orders, last.Next, err
-	})
+	}, func(order query.Order) { lines = append(lines, summary(order)) })
 	if err != nil {
 		return err
 	}
-	defer fmt.Fprintf(streams.Err, "%d orders %s.\n", len(orders), cli.Text(freshness(last.Freshness)))
+	defer fmt.Fprintf(streams.Err, "%d orders %s.\n", n, cli.Text(freshness(last.Freshness)))
 	if o.JSON {
-		return cli.JSON(streams, orders)
-	}
-	lines := [][]string{{"TENANT", "ORDER", "VERSION", "STATUS", "HELD", "WAITED", "WHY"}}
-	for _, order := range orders {
-		lines = append(lines, summary(order))
+		return nil
 	}
 	return streams.Table(lines)
 }

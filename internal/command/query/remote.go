@@ -55,35 +55,3 @@ func withCopy(ctx context.Context, streams *cli.IO, c query.Config, use func(*qu
 	}
 	return errors.Join(err, db.Close())
 }
-
-// Paging is the flags for how much of a scan to print, and how.
-type Paging struct {
-	Limit int  `default:"1000" help:"The most to print; 0 is all."`
-	JSON  bool `name:"json" help:"Print a JSON array."`
-}
-
-// Validate refuses a negative limit.
-func (p Paging) Validate() error {
-	if p.Limit < 0 {
-		return fmt.Errorf("--limit is %d, and must be 0 or more", p.Limit)
-	}
-	return nil
-}
-
-// gather joins pages up to the limit, and says on standard error how to go on.
-func gather[T any](streams *cli.IO, p Paging, after string, page func(after string, limit int) ([]T, string, error)) ([]T, error) {
-	all := []T{}
-	for {
-		limit := query.MaxLimit
-		if p.Limit > 0 {
-			limit = min(limit, p.Limit-len(all))
-		}
-		rows, next, err := page(after, limit)
-		if all, after = append(all, rows...), next; err != nil || next == "" {
-			return all, err
-		} else if len(all) == p.Limit {
-			fmt.Fprintf(streams.Err, "There are more than these %d; go on with --after %s\n", p.Limit, cli.Text(next))
-			return all, nil
-		}
-	}
-}

@@ -49,17 +49,13 @@ func (t *Table) Run(ctx context.Context, streams *cli.IO) error {
 }
 
 func (t *Table) list(streams *cli.IO, filter query.RowFilter, read func(query.RowFilter) (query.Rows, error)) error {
-	rows, err := gather(streams, t.Paging, t.After, func(after string, limit int) ([]query.Row, string, error) {
+	var rows []query.Row
+	n, err := scan(streams, t.Paging, t.After, func(after string, limit int) ([]query.Row, string, error) {
 		filter.After, filter.Limit = after, limit
 		page, err := read(filter)
 		return page.Rows, page.Next, err
-	})
-	if err != nil {
-		return err
-	}
-	if t.JSON {
-		err = cli.JSON(streams, rows)
-	} else {
+	}, func(row query.Row) { rows = append(rows, row) })
+	if err == nil && !t.JSON {
 		lines := [][]string{{"PARTITION", "KEY", "VALUE"}}
 		byOrder := slices.ContainsFunc(rows, func(row query.Row) bool { return row.Order != "" })
 		if byOrder {
@@ -74,7 +70,7 @@ func (t *Table) list(streams *cli.IO, filter query.RowFilter, read func(query.Ro
 		}
 		err = streams.Table(lines)
 	}
-	if err == nil && t.Key != "" && len(rows) == 0 {
+	if err == nil && t.Key != "" && n == 0 {
 		fmt.Fprintf(streams.Err, "Group %s has no row %s.\n", cli.Text(t.Group), cli.Text(t.Key))
 		return cli.ErrFindings
 	}
