@@ -71,9 +71,13 @@ func (s *Selector) matcher(name string) (func(*Entry) bool, error) {
 	}
 	since, errSince := parse("--since", s.Since)
 	until, errUntil := parse("--until", s.Until)
+	ids := map[string]bool{}
+	for _, id := range s.IDs {
+		ids[id] = true
+	}
 	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
 	return func(e *Entry) bool {
-		return (len(s.IDs) == 0 || slices.Contains(s.IDs, e.ID)) &&
+		return (len(ids) == 0 || ids[e.ID]) &&
 			is(s.Order, e.Order) && is(s.Tenant, e.Tenant) && is(s.Reason, e.Reason) &&
 			(is(s.Stage, e.Stage) || name+"."+s.Stage == e.Stage) &&
 			!e.At.Before(since) && (s.Until == "" || e.At.Before(until))
@@ -87,6 +91,7 @@ type desk struct {
 	source *catalog.Source
 	parser *codecs.Parser
 	topics map[string]*kafka.Topic
+	stages map[string]*catalog.Stage
 }
 
 func dial(ctx context.Context, address pipeline.Address) (*desk, error) {
@@ -94,7 +99,7 @@ func dial(ctx context.Context, address pipeline.Address) (*desk, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &desk{Catalog: records, topics: map[string]*kafka.Topic{}}
+	d := &desk{Catalog: records, topics: map[string]*kafka.Topic{}, stages: map[string]*catalog.Stage{}}
 	if d.source, err = records.Source(); err == nil && d.source != nil {
 		d.parser, err = d.source.Schema.Parser()
 	}
@@ -113,6 +118,15 @@ func (d *desk) topic(ctx context.Context, name string) (t *kafka.Topic, err erro
 		d.topics[name] = t
 	}
 	return t, err
+}
+
+// stage decodes a stage's record once, and not for each of its entries.
+func (d *desk) stage(group string) (s *catalog.Stage, err error) {
+	if s = d.stages[group]; s == nil {
+		s, err = d.Stage(group)
+		d.stages[group] = s
+	}
+	return s, err
 }
 
 func (d *desk) fromSource(r *codecs.Record) bool {
@@ -155,14 +169,12 @@ func (d *desk) find(ctx context.Context, s Selector, visit func(Entry, *codecs.Q
 	if err != nil {
 		return err
 	}
-	unknown, seen := slices.Clone(s.IDs), map[string]bool{}
+	seen := map[string]bool{}
 	err = d.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
 		if _, ok := statusAfter[q.Repair]; ok || q.Repair == "" && seen[q.ID] {
 			return nil
-		} else if q.Repair == "" {
-			seen[q.ID] = true
 		}
-		unknown = slices.DeleteFunc(unknown, func(id string) bool { return id == q.ID })
+		seen[q.ID] = seen[q.ID] || q.Repair == "" // a note is only known
 		e := d.describe(q)
 		if r, ok := repairs[q.ID]; ok {
 			e.Status, e.RepairedAt = r.status, r.at.UTC()
@@ -171,6 +183,10 @@ func (d *desk) find(ctx context.Context, s Selector, visit func(Entry, *codecs.Q
 			visit(e, q)
 		}
 		return nil
+	})
+	unknown := slices.DeleteFunc(slices.Clone(s.IDs), func(id string) bool {
+		_, known := seen[id]
+		return known
 	})
 	if err == nil && len(unknown) > 0 {
 		err = fmt.Errorf("the quarantine has no entry %s; `orderly quarantine list` shows the ids", strings.Join(unknown, ", "))

@@ -126,7 +126,7 @@ func sameEvent(old, corrected *codecs.Event, released bool) error {
 
 // checkOutputs refuses an event that the stage could not pass on.
 func (d *desk) checkOutputs(ctx context.Context, group string, size int) error {
-	stage, err := d.Stage(group)
+	stage, err := d.stage(group)
 	if err != nil || stage == nil {
 		return err
 	}

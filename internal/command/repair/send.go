@@ -103,7 +103,7 @@ func (s *Sending) send(ctx context.Context, streams *cli.IO, d *desk, jobs []*jo
 }
 
 func (d *desk) encode(ctx context.Context, j *job) error {
-	if stage, err := d.Stage(j.Stage); err != nil {
+	if stage, err := d.stage(j.Stage); err != nil {
 		return err
 	} else if stage == nil {
 		return refusal("its stage has been reset, and has not started since")
