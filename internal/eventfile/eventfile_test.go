@@ -2,6 +2,7 @@ package eventfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,6 +20,8 @@ var forms = []struct{ name, records, text, want string }{
 	{"array", "", "\n[{\"a\": 9007199254740993},\n\n {\n\"a\": \"\\u00e9<\"}]", `2:{"a":9007199254740993} 4:{"a":"\u00e9<"}`},
 	{"indented objects", "", "{\n \"a\": 1\n}\n{\n \"a\": 2\n}\n", `1:{"a":1} 4:{"a":2}`},
 	{"records", "a.b", "{\"b\":[0],\"a\":{\"x\":{\"b\":1},\n\"b\":[1,\n2]},\"z\":[[]]}", `2:1 3:2`},
+	{"every kind of value", "", `[null, true, -1.50e3, " a\" b ", [ ], { "@this" : { } }]`, `1:null 1:true 1:-1.50e3 1:" a\" b " 1:[] 1:{"@this":{}}`},
+	{"a bad element", "", "[{},\n{},\n{a}]", "error: standard input: from line 2 on, this is not JSON: unexpected byte 97 'a' at 10"},
 	{"no such records", "a", `{"b":[]}`, `error: standard input: there is no array at --records "a"`},
 	{"cut-off array", "", "[{},\n{", "error: standard input: from line 1 on, this is not JSON: unexpected EOF"},
 	{"two arrays", "", "[1]\n[2]", "error: standard input: line 2: more follows the JSON value that has the events; give one array, or one event per line"},
@@ -79,6 +82,28 @@ func FuzzParse(f *testing.F) {
 				t.Fatalf("event %q is on line %d of %d, after line %d", e.Value, e.Line, lines, line)
 			}
 			line = e.Line
+		}
+	})
+}
+
+// FuzzArrays compares with the standard library.
+func FuzzArrays(f *testing.F) {
+	for _, c := range forms {
+		f.Add([]byte(c.text))
+	}
+	f.Fuzz(func(t *testing.T, elements []byte) {
+		data := fmt.Appendf(nil, "[%s]\n", bytes.Trim(elements, "[]\n"))
+		var want []json.RawMessage
+		errWant := json.Unmarshal(data, &want)
+		got, err := Options{}.Parse(data)
+		if (err == nil) != (errWant == nil) || len(got) != len(want) {
+			t.Fatalf("%d events and %v, want %d and %v", len(got), err, len(want), errWant)
+		}
+		for i, e := range got {
+			var compact bytes.Buffer
+			if err := json.Compact(&compact, want[i]); err != nil || !bytes.Equal(e.Value, compact.Bytes()) {
+				t.Fatalf("got %q, want %q (%v)", e.Value, &compact, err)
+			}
 		}
 	})
 }

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strconv"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
@@ -29,6 +31,8 @@ const (
 	partitions               = 8
 	// indexHeader carries an event's place in the file through the pipeline.
 	indexHeader = "index"
+	// inMemory is the most bytes of events for which the broker needs no disk.
+	inMemory = 16 << 20
 	// sinkPatience is how long a sink may be down at the start. A stage would wait for ever.
 	sinkPatience = 5 * time.Second
 )
@@ -40,7 +44,7 @@ func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfi
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	broker, err := embedded.Start()
+	broker, err := embedded.Start(storage(events, dir)...)
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +72,18 @@ func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfi
 	return c.collect(ctx, cluster, int(group.Stages[1].Status().Counts[sequence.CountDuplicates]))
 }
 
+// storage puts a large file's topics on disk. The broker has each event four times, but syncs its files as it ends.
+func storage(events []eventfile.Event, dir string) []kfake.Opt {
+	size := 0
+	for _, e := range events {
+		if size += len(e.Value); size > inMemory {
+			return []kfake.Opt{kfake.DataDir(filepath.Join(dir, "broker"))}
+		}
+	}
+	return nil
+}
+
+// produce takes the events' values, so that the file's memory can go.
 func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []eventfile.Event) error {
 	parser, err := c.Parser()
 	if err != nil {
@@ -93,6 +109,7 @@ func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []
 			Topic: sourceTopic, Key: append([]byte{}, e.Tenant...), Value: event.Value,
 			Headers: []codecs.Header{{Key: indexHeader, Value: strconv.AppendInt(nil, int64(i), 10)}},
 		}, failure.Promise())
+		events[i].Value = nil
 	}
 	return errors.Join(client.Flush(ctx), failure.Err())
 }

@@ -78,6 +78,9 @@ func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 		return err
 	}
 	report := Report{len(events), len(outcome.released), outcome.duplicates, len(outcome.held), len(outcome.quarantined)}
+	if seen := report.Released + report.Duplicates + report.Held + report.Quarantined; seen != report.Read {
+		return fmt.Errorf("%d events went in and %d came out, so nothing was written; check that %s has room", report.Read, seen, os.TempDir())
+	}
 	if err := c.write(streams, outcome, report); err != nil {
 		return err
 	}

@@ -74,6 +74,17 @@ func TestEveryFormOfTheSampleGivesTheSameResult(t *testing.T) {
 	}
 }
 
+func TestAFileTooLargeForMemory(t *testing.T) {
+	t.Parallel()
+	var text strings.Builder
+	for version := 1; text.Len() < inMemory+1<<20; version++ {
+		fmt.Fprintf(&text, `{"tenant_id":"t","order_id":"a","version":%d,"note":"%0100000d"}`+"\n", version, 0)
+	}
+	if r := stagetest.Command[Command](t, "", write(t, text.String())); r.Status != cli.Done || r.Out != text.String() {
+		t.Errorf("status %d with %d of %d bytes: %s", r.Status, len(r.Out), text.Len(), r.Err)
+	}
+}
+
 func TestFindingsNameTheirLines(t *testing.T) {
 	t.Parallel()
 	const first = `{"tenant_id":"a","order_id":"o","version":1}`
