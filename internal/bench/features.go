@@ -34,7 +34,7 @@ func features(ctx context.Context, r *rig) error {
 		run func(context.Context, *rig, workload) error
 		// divisor shortens the large input, to keep the scenario within three minutes.
 		divisor int64
-	}{{s.files, 2}, {s.backlog, 1}, {s.repairs, 10}, {s.routing, 5}} {
+	}{{s.files, 2}, {s.backlog, 1}, {s.databases, 5}, {s.repairs, 10}, {s.routing, 5}} {
 		for _, w.Events = range []int64{smallEvents, r.standard(1_000_000).Events / part.divisor} {
 			for range r.LongRuns {
 				s.events = w.Events
@@ -72,8 +72,10 @@ func (s *stopwatch) note(label, via string, took time.Duration, peakMiB float64)
 	f := feature{label, via, s.events}
 	if s.runs[f] == nil {
 		at := len(s.order)
-		if i := slices.IndexFunc(s.order, func(g feature) bool { return g.label == label && g.via == via }); i >= 0 {
-			at = i + 1
+		for i, g := range s.order {
+			if g.label == label && g.via == via && g.events < f.events {
+				at = i + 1
+			}
 		}
 		s.order = slices.Insert(s.order, at, f)
 	}

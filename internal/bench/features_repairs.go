@@ -26,7 +26,7 @@ func (s *stopwatch) repairs(ctx context.Context, r *rig, w workload) error {
 	}))
 	defer server.Close()
 	return s.withTour(ctx, r, w, backlog, func(ctx context.Context, t *tour) error {
-		if err := t.rekey(ctx, "rekey and sequence, before the HTTP sink"); err != nil {
+		if err := t.rekey(ctx); err != nil {
 			return err
 		}
 		if err := errors.Join(t.apply(ctx, "apply to HTTP", "willing", "--sink", server.URL), t.stop()); err != nil {

@@ -76,12 +76,12 @@ func (t *tour) drained(ctx context.Context, label string, launched time.Time, ho
 }
 
 // rekey sequences the whole source, and stops.
-func (t *tour) rekey(ctx context.Context, label string) error {
+func (t *tour) rekey(ctx context.Context) error {
 	launched, err := t.launch(ctx, "rekey", []string{".rekey", ".sequence"}, "--source", t.source, "--start", "oldest")
 	if err != nil {
 		return err
 	}
-	return errors.Join(t.drained(ctx, label, launched,
+	return errors.Join(t.drained(ctx, "rekey and sequence", launched,
 		kafka.Hop{Topic: t.source, Group: catalog.RekeyGroup(t.name)},
 		kafka.Hop{Topic: catalog.ByOrderTopic(t.name), Group: catalog.SequenceGroup(t.name)},
 	), t.stop())
@@ -96,35 +96,46 @@ func (t *tour) apply(ctx context.Context, label, id string, args ...string) erro
 	return t.drained(ctx, label, launched, kafka.Hop{Topic: catalog.SequencedTopic(t.name), Group: catalog.ApplyGroup(t.name, id)})
 }
 
-// backlog takes a backlog through the stages and into each sink, and then asks about it.
-func (s *stopwatch) backlog(ctx context.Context, r *rig, w workload) (err error) {
+// deliver times an applier and then its audit.
+func (t *tour) deliver(ctx context.Context, id, flag, target string) error {
+	if err := errors.Join(t.apply(ctx, "apply to "+id, id, flag, target), t.stop()); err != nil {
+		return err
+	}
+	audit := t.at("audit", "--applier", id)
+	if flag == "--sink" {
+		audit = append(audit, flag, target)
+	}
+	return t.expect(ctx, "audit of "+id, "Clean:", 1, audit...)
+}
+
+// backlog takes a backlog through the stages to a topic, and then asks about it.
+func (s *stopwatch) backlog(ctx context.Context, r *rig, w workload) error {
+	return s.withTour(ctx, r, w, backlog, func(ctx context.Context, t *tour) error {
+		if err := t.rekey(ctx); err != nil {
+			return err
+		}
+		return errors.Join(
+			t.deliver(ctx, "Kafka", "--to-topic", t.name+".copy"),
+			t.expect(ctx, "diagnose, a window of 1 s", "Verdict:", 1,
+				t.at("diagnose", "--source", t.source, "--group", catalog.RekeyGroup(t.name), "--window", "1s")...),
+			t.queries(ctx), t.quota(ctx),
+		)
+	})
+}
+
+func (s *stopwatch) databases(ctx context.Context, r *rig, w workload) (err error) {
 	postgres, err := servers.StartPostgres(ctx, "")
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, postgres.Close()) }()
 	return s.withTour(ctx, r, w, backlog, func(ctx context.Context, t *tour) error {
-		if err := t.rekey(ctx, "rekey and sequence"); err != nil {
+		if err := t.rekey(ctx); err != nil {
 			return err
 		}
-		for _, sink := range []struct{ id, flag, target string }{
-			{"Kafka", "--to-topic", t.name + ".copy"},
-			{"Postgres", "--sink", postgres.URL()},
-			{"SQLite", "--sink", "sqlite:" + filepath.Join(t.dir, t.name+".db")},
-		} {
-			if err := errors.Join(t.apply(ctx, "apply to "+sink.id, sink.id, sink.flag, sink.target), t.stop()); err != nil {
-				return err
-			}
-			audit := t.at("audit", "--applier", sink.id)
-			if sink.flag == "--sink" {
-				audit = append(audit, sink.flag, sink.target)
-			}
-			if err := t.expect(ctx, "audit of "+sink.id, "Clean:", 1, audit...); err != nil {
-				return err
-			}
-		}
-		err := t.expect(ctx, "diagnose, a window of 1 s", "Verdict:", 1,
-			t.at("diagnose", "--source", t.source, "--group", catalog.RekeyGroup(t.name), "--window", "1s")...)
-		return errors.Join(err, t.queries(ctx), t.quota(ctx))
+		return errors.Join(
+			t.deliver(ctx, "Postgres", "--sink", postgres.URL()),
+			t.deliver(ctx, "SQLite", "--sink", "sqlite:"+filepath.Join(t.dir, t.name+".db")),
+		)
 	})
 }
