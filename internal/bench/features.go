@@ -34,7 +34,7 @@ func features(ctx context.Context, r *rig) error {
 		run func(context.Context, *rig, workload) error
 		// divisor shortens the large input, to keep the scenario within three minutes.
 		divisor int64
-	}{{s.files, 2}, {s.backlog, 1}, {s.databases, 5}, {s.repairs, 10}, {s.routing, 5}} {
+	}{{s.files, 4}, {s.backlog, 1}, {s.databases, 5}, {s.repairs, 10}, {s.routing, 10}} {
 		for _, w.Events = range []int64{smallEvents, r.standard(1_000_000).Events / part.divisor} {
 			for range r.LongRuns {
 				s.events = w.Events

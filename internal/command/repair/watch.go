@@ -58,8 +58,9 @@ func (w *watcher) await(ctx context.Context, wait time.Duration) error {
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	var err error
-	for err == nil && len(unfinished(w.jobs)) > 0 {
-		if err = kafka.Sleep(waiting, 50*time.Millisecond); err == nil {
+	for left := len(unfinished(w.jobs)); err == nil && left > 0; left = len(unfinished(w.jobs)) {
+		// A look goes through every job that is left, so many of them are looked at less often.
+		if err = kafka.Sleep(waiting, min(50*time.Millisecond+time.Duration(left)*20*time.Microsecond, time.Second)); err == nil {
 			err = w.look(waiting)
 		}
 	}
