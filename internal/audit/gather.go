@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/zeebo/xxh3"
 
 	"github.com/orderly/orderly/codecs"
@@ -110,10 +111,15 @@ func (p *pass) spans(ctx context.Context, topic string) (map[int32]kafka.Span, e
 	return p.cluster.Spans(ctx, topic)
 }
 
+// read lends visit each record, bytes included, for the time of the call.
 func (p *pass) read(ctx context.Context, topic string, spans map[int32]kafka.Span, visit func(*codecs.Record)) error {
 	p.step("reading %s", topic)
-	return p.cluster.Read(ctx, topic, spans, func(r *codecs.Record) error {
-		visit(r)
+	var record codecs.Record
+	return p.cluster.LendChunks(ctx, topic, spans, func(_ int32, records []*kgo.Record, _ int64) error {
+		for _, r := range records {
+			record = codecs.FromKafka(r)
+			visit(&record)
+		}
 		return p.byOrigin.err
 	})
 }

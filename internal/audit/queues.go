@@ -44,7 +44,7 @@ func (p *pass) readQueues(ctx context.Context, group string) error {
 			spans[partition] = kafka.Span{From: span.To, To: spans[partition].To}
 		}
 		changed := map[int32]bool{}
-		err = p.cluster.ReadChunks(ctx, topic, spans, func(partition int32, records []*kgo.Record, next int64) (err error) {
+		err = p.cluster.LendChunks(ctx, topic, spans, func(partition int32, records []*kgo.Record, next int64) (err error) {
 			t := tables[partition]
 			for _, r := range records {
 				wanted := slices.ContainsFunc(prefixes, func(prefix []byte) bool { return bytes.HasPrefix(r.Key, prefix) })

@@ -24,7 +24,8 @@ func (c *Cluster) ReadChunks(ctx context.Context, topic string, spans map[int32]
 	return c.readChunks(ctx, topic, spans, false, visit)
 }
 
-// LendChunks is a faster [Cluster.ReadChunks], for a visitor that keeps neither the records nor their bytes.
+// LendChunks is a faster [Cluster.ReadChunks], for a visitor that leaves the slice as it is, and keeps neither
+// the records nor their bytes.
 func (c *Cluster) LendChunks(ctx context.Context, topic string, spans map[int32]Span, visit ChunkVisitor) error {
 	return c.readChunks(ctx, topic, spans, true, visit)
 }

@@ -6,6 +6,9 @@ import (
 	"github.com/syndtr/goleveldb/leveldb/util"
 )
 
+// manyRows take about a millisecond to sort.
+const manyRows = 4096
+
 // Scan calls visit, until it returns false, for the rows whose keys start with prefix and are not below
 // from. It shows one moment's latest values in key order. The bytes are valid only during the call.
 func (t *Table) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
@@ -19,6 +22,9 @@ func (t *Table) Scan(prefix, from []byte, visit func(key, value []byte) bool) er
 		return t.err
 	}
 	cached := t.beyondDisk(wanted)
+	if len(cached) > manyRows && t.saving == nil && t.unsaved > 0 && !t.loading {
+		t.save() // the disk has them sorted for the next scan
+	}
 	stored := t.disk.iterate(prefix, from)
 	t.mu.Unlock()
 	defer stored.Release()

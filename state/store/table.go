@@ -20,6 +20,8 @@ type Table struct {
 	ready []*Row
 	cache cache
 	mark  mark
+	// loading is true while the cache is ahead of the mark.
+	loading bool
 
 	// The disk has the cache's pages below saved. unsaved is the bytes that no save has taken yet.
 	saved   uint32
@@ -143,6 +145,7 @@ func (t *Table) Committed(changes []Change, next int64, since time.Time) error {
 func (t *Table) Load(key, value []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.loading = true
 	t.commit(key, value)
 }
 
@@ -155,6 +158,7 @@ func (t *Table) commit(key, value []byte) {
 func (t *Table) Loaded(next int64, since time.Time) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.loading = false
 	return t.advance(next, since)
 }
 
