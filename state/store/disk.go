@@ -71,9 +71,11 @@ func (d *disk) open() error {
 	db, err := leveldb.OpenFile(d.Dir, &opt.Options{
 		Strict:                 opt.StrictAll,
 		WriteBuffer:            max(d.CacheBytes/7, 64<<10),
-		BlockCacheCapacity:     max(d.CacheBytes/8, 32<<10),
 		OpenFilesCacheCapacity: 128,
 		Filter:                 dbfilter.NewBloomFilter(10),
+		// An open file then keeps its index and filter, about two bytes per row. A block cache of this partition's
+		// share would drop them, and every read would load them again.
+		DisableBlockCache: true,
 		// The pool never shrinks, and each partition has its own.
 		DisableBufferPool: true,
 		// Most bytes are fingerprints, which do not compress.
