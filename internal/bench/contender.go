@@ -82,7 +82,7 @@ func parallelConsumer(wait time.Duration, workers int) contender {
 		needs: []string{".out", "-warm.out"},
 		commands: func(ctx context.Context, t *trial) ([][]string, error) {
 			args := map[string]string{"wait-ms": fmt.Sprint(wait.Milliseconds()), "workers": strconv.Itoa(workers)}
-			return javaMain(ctx, t, "parallel", t.workload, args)
+			return javaMain(ctx, t, "parallel", t.workload.atMost(warmEvents/5), args)
 		},
 	}
 }

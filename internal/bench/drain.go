@@ -3,14 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 )
 
-// Plain goka and Parallel Consumer get shorter inputs; the report has the counts.
-const (
-	gokaEvents     = 1_000_000
-	parallelEvents = 100_000
-)
+// Plain goka gets a shorter input; the report has the counts.
+const gokaEvents = 1_000_000
 
 func draining(c contender, w workload) entry {
 	return entry{c, w, backlog, timeDrain}
@@ -33,8 +31,11 @@ func timeDrain(ctx context.Context, t *trial) (figures, error) {
 // whoever runs first.
 func (r *rig) warm(ctx context.Context) error {
 	w := r.standard(1_000_000)
-	for range 5 {
-		err := r.withTrial(ctx, orderly(3), w, backlog, func(ctx context.Context, t *trial) error {
+	for _, c := range append(slices.Repeat([]contender{orderly(3)}, 5), streams(3, nil)) {
+		if c.peer && r.skips(c) {
+			continue
+		}
+		err := r.withTrial(ctx, c, w, backlog, func(ctx context.Context, t *trial) error {
 			_, err := timeDrain(ctx, t)
 			return err
 		})
@@ -74,7 +75,7 @@ func hot(ctx context.Context, r *rig) error {
 		w.partitions, w.KeyByOrder, w.Disorder, w.Duplicates = 1, true, 0, 0
 		label := fmt.Sprintf("%v, %d workers", wait, r.Workers)
 		f, err := r.measure(ctx, label, r.Runs,
-			draining(orderlySlow(wait, r.Workers), w), draining(parallelConsumer(wait, r.Workers), w.atMost(parallelEvents)))
+			draining(orderlySlow(wait, r.Workers), w), draining(parallelConsumer(wait, r.Workers), w))
 		if err != nil {
 			return err
 		}
