@@ -38,6 +38,8 @@ type Producer struct {
 	keyed    *kgo.Client
 	table    *mirror.Mirror
 	closers  []func()
+	// maxBytes is the size of a batch that both routes take, since an order can change its route.
+	maxBytes int
 	// routing ends when the old topic is retired.
 	routing context.Context
 	retire  context.CancelFunc
@@ -77,6 +79,9 @@ func NewProducer(ctx context.Context, config ProducerConfig) (_ *Producer, err e
 	if p.parser, err = source.Schema.Parser(); err != nil {
 		return nil, err
 	}
+	if p.maxBytes, err = p.limitOf(ctx, source); err != nil {
+		return nil, err
+	}
 	if p.keyed, err = p.newClient(nil); err != nil {
 		return nil, err
 	}
@@ -111,12 +116,40 @@ func RequireMigration(records *catalog.Catalog) (*catalog.Source, error) {
 	return source, err
 }
 
+// defaultBatch is the most that franz-go puts in a batch, and within Kafka's default limit.
+const defaultBatch = 1_000_012
+
+func (p *Producer) limitOf(ctx context.Context, source *catalog.Source) (int, error) {
+	limit := kafka.MaxRecordBytes
+	for _, name := range source.Routes() {
+		if name == source.Retired {
+			continue
+		}
+		switch topic, err := p.cluster.Describe(ctx, name); {
+		case kafka.Denied(err): // a producer needs only Write
+			limit = min(limit, defaultBatch)
+		case err != nil:
+			return 0, err
+		default:
+			limit = min(limit, topic.MaxBytes())
+		}
+	}
+	return limit, nil
+}
+
+func (p *Producer) batchBytes(topic string) int32 {
+	if topic == p.from || topic == p.to {
+		return int32(p.maxBytes)
+	}
+	return int32(min(p.maxBytes, defaultBatch))
+}
+
 func (p *Producer) newClient(partitioner kgo.Partitioner) (*kgo.Client, error) {
 	if partitioner == nil {
 		partitioner = kgo.StickyKeyPartitioner(nil)
 	}
 	// ProduceSync ends the linger once it has all its records, so they go in few batches and with no wait.
-	client, err := p.cluster.NewClient(kgo.RecordPartitioner(partitioner), kgo.ProducerLinger(5*time.Millisecond))
+	client, err := p.cluster.NewClient(kgo.RecordPartitioner(partitioner), kgo.ProducerLinger(5*time.Millisecond), kgo.ProducerBatchMaxBytesFn(p.batchBytes))
 	if err == nil {
 		p.closers = append(p.closers, client.Close)
 	}

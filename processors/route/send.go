@@ -31,6 +31,11 @@ func (p *Producer) Send(ctx context.Context, events ...Event) error {
 		if refusal := p.parser.Parse(&codecs.Record{Key: event.Key, Value: event.Value, Headers: event.Headers}, &o.fields); refusal != nil {
 			return fmt.Errorf("event %d, so none was sent: %s: %s", i, refusal.Reason, refusal.Message)
 		}
+		// The client would fail only this record, and the order's later events would overtake it.
+		if size := o.size(); size > p.maxBytes {
+			return fmt.Errorf("event %d, so none was sent: its %d bytes are over the routes' limit of %d; "+
+				"shorten it, or raise max.message.bytes on both and start a new producer", i, size, p.maxBytes)
+		}
 		o.key, pending[i] = string(codecs.TenantOrderKey(o.fields.Tenant, o.fields.Order)), o
 	}
 	if p.routing.Err() == nil {
@@ -149,6 +154,12 @@ func (p *Producer) decide(o *outgoing, entry *Entry) (Request, bool) {
 	default:
 		return Request{}, true
 	}
+}
+
+// size bounds the event's record on either route.
+func (o *outgoing) size() int {
+	const handover = len(codecs.HeaderHandover) + 32
+	return codecs.Size(nil, o.Value, o.Headers) + max(len(o.Key), len(o.fields.Tenant), len(o.fields.Order)) + handover
 }
 
 func (o *outgoing) record(topic string, key []byte, entry *Entry) *kgo.Record {

@@ -73,6 +73,14 @@ func (m *move) Run(ctx context.Context, streams *cli.IO) error {
 			return err
 		} else if err := checkMove(source, how); err != nil {
 			return err
+		}
+		// The router lets a barrier run its course, whatever a move asks.
+		if entry, err := m.Common.entry(ctx, records); err != nil {
+			return err
+		} else if entry.Phase == route.Paused && (entry.Route == m.To || m.NoPause) {
+			fmt.Fprintf(streams.Out, "Order %s is paused at a barrier, and leaves the %s route once version %s is released. "+
+				"Move it after that, or after `orderly route unpause`.\n", cli.Text(m.Common.Order), entry.Route, cli.Text(entry.Last.Version))
+			return cli.ErrFindings
 		} else if err := m.Common.ask(ctx, records, route.Request{Action: "move", To: m.To, NoPause: m.NoPause}); err != nil {
 			return err
 		}

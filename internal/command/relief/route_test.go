@@ -1,6 +1,8 @@
 package relief_test
 
 import (
+	"crypto/rand"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -188,6 +190,51 @@ func TestABarrierWhoseLastEventNeverComesIsCalledOff(t *testing.T) {
 	last.Drain()
 	if r.audit(engine.Counts{Records: 4, Delivered: 4, Skipped: 1}); r.ordersIn(r.keyed())["a"] != 1 {
 		t.Error("the second barrier has not moved the order")
+	}
+}
+
+func TestAMoveThatABarrierWouldOverruleIsRefused(t *testing.T) {
+	r := newRig(t, rekeyed, 1)
+	r.cutover("--percent 0")
+	first := r.migrate().Drain()
+	r.run(cli.Done, "route move a --tenant t")
+	r.Produce(route.Request{Action: "barrier", Last: route.Mark{Version: "1"}}.Record(r.Config.Name, []byte("t"), []byte("a")))
+	first.Drain()
+	r.run(cli.Findings, "route move a --tenant t --to old", "paused", "route unpause")
+	r.run(cli.Findings, "route move a --tenant t --no-pause", "paused", "route unpause")
+}
+
+// padded returns an event with about size bytes that do not compress.
+func (r *rig) padded(version, size int) *kgo.Record {
+	pad := make([]byte, size*3/4)
+	_, _ = rand.Read(pad) // it never fails
+	return r.Raw("t", fmt.Sprintf(`{"tenant_id":"t","order_id":"a","version":%d,"pad":%q}`, version, base64.StdEncoding.EncodeToString(pad)))
+}
+
+func TestAnEventThatIsTooLargeIsNotOvertaken(t *testing.T) {
+	r := newRig(t, rekeyed, 1)
+	r.events.Versions = order.Increasing
+	r.cutover("")
+	r.migrate().Drain()
+	err := r.producer().Send(t.Context(), route.Event{Value: r.padded(1, 2<<20).Value}, route.Event{Value: r.padded(2, 10).Value})
+	if sent := len(r.Read(r.Source)) + len(r.Read(r.keyed())); sent > 0 {
+		t.Errorf("%d later events were sent", sent)
+	}
+	stagetest.Refused(t, err, "event 0, so none was sent", "max.message.bytes")
+}
+
+func TestAProducersBatchesFitTheTopic(t *testing.T) {
+	r := newRig(t, rekeyed, 1)
+	r.CreateTopic(r.keyed(), 1, map[string]string{"max.message.bytes": "100000"})
+	r.migrate().Drain().Stop()
+	r.run(cli.Done, "route cutover")
+	r.migrate().Drain()
+	var events []*kgo.Record
+	for version := 1; version <= 20; version++ {
+		events = append(events, r.padded(version, 30_000))
+	}
+	if r.send(r.producer(), events...); r.ordersIn(r.keyed())["a"] != len(events) {
+		t.Errorf("the new route has %v", r.ordersIn(r.keyed()))
 	}
 }
 
