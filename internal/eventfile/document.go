@@ -84,8 +84,10 @@ func (d *document) values() (err error) {
 // array takes the array at a dotted path, and checks that the file has nothing after its one value.
 func (d *document) array(path string) error {
 	found, err := d.descend(strings.FieldsFunc(path, func(r rune) bool { return r == '.' }))
-	if err == nil && !found {
+	if err == nil && found == 0 {
 		return fmt.Errorf("there is no array at --records %q", path)
+	} else if err == nil && found > 1 {
+		return fmt.Errorf("a repeated key gives %d arrays at --records %q; join them into one", found, path)
 	} else if err == nil {
 		d.decoder.ResetBytes(d.data) // it tells its place only through a value
 		_, _, err = d.value()
@@ -96,18 +98,19 @@ func (d *document) array(path string) error {
 	return d.explain(err)
 }
 
-// descend reads the next value, and takes the first array that it has at a path.
-func (d *document) descend(path []string) (found bool, err error) {
+// descend reads the next value, and takes and counts the arrays that it has at a path.
+func (d *document) descend(path []string) (found int, err error) {
 	switch kind := d.decoder.Next(); {
 	case len(path) == 0 && kind == jx.Array:
-		return true, d.decoder.Arr(d.event)
+		return 1, d.decoder.Arr(d.event)
 	case len(path) > 0 && kind == jx.Object:
 		err = d.decoder.Obj(func(_ *jx.Decoder, name string) (err error) {
-			if name == path[0] && !found {
-				found, err = d.descend(path[1:])
-			} else {
+			if name != path[0] {
 				_, _, err = d.value()
+				return err
 			}
+			below, err := d.descend(path[1:])
+			found += below
 			return err
 		})
 	default:

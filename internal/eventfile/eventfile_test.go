@@ -23,6 +23,7 @@ var forms = []struct{ name, records, text, want string }{
 	{"every kind of value", "", `[null, true, -1.50e3, " a\" b ", [ ], { "@this" : { } }]`, `1:null 1:true 1:-1.50e3 1:" a\" b " 1:[] 1:{"@this":{}}`},
 	{"a bad element", "", "[{},\n{},\n{a}]", "error: standard input: from line 2 on, this is not JSON: unexpected byte 97 'a' at 10"},
 	{"no such records", "a", `{"b":[]}`, `error: standard input: there is no array at --records "a"`},
+	{"a repeated key", "a.b", `{"a":{"b":[1]},"a":{"b":[2]}}`, `error: standard input: a repeated key gives 2 arrays at --records "a.b"; join them into one`},
 	{"cut-off array", "", "[{},\n{", "error: standard input: from line 1 on, this is not JSON: unexpected EOF"},
 	{"two arrays", "", "[1]\n[2]", "error: standard input: line 2: more follows the JSON value that has the events; give one array, or one event per line"},
 }
