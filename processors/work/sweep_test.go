@@ -79,6 +79,60 @@ func TestArchivedJobsEndOnceWhenWorkersStart(t *testing.T) {
 	}
 }
 
+// With no job after it, nothing moves the broker's start offset again.
+func TestAnArchivedJobBeforeAnAbortedTailIsDoneOnce(t *testing.T) {
+	r := newSweepRig(t)
+	r.ran("first", func() { r.send("first") })
+	r.lose("lost")
+	r.transact("aborted", kgo.TryAbort)
+	r.start(succeed)
+	r.await("lost", "done", 1)
+	r.expectDone(2)
+}
+
+// Workers with few slots acquire parts of batches, between the batches of other open transactions.
+func TestInterleavedTransactionsRunOnlyWhatWasCommitted(t *testing.T) {
+	r := newRig(t)
+	r.config.Workers, r.config.SweepEvery = 3, 2*time.Second
+	for range 2 {
+		r.start(func(_ context.Context, j *work.Job) error {
+			if strings.HasPrefix(string(j.Key), "false") {
+				t.Errorf("the aborted job %s at %v ran", j.Key, j.Position)
+			}
+			return nil
+		})
+	}
+	var producers [3]*kgo.Client
+	for i := range producers {
+		producer, err := r.Conn.Franz(kgo.TransactionalID(fmt.Sprint(r.config.Name, i)))
+		must(t, err)
+		defer producer.Close()
+		producers[i] = producer
+	}
+	want := 0
+	// Each bit of a round says whether one producer commits.
+	for round := range 1 << len(producers) {
+		commits := func(i int) bool { return round>>i&1 == 1 }
+		for _, producer := range producers {
+			must(t, producer.BeginTransaction())
+		}
+		for batch := range 3 * len(producers) {
+			i := batch % len(producers)
+			var records []*kgo.Record
+			for _, id := range numbered(fmt.Sprintf("%t-%d-%d-", commits(i), round, batch), 1+(round+5*batch)%17) {
+				records = append(records, r.record(id))
+			}
+			if must(t, producers[i].ProduceSync(t.Context(), records...).FirstErr()); commits(i) {
+				want += len(records)
+			}
+		}
+		for i, producer := range producers {
+			must(t, producer.EndTransaction(t.Context(), kgo.TransactionEndTry(commits(i))))
+		}
+	}
+	r.expectDone(want)
+}
+
 // The worker's one slot is taken while the job is lost. The sweep has its default pace.
 func TestAJobThatIsArchivedWhileAWorkerRunsIsDoneOnce(t *testing.T) {
 	r := newRig(t)
