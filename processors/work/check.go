@@ -90,6 +90,7 @@ func (q Queue) inspect(ctx context.Context, cluster *kafka.Cluster) ([]Finding, 
 		return nil, err
 	}
 	err = errors.Join(in.topics(ctx), in.group(ctx, q.Group, broker), in.group(ctx, q.Stage(), broker))
+	in.rivals(ctx)
 	if err != nil || slices.ContainsFunc(in.findings, func(f Finding) bool { return f.Level == Problem }) {
 		return in.findings, err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -36,6 +37,8 @@ type Router struct {
 	*runner
 	work  *kafka.Topic
 	state atomic.Pointer[Migration]
+	// reached is, by partition, the offset before which jobs may have been run or copied.
+	reached map[int32]int64
 }
 
 // Validate reports settings that cannot work, by flag.
@@ -61,7 +64,7 @@ func (c RouterConfig) Open(ctx context.Context) (*Router, error) {
 	if err != nil {
 		return nil, err
 	}
-	router := &Router{runner: r}
+	router := &Router{runner: r, reached: map[int32]int64{}}
 	want := Migration{Source: c.Source, FromGroup: c.FromGroup, WorkTopic: cmp.Or(c.WorkTopic, c.Stage()+"-jobs"), Since: time.Now().UTC()}
 	if err := router.record(ctx, want); err != nil {
 		r.Close()
@@ -74,6 +77,9 @@ func (r *Router) record(ctx context.Context, want Migration) (err error) {
 	if r.migration == nil {
 		// It refuses a group that is still running, or has never read the source.
 		if _, err := catalog.Point("group:"+want.FromGroup).Resolve(ctx, r.cluster, r.source); err != nil {
+			return err
+		}
+		if err := r.claim(ctx, &want); err != nil {
 			return err
 		}
 	}
@@ -106,7 +112,8 @@ func (r *Router) Status() pipeline.Status {
 	return pipeline.Status{Group: r.migration.FromGroup, State: "running"}
 }
 
-// Run routes until ctx ends, then finishes its last poll within the drain timeout, and returns nil.
+// Run routes until ctx ends, and then finishes its last poll within the drain timeout. It returns nil only if the
+// group's offsets are past every job that it has begun.
 func (r *Router) Run(ctx context.Context) error {
 	defer r.Close()
 	consumer, err := r.cluster.NewClient(
@@ -130,9 +137,30 @@ func (r *Router) Run(ctx context.Context) error {
 	stopWork()
 	publishing.Wait()
 	if ctx.Err() != nil && !fault.IsFatal(err) {
-		return nil
+		return r.confirmStop(context.WithoutCancel(ctx))
 	}
 	return err
+}
+
+// confirmStop asks the broker, since a commit can be cut short, be refused, or be undone by another router's late one.
+func (r *Router) confirmStop(ctx context.Context) error {
+	if len(r.reached) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, lastWrites)
+	defer cancel()
+	const remedy = "the old consumers know no keys and could repeat jobs, so before they resume, run this again until it has caught up"
+	group, partitions := r.migration.FromGroup, slices.Sorted(maps.Keys(r.reached))
+	committed, err := r.cluster.Committed(ctx, group, map[string][]int32{r.Source: partitions}, false)
+	if err != nil {
+		return fmt.Errorf("confirm the offsets of group %s: %w; %s", group, err, remedy)
+	}
+	for _, p := range partitions {
+		if committed[r.Source][p] < r.reached[p] {
+			return fmt.Errorf("jobs of %s/%d before offset %d were begun, and not committed for group %s; %s", r.Source, p, r.reached[p], group, remedy)
+		}
+	}
+	return nil
 }
 
 func (r *Router) consume(running, work context.Context, consumer *kgo.Client) error {
@@ -148,6 +176,9 @@ func (r *Router) consume(running, work context.Context, consumer *kgo.Client) er
 			r.warn("rejoining the consumer group", "error", e.Err)
 		}
 		records := fetches.Records()
+		for _, record := range records {
+			r.reached[record.Partition] = max(r.reached[record.Partition], record.Offset+1)
+		}
 		if err := r.route(work, records); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -46,6 +47,26 @@ func TestARollbackTakesBackWhatTheBrokerGaveUpOn(t *testing.T) {
 	must(t, r.config.RollBack(t.Context()))
 	r.await("lost", "done", 1)
 	r.expectDone(2)
+}
+
+func TestARouterThatStopsWithUncommittedJobsSaysSo(t *testing.T) {
+	r := newRig(t)
+	r.config.DrainTimeout = time.Millisecond
+	config, stop := r.route(succeed, 0)
+	stop()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	config.Handler = func(job context.Context, _ *work.Job) error {
+		cancel()
+		<-job.Done()
+		return job.Err()
+	}
+	router, err := config.Open(ctx)
+	must(t, err)
+	r.send("stuck")
+	if err := router.Run(ctx); err == nil || !strings.Contains(err.Error(), "before offset 1 were begun, and not committed") {
+		t.Errorf("the stop ended with %v", err)
+	}
 }
 
 func TestBothPathsGiveACopyItsOriginsKey(t *testing.T) {

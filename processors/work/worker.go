@@ -52,6 +52,9 @@ func (w *Worker) join(ctx context.Context) (err error) {
 		w.members[0].Wake()
 		w.members[1].Wake()
 	}}
+	if err := w.claim(ctx, w.migration); err != nil {
+		return err
+	}
 	for _, group := range []string{w.Group, w.Stage()} {
 		if err := configureGroup(ctx, w.cluster, group); err != nil {
 			return err

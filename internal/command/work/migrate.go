@@ -102,5 +102,6 @@ func (r *Rollback) Run(ctx context.Context, streams *cli.IO) error {
 		return err
 	}
 	fmt.Fprintln(streams.Err, "Rolling back. Stop the workers, and keep `migrate run` going until `migrate status` shows no pending copies.")
+	fmt.Fprintln(streams.Err, "Then stop it. The old consumers can resume if it exits 0 and there are still none.")
 	return nil
 }
