@@ -34,6 +34,8 @@ func (d *desk) prepare(ctx context.Context, j *job, payload []byte) (err error) 
 		e, err = d.prepareEvent(r, payload, false)
 	case d.source != nil && strings.HasPrefix(j.Stage, catalog.ApplyGroup(d.Name, "")):
 		e, err = d.prepareEvent(r, payload, true)
+	case d.isWorker(j.Stage) && j.reason == work.ReasonDeleted:
+		return refusal("its records were deleted, so it would run as an empty job; produce the jobs again and discard the entry")
 	case d.isWorker(j.Stage) && j.reason == work.ReasonUnreadable && payload == nil:
 		return refusal("its content could not be read, so it would run as an empty job; give --payload, or produce the job again and discard the entry")
 	default:

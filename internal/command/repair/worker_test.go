@@ -57,9 +57,11 @@ func TestAWorkersEntries(t *testing.T) {
 		t.Errorf("a job that is still running has the outcome %+v", got)
 	}
 
-	unreadable := codecs.Quarantined{ID: "unreadable", Stage: c.Stage(), Reason: work.ReasonUnreadable}
-	part := unreadable.Encode(1 << 20)[0]
-	r.Produce(&kgo.Record{Topic: quarantine, Key: part.Key, Value: part.Value, Headers: part.Headers})
-	r.run(cli.Failed, "", "quarantine replay --all", "empty job")
-	r.run(cli.Done, "", "quarantine discard --all --wait 1m", "done")
+	for _, reason := range []string{work.ReasonUnreadable, work.ReasonDeleted} {
+		empty := codecs.Quarantined{ID: reason, Stage: c.Stage(), Reason: reason}
+		part := empty.Encode(1 << 20)[0]
+		r.Produce(&kgo.Record{Topic: quarantine, Key: part.Key, Value: part.Value, Headers: part.Headers})
+		r.run(cli.Failed, "", "quarantine replay --all", "empty job")
+		r.run(cli.Done, "", "quarantine discard --all --wait 1m", "done")
+	}
 }
