@@ -156,12 +156,12 @@ func (s *snapshot) keysOf(p int32, l Lookup) (keys [][]byte, err error) {
 		if err != nil {
 			return nil, err
 		}
-		found, err := t.Candidates(slices.Concat(index.prefix, l.key()))
+		err = t.Scan(slices.Concat(index.prefix, l.key()), nil, func(key, _ []byte) bool {
+			keys = append(keys, bytes.Clone(key[len(index.prefix):]))
+			return true
+		})
 		if err != nil {
 			return nil, err
-		}
-		for _, key := range found {
-			keys = append(keys, key[len(index.prefix):])
 		}
 	}
 	return keys, nil

@@ -135,7 +135,7 @@ func (d *disk) iterate(prefix, from []byte) iterator.Iterator {
 	}
 	span := util.BytesPrefix(append([]byte(rowPrefix), prefix...))
 	span.Start = append([]byte(rowPrefix), from...)
-	return db.NewIterator(span, &opt.ReadOptions{DontFillCache: true})
+	return db.NewIterator(span, nil)
 }
 
 // write stores the rows atomically. A transaction writes table files directly, with no journal.

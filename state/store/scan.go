@@ -1,10 +1,6 @@
 package store
 
-import (
-	"bytes"
-
-	"github.com/syndtr/goleveldb/leveldb/util"
-)
+import "bytes"
 
 // manyRows take about a millisecond to sort.
 const manyRows = 4096
@@ -71,25 +67,4 @@ func (t *Table) beyondDisk(wanted func(key []byte) bool) (rows []entry) {
 		}
 	}
 	return rows
-}
-
-// Candidates returns, in no order, the keys of all rows that start with prefix, and perhaps repeats and the keys
-// of deleted rows. For a prefix with few rows it costs a fraction of a [Table.Scan], which reads the files'
-// indexes anew.
-func (t *Table) Candidates(prefix []byte) (keys [][]byte, err error) {
-	t.mu.Lock()
-	for _, e := range t.beyondDisk(func(key []byte) bool { return bytes.HasPrefix(key, prefix) }) {
-		keys = append(keys, e.key)
-	}
-	db, err := t.disk.db.Load(), t.err
-	t.mu.Unlock()
-	if db == nil || err != nil {
-		return keys, err
-	}
-	stored := db.NewIterator(util.BytesPrefix(append([]byte(rowPrefix), prefix...)), nil)
-	defer stored.Release()
-	for stored.Next() {
-		keys = append(keys, bytes.Clone(rowKey(stored.Key())))
-	}
-	return keys, t.disk.explain(stored.Error())
 }
