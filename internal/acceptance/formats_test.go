@@ -16,6 +16,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
 	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/route"
@@ -163,7 +164,7 @@ func TestStoredSettings(t *testing.T) {
 	p := testenv.Embedded(t)
 	topic := catalog.SettingsTopic("orders")
 	p.CreateTopic(topic, 1, nil)
-	for _, r := range records(t, "settings") {
+	for _, r := range append(records(t, "settings"), records(t, "cutover")...) {
 		p.Produce(&kgo.Record{Topic: topic, Key: r.Key, Value: r.Value})
 	}
 	c := must(catalog.Dial(t.Context(), p.Conn, "orders"))(t)
@@ -182,6 +183,8 @@ func TestStoredSettings(t *testing.T) {
 	equal(t, must(c.Admission("main"))(t), &catalog.Admission{
 		Quotas: map[string]float64{"acme": 2.5}, Delays: map[string]time.Duration{"viewed": time.Minute}, Coalesce: map[string]time.Duration{"moved": time.Second},
 	})
+	equal(t, must(kafka.Setting[route.Policy](c.Settings, route.PolicyKey("orders")))(t),
+		&route.Policy{Version: 4, Tenants: []string{"acme"}, Percent: 25, Existing: route.Barrier})
 	if !c.Settings.Has(catalog.StartedKey("orders.rekey", "events", 3)) || c.Settings.Has(catalog.StandbyKey("orders.rekey")) {
 		t.Errorf("the settings are %q", c.Settings.Keys(""))
 	}
