@@ -67,7 +67,8 @@ func (t *Table) awaitSave() {
 }
 
 func (t *Table) save() {
-	rows := slices.Collect(t.cache.written(t.saved))
+	// Under load a save is due at half of the cache.
+	rows := slices.AppendSeq(make([]entry, 0, len(t.cache.index)*2/3), t.cache.written(t.saved))
 	m, page, done := t.mark, t.cache.turnPage(), make(chan struct{})
 	t.unsaved, t.saving, t.savedAt = 0, done, time.Now()
 	go func() {
