@@ -29,7 +29,7 @@ var scenarios = map[string]func(context.Context, *rig) error{
 }
 
 type flags struct {
-	Scenarios []string          `arg:"" optional:"" enum:"${scenarios}" default:"${scenarios}" help:"Any of ${scenarios}; all by default."`
+	Scenarios []string          `arg:"" optional:"" enum:"${scenarios}" help:"Any of ${scenarios}; all by default."`
 	Runs      int               `help:"Runs behind each median." default:"3"`
 	LongRuns  int               `help:"Runs for memory, orders, idle and shapes, which have no peer." default:"3"`
 	Events    int64             `help:"Events per run, in place of each scenario's own count."`
@@ -56,6 +56,9 @@ func main() {
 	debug.SetGCPercent(800) // the generator shares the cores with what it measures
 	var f flags
 	parsed := kong.Parse(&f, kong.Vars{"scenarios": everyScenario, "java": os.Getenv("JAVA_HOME")})
+	if len(f.Scenarios) == 0 {
+		f.Scenarios = strings.Split(everyScenario, ",")
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	parsed.FatalIfErrorf(run(ctx, f))
