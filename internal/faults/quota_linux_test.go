@@ -44,7 +44,8 @@ func measureQuota(o operator, b *testing.B, inPlace bool) {
 	o.check(err)
 	defer output.Close()
 	small := smallTenant{operator: o, output: output}
-	small.latencies(2 * time.Second) // the quota arrives meanwhile
+	small.latencies(phase) // the quota arrives meanwhile
+	before := p99(small.latencies(2 * phase))
 
 	client, err := o.Conn.Franz()
 	o.check(err)
@@ -67,8 +68,8 @@ func measureQuota(o operator, b *testing.B, inPlace bool) {
 	total := hot.Events + int64(small.sent)
 	o.awaitCounts(audit.Counts{Records: total, Delivered: total})
 
-	// Last, so that a broker that is still warming up counts against the loaded figure.
-	loaded, unloaded := p99(took), p99(small.latencies(3*phase))
+	// A cold broker raises the first unloaded figure and the drain's aftermath the second, so the lower one counts.
+	loaded, unloaded := p99(took), min(before, p99(small.latencies(2*phase)))
 	b.ReportMetric(unloaded.Seconds()*1000, "unloaded-p99-ms")
 	b.ReportMetric(loaded.Seconds()*1000, "loaded-p99-ms")
 	b.ReportMetric(loaded.Seconds()/unloaded.Seconds(), "p99-ratio")
