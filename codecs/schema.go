@@ -27,7 +27,14 @@ type Schema struct {
 	TypeField  string   `json:"type_field" group:"Events" default:"type" placeholder:"PLACE" help:"Where the event's type is, for settings that name types (default: type)."`
 	FinalTypes []string `json:"final_types,omitempty" group:"Events" placeholder:"TYPE" help:"Types of event that finish an order, for --expire-finished."`
 	Tombstones string   `json:"tombstones" group:"Events" enum:"quarantine,skip" default:"quarantine" help:"What to do with a record whose value is null: quarantine, or count and skip."`
+	Duplicates string   `json:"duplicates" group:"Events" enum:"content,id" default:"content" help:"What to do with a repeated event id whose bytes differ: content quarantines it, and id drops and counts it."`
 }
+
+// The values of --duplicates.
+const (
+	ByContent = "content"
+	ByID      = "id"
+)
 
 // WithDefaults fills the zero fields.
 func (s Schema) WithDefaults() Schema {
@@ -35,6 +42,7 @@ func (s Schema) WithDefaults() Schema {
 	s.VersionField, s.EventIDField = cmp.Or(s.VersionField, "version"), cmp.Or(s.EventIDField, "event_id")
 	s.Versions, s.FirstVersion = cmp.Or(s.Versions, order.Dense), cmp.Or(s.FirstVersion, "1")
 	s.TypeField, s.Tombstones = cmp.Or(s.TypeField, "type"), cmp.Or(s.Tombstones, "quarantine")
+	s.Duplicates = cmp.Or(s.Duplicates, ByContent)
 	return s
 }
 
@@ -79,6 +87,8 @@ func (s Schema) Parser() (*Parser, error) {
 		return nil, fmt.Errorf("--first-version is %q, and must be 0 or 1", s.FirstVersion)
 	case s.Tombstones != "quarantine" && s.Tombstones != "skip":
 		return nil, fmt.Errorf("--tombstones is %q, and must be quarantine or skip", s.Tombstones)
+	case s.Duplicates != ByContent && s.Duplicates != ByID:
+		return nil, fmt.Errorf("--duplicates is %q, and must be content or id", s.Duplicates)
 	case s.VersionField == None && s.Versions != order.Arrival:
 		return nil, errors.New("events without a version need --versions arrival")
 	}

@@ -50,6 +50,8 @@ const (
 	Duplicate Verdict = "duplicate"
 
 	Conflict         Verdict = "version_conflict"
+	ContentConflict  Verdict = "event_id_conflict"
+	Ambiguous        Verdict = "duplicate_unproven"
 	BelowFirst       Verdict = "version_below_first"
 	TooOld           Verdict = "version_too_old"
 	Skipped          Verdict = "version_skipped"
