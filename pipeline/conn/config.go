@@ -3,6 +3,7 @@
 package conn
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -33,6 +34,9 @@ const (
 // one, so it is safe to print.
 type Config struct {
 	Brokers []string `group:"Connection" placeholder:"HOST:PORT" help:"Kafka brokers to start from, separated by commas."`
+
+	ClientID string `group:"Connection" name:"client-id" placeholder:"ID" help:"The client.id that brokers log and apply quotas to. The default is orderly."`
+	Rack     string `group:"Connection" placeholder:"RACK" help:"The client.rack of this process, to fetch from a replica in the same rack or zone."`
 
 	TLS           bool   `group:"Connection" name:"tls" help:"Connect to the brokers with TLS."`
 	TLSCAFile     string `group:"Connection" name:"tls-ca-file" placeholder:"FILE" help:"PEM certificates to trust instead of the system's."`
@@ -149,6 +153,8 @@ func (c Config) validateTokenURL() error {
 	}
 	return nil
 }
+
+func (c Config) clientID() string { return cmp.Or(c.ClientID, "orderly") }
 
 func (c Config) usesPassword() bool {
 	return c.SASL == Plain || c.SASL == ScramSHA256 || c.SASL == ScramSHA512

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/alecthomas/kong"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/pipeline/conn"
 )
@@ -97,5 +98,20 @@ func TestPasswordSources(t *testing.T) {
 	}
 	if printed := fmt.Sprintf("%v %#v", config, config); strings.Contains(printed, secretMark) {
 		t.Errorf("printing shows the password: %s", printed)
+	}
+}
+
+func TestClientIDAndRackReachBothClients(t *testing.T) {
+	for flags, want := range map[string][2]string{"": {"orderly", ""}, "--client-id billing --rack eu-1a": {"billing", "eu-1a"}} {
+		var config conn.Config
+		must(must(kong.New(&config)).Parse(strings.Fields("--brokers localhost:9092 " + flags)))
+		franz, settings := must(config.Franz()), must(config.Sarama())
+		franz.Close()
+		if id, rack := franz.OptValue(kgo.ClientID), franz.OptValue(kgo.Rack); id != want[0] || rack != want[1] {
+			t.Errorf("%q: franz-go has client id %q and rack %q", flags, id, rack)
+		}
+		if settings.ClientID != want[0] || settings.RackID != want[1] {
+			t.Errorf("%q: sarama has client id %q and rack %q", flags, settings.ClientID, settings.RackID)
+		}
 	}
 }

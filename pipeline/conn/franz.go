@@ -11,8 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-const clientID = "orderly"
-
 // Franz returns a franz-go client, with opts applied after the connection settings. It does not wait for a
 // broker; [Config.Connect] does.
 func (c Config) Franz(opts ...kgo.Opt) (*kgo.Client, error) {
@@ -33,7 +31,8 @@ func (c Config) Franz(opts ...kgo.Opt) (*kgo.Client, error) {
 	}
 	return kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(c.Brokers...),
-		kgo.ClientID(clientID),
+		kgo.ClientID(c.clientID()),
+		kgo.Rack(c.Rack),
 		kgo.Dialer(dial),
 		kgo.SASL(mechanisms...),
 	}, opts...)...)

@@ -17,7 +17,7 @@ func (c Config) Sarama() (*sarama.Config, error) {
 	}
 	config := sarama.NewConfig()
 	config.Version = sarama.V2_8_0_0
-	config.ClientID = clientID
+	config.ClientID, config.RackID = c.clientID(), c.Rack
 	config.Metadata.AllowAutoTopicCreation = false
 	// The proxy setting is sarama's only place for a dialer.
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, c.dialer()
