@@ -177,6 +177,7 @@ func (c *committer) acknowledge(l *lane, cut *cut, began time.Time) (err error) 
 	if len(cut.changes) > 0 {
 		err = l.table.Committed(cut.changes, c.writer.Next(tableOutput, l.number), began)
 	}
+	c.track(l.number, cut.next, c.writer)
 	c.tallyLane(l.number, &cut.harvest)
 	for _, born := range cut.born {
 		c.config.Observer.Latency(c.group, time.Since(born))

@@ -70,8 +70,14 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 
 func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writer) (err error) {
 	offsets := kafka.Offsets{}
+	if s.main.Tracker != nil {
+		writer.Annotate = s.annotate
+	}
 	if len(lanes) > 0 {
 		if offsets, err = s.resumeOffsets(ctx, lanes, writer); err != nil {
+			return err
+		}
+		if err := s.resumeTracker(ctx, offsets, writer); err != nil {
 			return err
 		}
 	}
@@ -133,6 +139,9 @@ func (s *session) run(generation context.Context, writer *kafka.Writer) error {
 	if s.reader != nil {
 		defer s.reader.Close()
 		help(s.fetch)
+	}
+	if s.main.Tracker != nil && len(s.lanes) > 0 {
+		help(func() error { return s.main.Tracker.Watch(s.admitting) })
 	}
 	if s.main.Sweep.Handle != nil {
 		help(s.sweep)

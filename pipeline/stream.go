@@ -42,6 +42,8 @@ type Stream struct {
 	// record that is to blame stands alone.
 	Deliver func(ctx context.Context, batch []codecs.Record) error
 	Batch   int
+	// Tracker, if set, follows how far Deliver's destination has got.
+	Tracker Tracker
 
 	// Wake runs for a key whose [Context.Held] queue is due: at the time given to [Queue.WakeAt], or else
 	// WakeAfter from the start of the wait. To be sure to run again, it calls WakeAt.

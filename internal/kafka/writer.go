@@ -30,6 +30,8 @@ var errStray = errors.New("a commit request went unanswered, and may still arriv
 type Writer struct {
 	// Note goes with each commit, as the metadata of one offset.
 	Note string
+	// Annotate, if set, returns the metadata of each offset. It is given the Note, or an empty one.
+	Annotate func(topic string, partition int32, note string) string
 
 	client *kgo.Client
 	member Generation

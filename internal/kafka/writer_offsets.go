@@ -8,6 +8,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// metadata returns what goes with an offset. The first of a request has the note.
+func (w *Writer) metadata(topic string, partition int32, first bool) *string {
+	var note string
+	if first {
+		note = w.Note
+	}
+	if w.Annotate != nil {
+		note = w.Annotate(topic, partition, note)
+	}
+	return &note
+}
+
 // commitOffsets moves offsets that have no records to go with them.
 func (w *Writer) commitOffsets(ctx context.Context, offsets Offsets) error {
 	req := kmsg.NewPtrOffsetCommitRequest()
@@ -15,11 +27,11 @@ func (w *Writer) commitOffsets(ctx context.Context, offsets Offsets) error {
 	for topic, partitions := range offsets {
 		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
 		for p, offset := range partitions {
-			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: -1})
+			metadata := w.metadata(topic, p, len(req.Topics)+len(t.Partitions) == 0)
+			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: -1, Metadata: metadata})
 		}
 		req.Topics = append(req.Topics, t)
 	}
-	req.Topics[0].Partitions[0].Metadata = &w.Note
 	return retry(ctx, func() error {
 		resp, err := req.RequestWith(ctx, w.client)
 		if err != nil {
@@ -58,11 +70,11 @@ func (w *Writer) addOffsets(ctx context.Context, offsets Offsets) error {
 	for topic, partitions := range offsets {
 		t := kmsg.TxnOffsetCommitRequestTopic{Topic: topic}
 		for p, offset := range partitions {
-			t.Partitions = append(t.Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: -1})
+			metadata := w.metadata(topic, p, len(req.Topics)+len(t.Partitions) == 0)
+			t.Partitions = append(t.Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: -1, Metadata: metadata})
 		}
 		req.Topics = append(req.Topics, t)
 	}
-	req.Topics[0].Partitions[0].Metadata = &w.Note
 	return retry(ctx, func() error {
 		resp, err := req.RequestWith(ctx, w.client)
 		if err != nil {

@@ -35,6 +35,7 @@ type Config struct {
 	Password     string        `name:"sink-password" help:"Password of the URL's user. Prefer the environment variable or --sink-password-file."`
 	PasswordFile string        `name:"sink-password-file" placeholder:"FILE" help:"File with the password of the URL's user. A change needs no restart."`
 	Timeout      time.Duration `name:"sink-timeout" default:"30s" help:"Longest time for one batch or request."`
+	Share        bool          `help:"Write to a table or topic that another applier fills, or filled before a reset. Events that a table already has are skipped."`
 
 	Mode      Mode   `name:"sql-mode" placeholder:"MODE" help:"latest (a row per order; an applier's default), events (a row per event), jobs (a row per key; a worker's default) or statement (implied by --sql-statement)."`
 	Table     string `name:"sql-table" placeholder:"[SCHEMA.]TABLE" help:"Table to use instead of orderly_NAME, orderly_NAME_events, orderly_NAME_jobs or orderly_NAME_applied."`
