@@ -10,6 +10,6 @@ const (
 	ReasonMisconfigured = "sink_misconfigured"
 )
 
-func rejected(err error) error { return fault.Permanent(ReasonRejected, err) }
+func rejected(err error) error { return fault.Rejected(ReasonRejected, err) }
 
 func misconfigured(err error) error { return fault.Permanent(ReasonMisconfigured, err) }

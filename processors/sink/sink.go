@@ -20,6 +20,8 @@ import (
 //   - nil: every event is durably applied.
 //   - fault.Permanent: some event can never be applied. The batch is halved until that event stands
 //     alone; then it is quarantined and its order is parked. Use it only when the event is to blame.
+//   - fault.Rejected: the same, for a refusal that may also be the destination's fault. While different
+//     orders are rejected and none succeeds, delivery pauses and nothing is quarantined.
 //   - any other error: the batch is tried again with backoff, for as long as it takes.
 type Sink interface {
 	Open(ctx context.Context, stream Stream) (Limits, error)
@@ -40,6 +42,11 @@ type Stream struct {
 	// Jobs is true for a worker's sink. Applier is then the share group, and an event has no tenant, order,
 	// version or rank.
 	Jobs bool
+	// QuotedKeys has HTTP send Idempotency-Key as a quoted string. A receiver would take that for another key
+	// than the bare one, so it is set only for an applier or a group that has never sent those.
+	QuotedKeys bool
+	// JobTime, if set, is how long one HTTP request may take, in place of Config.Timeout.
+	JobTime time.Duration
 }
 
 // Limits says how a sink wants to be called.
