@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -71,22 +72,38 @@ func (c *Catalog) resets(ctx context.Context) (map[string]map[int32]int64, error
 	return resets, nil
 }
 
-// OpenEntries returns the ids of the entries that match, and are neither replayed nor discarded.
-func (c *Catalog) OpenEntries(ctx context.Context, match func(*codecs.Quarantined) bool) (open []string, err error) {
-	entries, repaired := []string{}, map[string]bool{}
-	err = c.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
-		if q.Repair != "" {
-			repaired[q.ID] = true
-		} else if match(q) {
-			entries = append(entries, q.ID)
+// Entries visits each entry once, with the repair that has closed it if there is one, and each note of a command.
+func (c *Catalog) Entries(ctx context.Context, visit func(*codecs.Quarantined, Repaired) error) error {
+	spans, err := c.Cluster.Spans(ctx, QuarantineTopic(c.Name))
+	if err != nil {
+		return err
+	}
+	var ledger Ledger
+	err = c.ReadQuarantineIn(ctx, spans, func(q *codecs.Quarantined, _ *codecs.Position) error {
+		if closes(q) {
+			ledger.Add(q)
 		}
 		return nil
 	})
-	for _, id := range entries {
-		if !repaired[id] {
-			open = append(open, id)
-		}
+	if err != nil {
+		return err
 	}
+	return c.ReadQuarantineIn(ctx, spans, func(q *codecs.Quarantined, _ *codecs.Position) error {
+		if closes(q) || !ledger.Add(q) {
+			return nil
+		}
+		return visit(q, ledger.Repaired(q.ID))
+	})
+}
+
+// OpenEntries returns the ids of the entries that match, and are neither replayed nor discarded.
+func (c *Catalog) OpenEntries(ctx context.Context, match func(*codecs.Quarantined) bool) (open []string, err error) {
+	err = c.Entries(ctx, func(q *codecs.Quarantined, repaired Repaired) error {
+		if q.Repair == "" && repaired.Action == "" && match(q) {
+			open = append(open, q.ID)
+		}
+		return nil
+	})
 	return open, err
 }
 
@@ -103,14 +120,16 @@ func (c *Catalog) VoidQuarantine(ctx context.Context, group string) error {
 	if err != nil {
 		return err
 	}
-	var notes []*kgo.Record
-	for _, id := range open {
-		note := codecs.Quarantined{ID: id, Stage: group, Repair: codecs.Discard, Message: "the stage was reset"}
-		note.Record.Topic = RepairTopic(group)
-		notes = append(notes, &kgo.Record{Topic: topic.Name, Headers: note.Encode(topic.MaxBytes())[0].Headers})
-	}
-	if err := c.Cluster.Client.ProduceSync(ctx, notes...).FirstErr(); err != nil {
-		return fmt.Errorf("write to %s: %w", topic.Name, err)
+	for ids := range slices.Chunk(open, 1000) {
+		var notes []*kgo.Record
+		for _, id := range ids {
+			note := codecs.Quarantined{ID: id, Stage: group, Repair: codecs.Discard, Message: "the stage was reset"}
+			note.Record.Topic = RepairTopic(group)
+			notes = append(notes, &kgo.Record{Topic: topic.Name, Headers: note.Encode(topic.MaxBytes())[0].Headers})
+		}
+		if err := c.Cluster.Client.ProduceSync(ctx, notes...).FirstErr(); err != nil {
+			return fmt.Errorf("write to %s: %w", topic.Name, err)
+		}
 	}
 	ends, err := c.Cluster.Ends(ctx, topic.Name)
 	if err != nil {

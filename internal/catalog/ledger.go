@@ -1,0 +1,81 @@
+package catalog
+
+import (
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/orderly/orderly/codecs"
+)
+
+// Repaired says what has closed a quarantine entry, and when. It is zero while the entry is open.
+type Repaired struct {
+	Action codecs.Action
+	At     time.Time
+}
+
+// Ledger decides which quarantine entries are open. It takes the topic's records in any order, since a note can be
+// in another partition than its entry, and more than once, since a worker's crash can write one twice.
+// It keeps two words per entry. The zero value is ready.
+type Ledger struct {
+	// statuses has, by the hash of an id, the time of the repair in milliseconds above the status bits.
+	statuses map[uint64]int64
+	open     int
+}
+
+const (
+	entrySeen = 1 << iota
+	entryReplayed
+	entryDiscarded
+	statusBits = iota
+)
+
+func closes(q *codecs.Quarantined) bool {
+	return q.Repair == codecs.Replay || q.Repair == codecs.Discard
+}
+
+// Add takes an entry or a note. It reports false for an entry that it had, and for a second repair of one.
+func (l *Ledger) Add(q *codecs.Quarantined) (first bool) {
+	if q.Repair != "" && !closes(q) {
+		return true
+	}
+	if l.statuses == nil {
+		l.statuses = map[uint64]int64{}
+	}
+	key := xxh3.HashString(q.ID)
+	was := l.statuses[key]
+	is := was
+	switch {
+	case q.Repair == "":
+		is |= entrySeen
+	case was&(entryReplayed|entryDiscarded) != 0:
+	case q.Repair == codecs.Replay:
+		is |= entryReplayed | q.At.UnixMilli()<<statusBits
+	default:
+		is |= entryDiscarded | q.At.UnixMilli()<<statusBits
+	}
+	if was == entrySeen {
+		l.open--
+	}
+	if is == entrySeen {
+		l.open++
+	}
+	l.statuses[key] = is
+	return is != was
+}
+
+// Repaired returns the repair of the entry with that id.
+func (l *Ledger) Repaired(id string) Repaired {
+	status := l.statuses[xxh3.HashString(id)]
+	at := time.UnixMilli(status >> statusBits).UTC()
+	switch {
+	case status&entryReplayed != 0:
+		return Repaired{codecs.Replay, at}
+	case status&entryDiscarded != 0:
+		return Repaired{codecs.Discard, at}
+	}
+	return Repaired{}
+}
+
+// Open counts the entries that are neither replayed nor discarded.
+func (l *Ledger) Open() int { return l.open }
