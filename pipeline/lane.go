@@ -37,6 +37,7 @@ type lane struct {
 	// committed are the offsets that Kafka has, by input; committing is true while more is on its way.
 	committed  []int64
 	committing bool
+	holdup     holdup
 
 	inbox  []chunk
 	visits []*Context

@@ -70,9 +70,7 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 
 func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writer) (err error) {
 	offsets := kafka.Offsets{}
-	if s.main.Tracker != nil {
-		writer.Annotate = s.annotate
-	}
+	writer.Annotate = s.annotate
 	if len(lanes) > 0 {
 		if offsets, err = s.resumeOffsets(ctx, lanes, writer); err != nil {
 			return err
@@ -133,6 +131,9 @@ func (s *session) run(generation context.Context, writer *kafka.Writer) error {
 		})
 	}
 	help(s.watch)
+	if !s.config.Bare {
+		help(s.publishFailures)
+	}
 	if !s.config.Bare && s.lanes[0] != nil {
 		help(s.trim)
 	}

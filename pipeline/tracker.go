@@ -36,7 +36,8 @@ func (c *Context) Fetched() bool {
 }
 
 func (s *session) annotate(topic string, partition int32, note string) string {
-	if topic != s.main.Topic {
+	note = s.withFailure(partition, note)
+	if s.main.Tracker == nil || topic != s.main.Topic {
 		return note
 	}
 	return catalog.WithMark(note, s.main.Tracker.Mark(partition))

@@ -1,0 +1,74 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// Failure is why a stage cannot move on in one partition. It travels as metadata of that partition's committed
+// offsets, so the first commit that gets past the failure also removes it.
+type Failure struct {
+	// Since is when the oldest unfinished record was taken up, and At when the stage last said that it fails.
+	Since time.Time `json:"since"`
+	At    time.Time `json:"at"`
+	Error string    `json:"error"`
+}
+
+type failing struct {
+	Failure *Failure `json:"failure"`
+}
+
+// maxFailureBytes leaves room for a report and a mark in the 4,096 bytes that a broker allows an offset.
+const maxFailureBytes = 1200
+
+// WithFailure adds a failure to an offset's metadata, which is empty or a JSON object.
+func WithFailure(metadata string, f Failure) string {
+	f.Error = fmt.Sprintf("%.*s", maxFailureBytes, f.Error)
+	encoded, _ := json.Marshal(failing{&f}) // every field can be encoded
+	for len(encoded) > maxFailureBytes {
+		text := []rune(f.Error)
+		f.Error = string(text[:len(text)*3/4]) + "…"
+		encoded, _ = json.Marshal(failing{&f})
+	}
+	if metadata == "" {
+		return string(encoded)
+	}
+	return string(encoded[:len(encoded)-1]) + "," + metadata[1:]
+}
+
+// Progress is how far a group is in one topic, by partition.
+type Progress struct {
+	Committed map[int32]int64
+	Failures  map[int32]Failure
+}
+
+// ReadProgress returns a group's latest offsets in a topic, and the failures that hold them.
+func ReadProgress(ctx context.Context, cluster *kafka.Cluster, group, topic string) (Progress, error) {
+	progress := Progress{Committed: map[int32]int64{}, Failures: map[int32]Failure{}}
+	offsets, err := cluster.Admin.FetchOffsets(ctx, group)
+	if err == nil {
+		err = offsets.Error()
+	}
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return progress, fmt.Errorf("fetch the offsets of group %s: %w", group, err)
+	}
+	for partition, offset := range offsets[topic] {
+		if offset.At < 0 {
+			continue
+		}
+		progress.Committed[partition] = offset.At
+		var metadata failing
+		_ = json.Unmarshal([]byte(offset.Metadata), &metadata) // other tools write other metadata
+		if metadata.Failure != nil {
+			progress.Failures[partition] = *metadata.Failure
+		}
+	}
+	return progress, nil
+}
