@@ -11,10 +11,10 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
 )
 
-// headroom is what each hop adds to the size limit, for the keys and headers that a stage adds.
-const headroom = 64 << 10
+const headroom = kafka.Headroom
 
 var validGroup = regexp.MustCompile(`^[a-zA-Z0-9_-][a-zA-Z0-9._-]{0,209}$`)
 
@@ -152,5 +152,9 @@ func PlanFor(name string, graph *goka.GroupGraph, partitions int32, inputBytes i
 		return Plan{}, err
 	}
 	reads := slices.Concat(graph.InputStreams(), graph.JointTables(), graph.LookupTables()).Topics()
-	return Plan{s.group, slices.DeleteFunc(reads, s.owns), append(s.needs(partitions, inputBytes), catalog.SettingsNeed(name))}, nil
+	needs := append(s.needs(partitions, inputBytes), catalog.SettingsNeed(name))
+	for i := range needs {
+		needs[i].Config = kafka.SafeConfig(needs[i].Config)
+	}
+	return Plan{Group: s.group, Reads: slices.DeleteFunc(reads, s.owns), Topics: needs}, nil
 }

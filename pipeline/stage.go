@@ -93,6 +93,7 @@ func (st *Stage) Run(ctx context.Context) (err error) {
 	defer self.release()
 	if st.cluster, err = kafka.Dial(ctx, st.config.Config); err == nil {
 		defer st.cluster.Close()
+		st.cluster.Log = st.log
 		err = st.prepare(ctx, self.dir)
 	}
 	if ctx.Err() != nil {

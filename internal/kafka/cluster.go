@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"hash/fnv"
+	"log/slog"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -20,6 +21,8 @@ type Cluster struct {
 	Conn   conn.Config
 	Client *kgo.Client
 	Admin  *kadm.Client
+	// Log is slog's default logger until the caller sets its own.
+	Log *slog.Logger
 }
 
 // brisk shortens franz-go's waits, which would otherwise decide how long a restart pauses an order.
@@ -40,7 +43,7 @@ func Dial(ctx context.Context, c conn.Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{Conn: c, Client: client, Admin: kadm.NewClient(client)}, nil
+	return &Cluster{Conn: c, Client: client, Admin: kadm.NewClient(client), Log: slog.Default()}, nil
 }
 
 // Close ends the connection.

@@ -27,8 +27,12 @@ type Topic struct {
 	Partitions int32
 	// Leaders has each partition's broker at the time, or -1.
 	Leaders []int32
+	// Replicas is the fewest that a partition has.
+	Replicas int16
 	// Config is filled by Describe, not by Find.
 	Config map[string]string
+	// Inherited is true for those of its keys that the topic has from the broker's defaults.
+	Inherited map[string]bool
 }
 
 // MaxBytes returns the size limit of a record batch.
@@ -62,11 +66,12 @@ func (c *Cluster) Find(ctx context.Context, names ...string) (topics map[string]
 		topics = map[string]*Topic{}
 		for _, t := range resp.Topics {
 			if err := kerr.ErrorForCode(t.ErrorCode); err == nil {
-				leaders := make([]int32, len(t.Partitions))
+				leaders, replicas := make([]int32, len(t.Partitions)), math.MaxInt16
 				for _, p := range t.Partitions {
 					leaders[min(int(p.Partition), len(leaders)-1)] = p.Leader
+					replicas = min(replicas, len(p.Replicas))
 				}
-				topics[*t.Topic] = &Topic{Name: *t.Topic, ID: t.TopicID, Partitions: int32(len(leaders)), Leaders: leaders}
+				topics[*t.Topic] = &Topic{Name: *t.Topic, ID: t.TopicID, Partitions: int32(len(leaders)), Leaders: leaders, Replicas: int16(replicas)}
 			} else if !errors.Is(err, kerr.UnknownTopicOrPartition) {
 				return fmt.Errorf("topic %q: %w", *t.Topic, err)
 			}
@@ -86,7 +91,7 @@ func (c *Cluster) Describe(ctx context.Context, name string) (*Topic, error) {
 	if t == nil {
 		return nil, fmt.Errorf("topic %q %w", name, ErrNoTopic)
 	}
-	t.Config = map[string]string{}
+	t.Config, t.Inherited = map[string]string{}, map[string]bool{}
 	err = retry(ctx, func() error {
 		configs, err := c.Admin.DescribeTopicConfigs(ctx, name)
 		if err != nil {
@@ -94,6 +99,7 @@ func (c *Cluster) Describe(ctx context.Context, name string) (*Topic, error) {
 		}
 		for _, config := range configs[0].Configs {
 			t.Config[config.Key] = config.MaybeValue()
+			t.Inherited[config.Key] = config.Source != kmsg.ConfigSourceDynamicTopicConfig
 		}
 		return configs[0].Err
 	})
@@ -103,35 +109,16 @@ func (c *Cluster) Describe(ctx context.Context, name string) (*Topic, error) {
 	return t, nil
 }
 
-// Create makes a topic unless it exists, and returns it once it serves. With replicas zero, it gets as many
-// as the cluster has brokers, up to three.
-func (c *Cluster) Create(ctx context.Context, name string, partitions int32, replicas int16, config map[string]string) (*Topic, error) {
-	values := map[string]*string{}
-	for key, value := range config {
-		values[key] = &value
+// Configure gives a topic one setting, and leaves its others alone.
+func (c *Cluster) Configure(ctx context.Context, name, key, value string) error {
+	answers, err := c.Admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: key, Value: &value}}, name)
+	if err == nil {
+		err = withMessage(answers[0].Err, answers[0].ErrMessage)
 	}
-	if replicas == 0 {
-		brokers, err := c.Admin.ListBrokers(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("list brokers: %w", err)
-		}
-		replicas = int16(min(len(brokers), 3))
+	if err != nil {
+		return fmt.Errorf("set %s on topic %s: %w", key, name, err)
 	}
-	if replicas >= 3 {
-		values["min.insync.replicas"] = kadm.StringPtr("2") // with one, an acknowledged write dies with its broker
-	}
-	resp, err := c.Admin.CreateTopic(ctx, partitions, replicas, values, name)
-	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
-		return nil, fmt.Errorf("create topic %s: %w %s", name, err, resp.ErrMessage)
-	}
-	var t *Topic
-	err = retry(ctx, func() (err error) {
-		if t, err = c.Describe(ctx, name); errors.Is(err, ErrNoTopic) {
-			return errors.Join(err, kerr.UnknownTopicOrPartition) // the brokers learn of it one by one
-		}
-		return err
-	})
-	return t, err
+	return nil
 }
 
 // Delete removes a topic if it exists, and waits until the cluster no longer lists it.

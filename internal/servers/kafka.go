@@ -31,9 +31,11 @@ type KafkaOptions struct {
 	FormatArgs []string
 	// JavaOptions are added to the brokers' JVM options, such as "-Xmx2g".
 	JavaOptions []string
+	// Plugins is a directory of classes that the brokers can load, such as a topic policy.
+	Plugins string
 }
 
-// Kafka is a running Apache Kafka cluster in KRaft mode. Broker i has node id i, counted from 0.
+// Kafka is a running Apache Kafka cluster in KRaft mode. Broker i has node id i, counted from 0, and is in rack-i.
 type Kafka struct {
 	options   KafkaOptions
 	dir       workdir
@@ -55,6 +57,9 @@ func StartKafka(ctx context.Context, options KafkaOptions) (*Kafka, error) {
 	classpath, err := KafkaClasspath(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("start Kafka: %w", err)
+	}
+	if options.Plugins != "" {
+		classpath += string(os.PathListSeparator) + options.Plugins
 	}
 	dir, err := newWorkdir(options.Dir, "kafka")
 	if err != nil {

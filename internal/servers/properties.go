@@ -40,6 +40,7 @@ func (k *Kafka) properties(i int) []byte {
 	properties := map[string]string{
 		"process.roles":                  "broker,controller",
 		"node.id":                        strconv.Itoa(i),
+		"broker.rack":                    "rack-" + strconv.Itoa(i),
 		"log.dirs":                       k.file(i, "data"),
 		"listeners":                      strings.Join(listeners, ","),
 		"advertised.listeners":           strings.Join(advertised, ","),

@@ -15,7 +15,7 @@ import (
 )
 
 // headroom is for what the quarantine, a retry or a copy adds to a record.
-const headroom = 64 << 10
+const headroom = kafka.Headroom
 
 func sized(name string, partitions int32, source *kafka.Topic) catalog.Need {
 	config := catalog.Kept()
@@ -55,6 +55,7 @@ func (c Config) open(ctx context.Context, verify func(*kafka.Cluster) error) (_ 
 	if r.cluster, err = kafka.Dial(ctx, c.Config); err != nil {
 		return nil, err
 	}
+	r.cluster.Log = r.Logger
 	defer func() {
 		if err != nil {
 			r.Close()

@@ -152,6 +152,7 @@ func (p *Plan) forWorkers(source *kafka.Topic) *Needs {
 	needs := &Needs{Groups: []string{team.Group, team.Stage()}}
 	needs.allow(ACL{command, "Topic", source.Name, false, []string{"Read", "DescribeConfigs"}})
 	for _, topic := range team.Needs(source) {
+		topic.Config = kafka.SafeConfig(topic.Config)
 		needs.Topics = append(needs.Topics, topic.Need)
 		needs.allow(ACL{command, "Topic", topic.Name, false, slices.Concat(topic.Rights, []string{"Create"})})
 	}
