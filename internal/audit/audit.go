@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
@@ -19,19 +20,20 @@ import (
 // Config says what to audit. Only Brokers is required.
 type Config struct {
 	pipeline.Address
-	Source  string      `placeholder:"TOPIC" help:"The pipeline's source. The audit refuses any other than the recorded one."`
-	Applier string      `placeholder:"ID" help:"Audit only this applier's output. The default is every applier's."`
-	Sink    sink.Config `embed:"" group:"SQL output"`
-	Orders  int         `placeholder:"N" help:"Most orders to list for each output, those with violations first (default: 100)."`
-	TempDir string      `placeholder:"DIR" help:"Where to sort; it takes about 300 bytes per event. The default is the system's temporary directory."`
+	Source  string        `placeholder:"TOPIC" help:"The pipeline's source. The audit refuses any other than the recorded one."`
+	Applier string        `placeholder:"ID" help:"Audit only this applier's output. The default is every applier's."`
+	Sink    sink.Config   `embed:"" group:"SQL output"`
+	Orders  int           `placeholder:"N" help:"Most orders to list for each output, those with violations first (default: 100)."`
+	TempDir string        `placeholder:"DIR" help:"Where to sort; it takes about 300 bytes per event. The default is the system's temporary directory."`
+	Wait    time.Duration `default:"5s" help:"Longest time to let running stages finish the records that the source has when the audit begins."`
 	// Progress, if set, hears what the audit is about to do.
 	Progress func(step string) `kong:"-"`
 }
 
 // Run audits a pipeline, which may be running. Violations are in the report, and are not an error.
 func Run(ctx context.Context, c Config) (*Report, error) {
-	if c.Orders < 0 {
-		return nil, errors.New("--orders must not be negative")
+	if c.Orders < 0 || c.Wait < 0 {
+		return nil, errors.New("--orders and --wait must not be negative")
 	}
 	records, err := catalog.Dial(ctx, c.Config, c.Pipeline())
 	if err != nil {
@@ -63,7 +65,10 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 		report.Outputs = append(report.Outputs, *output)
 		report.add(&output.Counts)
 	}
-	report.Clean = report.Violations() == 0
+	if report.Processors, err = stuckProcessors(ctx, records); err != nil {
+		return nil, err
+	}
+	report.conclude()
 	return report, nil
 }
 
@@ -78,11 +83,12 @@ func (c Config) appliers(records *catalog.Catalog) ([]catalog.Applier, error) {
 		return nil, fmt.Errorf("pipeline %q has no applier %q; check --applier", records.Name, c.Applier)
 	}
 	if c.Sink.URL != "" {
-		if _, err := sink.New(c.Sink); err != nil {
+		given := c.Sink.ForReading(c.Sink.Mode)
+		if _, err := sink.New(given); err != nil {
 			return nil, err
 		}
-		if given := c.Sink.Destination(); !slices.ContainsFunc(chosen, func(a catalog.Applier) bool { return a.Sink == given }) {
-			return nil, fmt.Errorf("no applier delivers to %s, only to %v; give --sink, --sql-mode and --sql-table as apply has them", given, chosen)
+		if !slices.ContainsFunc(chosen, func(a catalog.Applier) bool { return c.sinkOf(a) != nil }) {
+			return nil, fmt.Errorf("no applier delivers to %s, only to %v; give --sink and --sql-table as apply has them", given.Destination(), chosen)
 		}
 	}
 	if len(chosen) == 0 {
@@ -108,18 +114,20 @@ func (c Config) audit(ctx context.Context, records *catalog.Catalog, source *cat
 	defer names.close()
 	p := &pass{
 		Config: c, records: records, classes: map[string]uint16{}, cluster: records.Cluster, source: source, parser: parser, applier: applier, dir: dir, names: names,
-		byOrigin: newSorter(dir, originOf, withinOrigin), byOrder: newSorter(dir, orderOf, withinOrder),
-		report: Output{Applier: applier.ID, Notes: []string{}},
+		byOrigin: newSorter(dir, originOf, withinOrigin), byOrder: newSorter(dir, orderOf, withinOrder), byKey: newSorter(dir, keyOf, withinKey),
+		report: Output{Applier: applier.ID, Needs: []string{}, Notes: []string{}},
 	}
 	for _, topic := range source.Routes() {
 		p.routes = append(p.routes, route{topic: topic, retired: topic == source.Retired})
 	}
 	defer p.byOrigin.close()
 	defer p.byOrder.close()
-	for _, step := range []func(context.Context) error{p.gather, p.join, p.judge} {
+	defer p.byKey.close()
+	for _, step := range []func(context.Context) error{p.begin, p.gather, p.join, p.judge} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
 	}
+	p.needOutcomes()
 	return &p.report, nil
 }

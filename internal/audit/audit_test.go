@@ -30,7 +30,8 @@ func run(t *testing.T, p *stagetest.Pipeline, to sink.Config) *audit.Report {
 
 func expect(t *testing.T, report *audit.Report, want audit.Counts) {
 	t.Helper()
-	if report.Counts != want || report.Clean != (want.Violations() == 0) {
+	open := want.Findings() + want.Acknowledged + want.Sequenced + want.InFlight + want.Deferred + want.Unchecked
+	if report.Counts != want || report.Clean != (want.Violations()+open == 0) {
 		t.Errorf("clean %v with\n%+v, want\n%+v\n%+v", report.Clean, report.Counts, want, report.Outputs)
 	}
 }
@@ -67,7 +68,7 @@ func TestEveryRecordHasOneFate(t *testing.T) {
 		order.Increasing: {Records: 10, Delivered: 5, Duplicates: 2, Quarantined: 2, Tombstones: 1},
 		order.Arrival:    {Records: 10, Delivered: 6, Duplicates: 2, Quarantined: 1, Tombstones: 1},
 	} {
-		for _, output := range []string{"topic", "in place", "events", "latest"} {
+		for _, output := range []string{"topic", "in place", "events", "latest", "statement"} {
 			t.Run(string(mode)+"/"+output, func(t *testing.T) {
 				t.Parallel()
 				p := stagetest.New(t, 2)
@@ -82,12 +83,17 @@ func TestEveryRecordHasOneFate(t *testing.T) {
 					to.OutputKey = apply.KeyTenantOrder
 				case "events", "latest":
 					to.ToTopic, to.Sink = "", sqlite(t, sink.Mode(output))
+				case "statement":
+					to.ToTopic, to.Sink = "", sqlite(t, "")
+					to.Sink.Statement = "SELECT @key"
 				}
 				start(p, mode, output == "in place", to).Drain()
 				expect(t, run(t, p, to.Sink), want)
 				if output == "events" {
 					unread := run(t, p, sink.Config{})
-					expect(t, unread, want)
+					acknowledged := want
+					acknowledged.Acknowledged, acknowledged.Delivered = want.Delivered, 0
+					expect(t, unread, acknowledged)
 					expectNote(t, unread, ".sequenced stands in")
 				}
 			})
@@ -127,7 +133,7 @@ func TestLivePipelineRaisesNoAlarm(t *testing.T) {
 				sent <- n
 			}()
 			for len(sent) == 0 {
-				if report := run(t, p, sink.Config{}); !report.Clean {
+				if report := run(t, p, sink.Config{}); report.Violations() > 0 {
 					t.Errorf("false alarm: %+v", report)
 				}
 			}
@@ -155,7 +161,7 @@ func TestRetentionIsNoLoss(t *testing.T) {
 			p := stagetest.New(t, 1)
 			p.Produce(event(p, "x", "1", 1), event(p, "x", "2", 2), event(p, "x", "3", 3), event(p, "x", "1", 1))
 			start(p, order.Dense, false, p.Apply()).Drain()
-			want := audit.Counts{Records: 2, Delivered: 1, Unchecked: 1, SourceExpired: 2}
+			want := audit.Counts{Records: 2, Delivered: 1, Duplicates: 1, SourceExpired: 2}
 			if cut == "source" {
 				deleteBefore(t, p, p.Source, 2)
 			} else {

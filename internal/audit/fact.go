@@ -15,6 +15,8 @@ const (
 	amended
 	// inOutput is one copy in the output.
 	inOutput
+	// released is a record's copy in NAME.sequenced, where that is not the output.
+	released
 
 	// The fates, by precedence. A new way to pass over records is one more of these, with a case in [account.countRecord].
 	delivered
@@ -27,6 +29,7 @@ const (
 	held
 	inFlight
 	beforeStart
+	handedBack
 	tombstone
 	coalesced
 	// unread is ahead of the first stage, and missing is behind it and nowhere to be seen.
@@ -41,12 +44,21 @@ const (
 	skipped
 )
 
+func (k kind) isFate() bool { return k >= delivered && k <= missing }
+
+// waits reports whether a record with this fate may yet be delivered.
+func (k kind) waits() bool { return k == quarantined || k >= deferred && k <= inFlight }
+
 // fact is one thing known about one source record. It has no pointers, so its bytes can go to disk.
 type fact struct {
 	origin origin
-	// order, identity and payload are hashes. Duplicates have the same order, version and identity.
-	order, identity, payload uint64
-	version                  version
+	// order and identity are hashes. Duplicates have the same order, version and identity.
+	order, identity uint64
+	// stored is the hash of what the output keeps of the record: its payload, or for a statement its idempotency key.
+	stored  uint64
+	version version
+	// millis is the source record's timestamp, or the time of its replay.
+	millis int64
 	// place is where a copy stands in the output, the sequence number of a replay, or how many versions were skipped.
 	place uint64
 	kind  kind
@@ -56,6 +68,8 @@ type fact struct {
 	unusable, tombstone bool
 	// identified is set on a record that another could duplicate.
 	identified bool
+	// released is set on a record that was seen in NAME.sequenced, and gone on one that the source no longer has.
+	released, gone bool
 	// class numbers the record's type among those that were ever coalesced, from 1.
 	class uint16
 }

@@ -29,10 +29,10 @@ type pass struct {
 	dir               string
 	names             *names
 	byOrigin, byOrder *sorter
-	// byRelease comes between those two if the applier has ever coalesced.
-	byRelease *sorter
-	json      jsonHasher
-	report    Output
+	// Between those two come byKey, for a statement, and then byRelease, if the applier has ever coalesced.
+	byKey, byRelease *sorter
+	json             jsonHasher
+	report           Output
 
 	routes []route
 	// classes number the types that the applier has ever coalesced.
@@ -41,6 +41,10 @@ type pass struct {
 	sourceCut, outputCut bool
 	// latest says that the output keeps only each order's last event.
 	latest bool
+	// keyed says that the output keeps only each event's idempotency key.
+	keyed bool
+	// unread says that the destination was not read.
+	unread bool
 	// proxy says that NAME.sequenced stands in for the output.
 	proxy bool
 }
@@ -53,6 +57,11 @@ func (p *pass) step(format string, args ...any) {
 
 func (p *pass) note(format string, args ...any) {
 	p.report.Notes = append(p.report.Notes, fmt.Sprintf(format, args...))
+}
+
+// need records something that keeps the audit from being clean.
+func (p *pass) need(format string, args ...any) {
+	p.report.Needs = append(p.report.Needs, fmt.Sprintf(format, args...))
 }
 
 // hops returns the stages between the source and the output.
@@ -99,7 +108,23 @@ func (p *pass) gather(ctx context.Context) error {
 	if err := p.readQuarantine(ctx, settled); err != nil {
 		return err
 	}
-	return p.readSources(ctx)
+	if err := p.readSources(ctx); err != nil {
+		return err
+	}
+	return p.readReleased(ctx)
+}
+
+// readReleased takes NAME.sequenced as a witness for the records that the source has lost, and for their duplicates.
+func (p *pass) readReleased(ctx context.Context) error {
+	if !p.sourceCut || p.proxy || p.source.InPlace != "" {
+		return nil
+	}
+	topic := catalog.SequencedTopic(p.Pipeline())
+	spans, err := p.spans(ctx, topic)
+	if err != nil {
+		return err
+	}
+	return p.read(ctx, topic, spans, func(r *codecs.Record) { p.saw(r, released) })
 }
 
 // spans returns what a topic holds now, and nothing for one that its stage has yet to create.
@@ -165,25 +190,27 @@ func (p *pass) describe(r *codecs.Record, k kind) fact {
 		if !e.Read(r) {
 			return p.factOf(&codecs.Event{Order: r.Key}, nowhere, k)
 		}
-		f := p.factOf(&e, p.originIn(e.Origin), k)
-		f.class = p.classOf(r)
+		from, millis := p.originIn(e.Origin)
+		f := p.factOf(&e, from, k)
+		f.class, f.millis = p.classOf(r), millis
 		return f
 	}
 	refusal := p.parser.Parse(r, &e)
 	f := p.factOf(&e, from, k)
-	f.class = p.classOf(r)
+	f.class, f.millis = p.classOf(r), r.Timestamp.UnixMilli()
 	f.unusable, f.tombstone = refusal != nil, r.Value == nil && p.parser.Tombstones == "skip"
 	f.identified = f.identified && !f.unusable
 	return f
 }
 
 func (p *pass) factOf(e *codecs.Event, from origin, k kind) fact {
-	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), payload: p.hashPayload(e.Payload)}
+	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), stored: p.hashStored(e)}
 	versioned := p.parser.Versions != order.Arrival
 	if versioned {
 		f.version = versionOf(e.Version)
 	}
-	if f.identified = versioned || e.ID != nil; f.identified && k != inOutput {
+	f.identified = versioned || e.ID != nil
+	if f.identified {
 		content := e.ID
 		if content == nil {
 			content = e.Payload

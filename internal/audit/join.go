@@ -9,6 +9,8 @@ type trail struct {
 	inSource bool
 	// copy is the first in the output, and its kind is inOutput only if there is one.
 	copy fact
+	// released is the copy in NAME.sequenced, and its kind is released only if there is one.
+	released fact
 	// fate is the place with the highest precedence, apart from the output.
 	fate kind
 }
@@ -38,7 +40,9 @@ func (p *pass) join(ctx context.Context) error {
 		case f.kind == replaced:
 			t.record = *f
 		case f.kind == amended:
-			t.record.payload = f.payload
+			t.record.stored = f.stored
+		case f.kind == released:
+			t.released = *f
 		case f.kind != inOutput:
 			t.fate = min(t.fate, f.kind)
 		case t.copy.kind == inOutput:
@@ -53,11 +57,24 @@ func (p *pass) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := p.matchKeys(ctx); err != nil {
+		return err
+	}
 	return p.findCoalesced(ctx)
 }
 
+// emit passes a fact on to the next sort that it needs.
 func (p *pass) emit(f fact, k kind) {
-	if f.kind = k; p.byRelease != nil && k >= delivered && k <= missing {
+	f.kind = k
+	if p.keyed && k.isFate() {
+		p.byKey.add(f)
+	} else {
+		p.emitMatched(f)
+	}
+}
+
+func (p *pass) emitMatched(f fact) {
+	if p.byRelease != nil && f.kind.isFate() {
 		p.byRelease.add(f)
 	} else {
 		p.byOrder.add(f)
@@ -66,35 +83,68 @@ func (p *pass) emit(f fact, k kind) {
 
 func (p *pass) settle(t *trail) {
 	r, copied := t.record, t.copy.kind == inOutput
-	early := p.source.Seed(p.position(r.origin)) != ""
-	gone := !t.inSource && (p.aged(r.origin) || p.routes[r.origin.route()].compacted)
-	switch {
-	case !copied || early && p.table != nil: // a table may have rows from the consumer before
-	case early || !t.inSource && !gone:
+	r.released = t.released.kind == released
+	r.gone = !t.inSource && (p.aged(r.origin) || p.routes[r.origin.route()].compacted)
+	if r.gone && r.released && r.kind == inOutput {
+		// A row of a table has less to say.
+		r.identified, r.identity = t.released.identified, t.released.identity
+		r.millis, r.class = t.released.millis, t.released.class
+	}
+	if copied {
+		p.settleCopy(t, r)
+	}
+	if t.inSource {
+		p.emit(r, p.fateOf(t, &r))
+	} else if r.gone {
+		p.settleGone(t, r)
+	}
+}
+
+func (p *pass) early(o origin) bool { return p.source.Seed(p.position(o)) != "" }
+
+// settleCopy checks a record's copy in the output.
+func (p *pass) settleCopy(t *trail, r fact) {
+	switch early := p.early(r.origin); {
+	case early && p.table != nil: // a table may have rows from the consumer before
+	case early || !t.inSource && !r.gone:
 		p.emit(t.copy, noSource)
 	default:
-		if t.inSource && (r.unusable || r.payload != t.copy.payload || r.order != t.copy.order || r.version != t.copy.version) {
+		if t.inSource && (r.unusable || r.stored != t.copy.stored || r.order != t.copy.order || r.version != t.copy.version) {
 			p.emit(r, altered)
 		}
 		r.place = t.copy.place
 		p.emit(r, inOutput)
 	}
+}
+
+// settleGone deals with a record that was seen on its way, and that the source no longer has.
+func (p *pass) settleGone(t *trail, r fact) {
+	switch fate := p.fateOf(t, &r); {
+	case fate.waits():
+		p.emit(r, fate)
+		return
+	case fate == delivered, fate == missing && r.released && !p.outputCut:
+		p.emit(r, fate)
+	}
+	// With no identity it sorts first in its version, where it excuses what might be its duplicates.
+	p.emit(fact{order: r.order, version: r.version, origin: r.origin, stored: t.copy.stored}, expired)
+}
+
+func (p *pass) fateOf(t *trail, r *fact) kind {
 	switch {
-	case gone:
-		// With no identity it sorts first in its version, where it excuses what might be its duplicates.
-		p.emit(fact{order: r.order, version: r.version, origin: r.origin}, expired)
-	case !t.inSource:
-	case early:
-		p.emit(r, beforeStart)
-	case copied && (!p.proxy || t.fate == missing):
-		p.emit(r, delivered)
+	case p.early(r.origin):
+		return beforeStart
+	case t.copy.kind == inOutput && (!p.proxy || t.fate == missing):
+		return delivered
+	case p.handedBack(r.origin) && t.fate != quarantined && t.fate != discarded:
+		return handedBack
 	case t.fate != missing:
-		p.emit(r, t.fate)
+		return t.fate
 	case r.tombstone:
-		p.emit(r, tombstone)
+		return tombstone
 	case p.ahead(r.origin):
-		p.emit(r, unread)
+		return unread
 	default:
-		p.emit(r, missing)
+		return missing
 	}
 }

@@ -73,7 +73,7 @@ func (p *pass) judge(ctx context.Context) error {
 		finish()
 	}
 	if split > 0 {
-		p.note("%d orders are in more than one partition of the output, and nothing orders two partitions", split)
+		p.need("%d orders are in more than one partition of the output, so their sequence cannot be checked; an output topic must not gain partitions", split)
 	}
 	listed := append(append([]Order{}, violating...), waiting[:min(len(waiting), limit-len(violating))]...)
 	p.report.Orders, p.report.MoreOrders = listed, noteworthy-int64(len(listed))
@@ -113,12 +113,33 @@ func (a *account) count(f *fact) {
 }
 
 func (a *account) countRecord(f *fact) {
-	a.Records++
 	duplicate := f.identified && a.twinStands && f.version == a.twin.version && f.identity == a.twin.identity
 	stands := f.identified
+	switch {
+	case f.gone && !f.kind.waits() && !a.lostAfterExpiry(f, duplicate):
+		// It only stands for its duplicates.
+	case a.newer(f.origin) && (f.kind == unread || f.kind.waits() && f.kind != quarantined && f.kind != parked):
+		a.Newer++
+		stands = stands && (f.kind != unread || duplicate)
+	default:
+		a.Records++
+		stands = a.countFate(f, duplicate) && stands
+	}
+	a.twin, a.twinStands = *f, stands
+}
+
+// lostAfterExpiry reports whether a record that only NAME.sequenced still has is surely missing from the output.
+func (a *account) lostAfterExpiry(f *fact, duplicate bool) bool {
+	return f.kind == missing && !duplicate && (!a.latest || a.outputs == 0 || surelyAfter(f, &a.last))
+}
+
+// countFate reports whether the record accounts for its duplicates.
+func (a *account) countFate(f *fact, duplicate bool) bool {
 	switch f.kind {
 	case delivered:
-		if a.Delivered++; duplicate && a.twin.kind == delivered {
+		a.countArrival()
+		// A dense version that outlived its source is caught as a repeated version.
+		if duplicate && a.twin.kind == delivered && (!a.twin.gone || a.parser.Versions != order.Dense) {
 			a.violate(&a.Repeated, "repeated", f)
 		}
 	case quarantined:
@@ -135,6 +156,8 @@ func (a *account) countRecord(f *fact) {
 		a.InFlight++
 	case beforeStart:
 		a.BeforeStart++
+	case handedBack:
+		a.HandedBack++
 	case tombstone:
 		a.Tombstones++
 	case coalesced:
@@ -145,28 +168,48 @@ func (a *account) countRecord(f *fact) {
 		}
 	case unread:
 		a.InFlight++
-		stands = duplicate
+		return duplicate
 	case missing:
 		if duplicate {
 			a.Duplicates++
 		} else if !a.excuse(f) {
 			a.violate(&a.Lost, "lost", f)
-			stands = false
+			return false
 		}
 	}
-	a.twin, a.twinStands = *f, stands
+	return true
+}
+
+// countArrival counts a record that has got as far as the audit can see.
+func (a *account) countArrival() {
+	switch {
+	case !a.unread:
+		a.Delivered++
+	case a.applier.ID == "":
+		a.Sequenced++
+	default:
+		a.Acknowledged++
+	}
 }
 
 // excuse counts a record that is nowhere to be seen, if that need not be a loss.
 func (a *account) excuse(f *fact) bool {
 	// The original of a duplicate may have been a seed, which leaves no trace once it expires.
-	blind := a.outputCut || a.sourceCut && len(a.source.Cutoffs) > 0
+	blind := a.outputCut || a.sourceCut && len(a.source.Cutoffs) > 0 && !f.released
+	rivalled := f.identified && !f.released && a.forgotten.kind == expired && a.forgotten.version == f.version
+	hasRow := a.latest && a.outputs > 0
 	switch {
-	case f.unusable:
+	case f.unusable || a.stranded(f.origin):
 		return false
-	case a.latest && a.outputs > 0 && !surelyAfter(f, &a.last):
+	case a.unread && !a.proxy:
+		// An in-place applier commits a record's offset only after the sink has answered.
+		a.Acknowledged++
+	case hasRow && superseded(f, &a.last):
 		a.Delivered++
-	case f.identified && a.forgotten.kind == expired && a.forgotten.version == f.version,
+	case rivalled && !a.keyed && a.forgotten.stored == f.stored:
+		a.Duplicates++
+	case rivalled,
+		hasRow && !surelyAfter(f, &a.last),
 		blind && (a.outputs == 0 || !surelyAfter(f, &a.first)),
 		blind && a.sourceCut && f.identified && f.version == a.first.version:
 		a.Unchecked++
@@ -182,6 +225,18 @@ func surelyAfter(f, earlier *fact) bool {
 		return f.version.compare(earlier.version) > 0
 	}
 	return !earlier.late && f.origin.partition() == earlier.origin.partition() && f.origin > earlier.origin
+}
+
+// superseded reports whether last is a newer state than f: by version, by its place in the source, or else by time.
+func superseded(f, last *fact) bool {
+	switch {
+	case f.version != last.version:
+		return f.version.compare(last.version) < 0
+	case !last.late && f.origin.partition() == last.origin.partition():
+		return f.origin < last.origin
+	default:
+		return f.millis <= last.millis
+	}
 }
 
 // follow checks the next copy in the output against those before it.
@@ -201,7 +256,7 @@ func (a *account) follow(f *fact) {
 	case f.version.compare(a.last.version) < 0,
 		!dense && !f.late && a.arrived.kind == inOutput && f.origin.partition() == a.arrived.origin.partition() && f.origin < a.arrived.origin:
 		a.violate(&a.Reordered, "reordered", f)
-	case dense && f.version == a.last.version && (f.identity != a.last.identity || f.identity == 0):
+	case dense && f.version == a.last.version && (f.identity != a.last.identity || f.gone || a.last.gone):
 		a.violate(&a.Repeated, "repeated version", f)
 	}
 	a.last, a.lowest, a.highest = *f, min(a.lowest, f.version[1]), max(a.highest, f.version[1])
@@ -218,6 +273,6 @@ func (a *account) checkGaps() {
 	if !a.sourceCut && !a.outputCut {
 		a.lowest = min(a.lowest, versionOf([]byte(a.parser.FirstVersion))[1])
 	}
-	explained := a.outputs + a.Skipped + a.Discarded + a.Coalesced + a.BeforeStart + a.Lost + a.expiredFates - a.SourceExpired
+	explained := a.outputs + a.Skipped + a.Discarded + a.Coalesced + a.BeforeStart + a.HandedBack + a.Lost + a.expiredFates - a.SourceExpired
 	a.Jumped = max(int64(a.highest-a.lowest)+1-explained, 0)
 }

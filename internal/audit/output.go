@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -12,34 +13,62 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/state/order"
 )
 
+// sinkOf returns --sink with the applier's mode, or nil if that is not where the applier delivers.
+func (c Config) sinkOf(applier catalog.Applier) *sink.Config {
+	modes := []sink.Mode{c.Sink.Mode}
+	if c.Sink.Mode == "" {
+		modes = append(modes, sink.Events, sink.Statement)
+	}
+	for _, mode := range modes {
+		if given := c.Sink.ForReading(mode); applier.Sink != "" && applier.Sink == given.Destination() {
+			return &given
+		}
+	}
+	return nil
+}
+
 func (p *pass) chooseOutput() (err error) {
-	if p.applier.Sink != "" && p.applier.Sink == p.Sink.Destination() {
-		if p.table, err = p.Sink.Reader(sink.Stream{Pipeline: p.Pipeline(), JSON: p.parser.JSON()}); err != nil {
+	if given := p.sinkOf(p.applier); given != nil {
+		p.table, err = given.Reader(sink.Stream{Pipeline: p.Pipeline(), Applier: p.applier.ID, JSON: p.parser.JSON()})
+		if err != nil {
 			return err
 		}
 	}
-	const remedy = "only a SQL table of mode latest or events can be read, given --sink and its flags"
-	switch sequenced := catalog.SequencedTopic(p.Pipeline()); {
+	switch {
 	case p.table != nil:
 		p.report.Read = p.applier.Sink
-		if p.latest = p.table.Mode() == sink.Latest; p.latest {
+		p.latest, p.keyed = p.table.Mode() == sink.Latest, p.table.Mode() == sink.Statement
+		if p.latest {
 			p.note("the table keeps each order's last event, so only the final versions are checked")
+		} else if p.keyed {
+			p.note("each event is checked against its deduplication row, which commits with the statement; the statement's own tables are not read")
 		}
 	case p.applier.Topic != "":
 		p.report.Read = p.applier.Topic
-	case p.source.InPlace != "":
-		p.outputCut = true
-		p.note("the sink was not read, and an in-place applier has no stream before it, so delivery is unchecked; %s", remedy)
-	case p.applier.ID == "":
-		p.report.Read, p.proxy = sequenced, true
-		p.note("the pipeline has no applier yet, so %s stands in for the output", sequenced)
 	default:
-		p.report.Read, p.proxy = sequenced, true
-		p.note("%v was not read, so %s stands in for it; %s", p.applier, sequenced, remedy)
+		p.standIn()
 	}
 	return nil
+}
+
+// standIn makes do with what Kafka knows of a destination that is not read.
+func (p *pass) standIn() {
+	p.unread = true
+	if p.source.InPlace == "" {
+		p.report.Read, p.proxy = catalog.SequencedTopic(p.Pipeline()), true
+		p.note("%s stands in for the output", p.report.Read)
+	}
+	switch {
+	case p.applier.ID == "":
+		p.need("the pipeline has no applier, so it has no destination to check; start `apply`")
+	case strings.HasPrefix(p.applier.Sink, "postgres") || strings.HasPrefix(p.applier.Sink, "sqlite:"):
+		p.need("%v was not read; give --applier %s, with --sink and --sql-table as `apply` has them", p.applier, p.applier.ID)
+	default:
+		p.need("%v cannot be read back, so its events are only acknowledged; check them at the receiver", p.applier)
+	}
 }
 
 func (p *pass) readOutput(ctx context.Context) error {
@@ -78,23 +107,35 @@ func (p *pass) readOutput(ctx context.Context) error {
 
 func (p *pass) readTable(ctx context.Context) error {
 	p.step("reading %s", p.report.Read)
+	if p.keyed {
+		return p.table.Keys(ctx, func(key []byte) error {
+			p.byKey.add(fact{kind: inOutput, origin: nowhere, stored: xxh3.Hash(key)})
+			return p.byKey.err
+		})
+	}
 	var header []byte
 	return p.table.Read(ctx, func(row *sink.Row) error {
 		header = append(append(header[:0], row.Origin...), "@0"...) // the column has no timestamp
+		from, _ := p.originIn(header)
 		e := codecs.Event{Tenant: row.Tenant, Order: row.Order, Version: row.Version, Payload: row.Payload}
-		f := p.factOf(&e, p.originIn(header), inOutput)
+		f := p.factOf(&e, from, inOutput)
 		f.place = uint64(row.Seq)
+		f.identified, f.identity = false, 0 // a row has no event id
 		p.byOrigin.add(f)
 		return p.byOrigin.err
 	})
 }
 
-// hashPayload gives a payload the hash that it has when it is read back from the output.
-func (p *pass) hashPayload(payload []byte) uint64 {
-	if p.table != nil {
-		if payload = p.table.Sent(payload); p.table.Respells() {
-			return p.json.hash(payload)
-		}
+// hashStored gives an event the hash that it has when it is read back from the output.
+func (p *pass) hashStored(e *codecs.Event) uint64 {
+	switch {
+	case p.keyed:
+		return xxh3.HashString(e.IdempotencyKey(p.Pipeline(), p.parser.Versions == order.Arrival))
+	case p.table == nil:
+		return xxh3.Hash(e.Payload)
+	case p.table.Respells():
+		return p.json.hash(p.table.Sent(e.Payload))
+	default:
+		return xxh3.Hash(p.table.Sent(e.Payload))
 	}
-	return xxh3.Hash(payload)
 }

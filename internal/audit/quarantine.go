@@ -98,7 +98,8 @@ func (p *pass) readReplays(ctx context.Context, repairs map[string]repair) error
 			delete(repairs, r.ID) // a stage carries out only the first
 			sequence++
 			f := p.describe(&r.Record, k)
-			if f.place, f.late = sequence, k == replaced; f.origin != nowhere {
+			f.place, f.late, f.millis = sequence, k == replaced, record.Timestamp.UnixMilli()
+			if f.origin != nowhere {
 				p.byOrigin.add(f)
 			}
 			return nil

@@ -2,13 +2,23 @@ package audit
 
 // Report is what an audit found. Its counts are the sums over Outputs.
 type Report struct {
-	// Clean is true when there is no violation. Records may still wait, or be quarantined.
-	Clean  bool   `json:"clean"`
-	Source string `json:"source"`
+	// Clean is true when every record was checked against the real destination, and nothing is wrong or waits.
+	Clean bool `json:"clean"`
+	// Needs say what keeps the audit from being clean, apart from violations.
+	Needs  []string `json:"needs"`
+	Source string   `json:"source"`
 	// Routes are the old and the new topic, once a migration has begun.
 	Routes []string `json:"routes,omitempty"`
 	Counts
 	Outputs []Output `json:"outputs"`
+	// Processors are the user's own stages that have open quarantine entries.
+	Processors []Processor `json:"processors,omitempty"`
+}
+
+// Processor is a stage of the user's own.
+type Processor struct {
+	Group       string `json:"group"`
+	Quarantined int64  `json:"quarantined"`
 }
 
 // Output accounts for the source against one applier's output.
@@ -18,7 +28,9 @@ type Output struct {
 	// Read is the topic or table that was taken as the output.
 	Read string `json:"read"`
 	Counts
-	// Notes say what could not be checked.
+	// Needs say what keeps this output from being clean, apart from violations.
+	Needs []string `json:"needs"`
+	// Notes say how far the checks reach.
 	Notes []string `json:"notes"`
 	// Orders have a violation or a finding. MoreOrders counts those that are not listed.
 	Orders     []Order `json:"orders"`
@@ -40,7 +52,11 @@ type Order struct {
 type Counts struct {
 	Records int64 `json:"records"`
 
-	Delivered   int64 `json:"delivered"`
+	Delivered int64 `json:"delivered"`
+	// Acknowledged counts what a destination has accepted, if that destination was not read.
+	Acknowledged int64 `json:"acknowledged"`
+	// Sequenced counts what is in NAME.sequenced, if the pipeline has no applier.
+	Sequenced   int64 `json:"sequenced"`
 	Duplicates  int64 `json:"duplicates"`
 	Held        int64 `json:"held"`
 	Parked      int64 `json:"parked"`
@@ -50,6 +66,7 @@ type Counts struct {
 	Discarded   int64 `json:"discarded"`
 	Coalesced   int64 `json:"coalesced"`
 	BeforeStart int64 `json:"before_start"`
+	HandedBack  int64 `json:"handed_back"`
 	Tombstones  int64 `json:"tombstones"`
 	Unchecked   int64 `json:"unchecked"`
 	Lost        int64 `json:"lost"`
@@ -65,6 +82,8 @@ type Counts struct {
 	Skipped int64 `json:"skipped_versions"`
 	// SourceExpired counts outputs whose source records are gone.
 	SourceExpired int64 `json:"source_expired"`
+	// Newer counts records that came after the audit began and are still on their way. They are not among Records.
+	Newer int64 `json:"newer"`
 }
 
 // Violations returns how often the pipeline's promise was broken.
@@ -82,14 +101,15 @@ type Count struct {
 }
 
 // All lists the counts.
-func (c *Counts) All() [21]Count {
+func (c *Counts) All() [25]Count {
 	return [...]Count{
-		{"records", &c.Records}, {"delivered", &c.Delivered}, {"duplicates", &c.Duplicates},
+		{"records", &c.Records}, {"delivered", &c.Delivered}, {"acknowledged", &c.Acknowledged}, {"sequenced", &c.Sequenced},
+		{"handed back", &c.HandedBack}, {"duplicates", &c.Duplicates},
 		{"held", &c.Held}, {"parked", &c.Parked}, {"deferred", &c.Deferred}, {"in flight", &c.InFlight}, {"quarantined", &c.Quarantined},
 		{"discarded", &c.Discarded}, {"coalesced", &c.Coalesced}, {"before the start", &c.BeforeStart}, {"skipped tombstones", &c.Tombstones},
 		{"unchecked", &c.Unchecked}, {"lost", &c.Lost}, {"repeated", &c.Repeated}, {"reordered", &c.Reordered},
 		{"altered", &c.Altered}, {"output with no source", &c.NoSource}, {"versions jumped", &c.Jumped},
-		{"versions skipped", &c.Skipped}, {"output whose source expired", &c.SourceExpired},
+		{"versions skipped", &c.Skipped}, {"output whose source expired", &c.SourceExpired}, {"newer than the audit", &c.Newer},
 	}
 }
 

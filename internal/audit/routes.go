@@ -13,6 +13,8 @@ type route struct {
 	topic string
 	// consumed is where the first stage stood before anything else was read, and starts are the oldest offsets.
 	consumed, starts map[int32]int64
+	// begun are the ends when the audit began, and handed is where the old group went on after a handback.
+	begun, handed map[int32]int64
 	// No stage will read more of a retired topic, which may also have been deleted.
 	retired, deleted, compacted bool
 }
@@ -26,12 +28,12 @@ func (p *pass) originOf(topic string, position *codecs.Position) origin {
 	return nowhere
 }
 
-func (p *pass) originIn(header []byte) origin {
+func (p *pass) originIn(header []byte) (from origin, millis int64) {
 	topic, position, err := codecs.SplitOrigin(header)
 	if err != nil {
-		return nowhere
+		return nowhere, 0
 	}
-	return p.originOf(string(topic), &position)
+	return p.originOf(string(topic), &position), position.Timestamp.UnixMilli()
 }
 
 // position reverses originOf.
@@ -51,17 +53,66 @@ func (p *pass) ahead(o origin) bool {
 	return !r.retired && o.offset() >= r.consumed[o.partition()%secondRoute]
 }
 
-func (p *pass) readConsumed(ctx context.Context) error {
+// stranded reports whether a position reached the retired topic too late to be read.
+func (p *pass) stranded(o origin) bool {
+	r := &p.routes[o.route()]
+	return r.retired && r.consumed != nil && o.offset() >= r.consumed[o.partition()%secondRoute]
+}
+
+// newer reports whether a position was written after the audit began.
+func (p *pass) newer(o origin) bool {
+	r := &p.routes[o.route()]
+	return !r.retired && o.offset() >= r.begun[o.partition()%secondRoute]
+}
+
+// handedBack reports whether a position is the old group's again.
+func (p *pass) handedBack(o origin) bool {
+	r := &p.routes[o.route()]
+	return r.handed != nil && o.offset() >= r.handed[o.partition()%secondRoute]
+}
+
+// begin fixes which records the verdict is about, and gives running stages time to finish them.
+func (p *pass) begin(ctx context.Context) error {
+	var hops []kafka.Hop
 	for i := range p.routes {
 		r := &p.routes[i]
 		if r.retired {
 			continue
 		}
-		topic, err := p.cluster.Describe(ctx, r.topic)
+		ends, err := p.cluster.Ends(ctx, r.topic)
 		if err != nil {
 			return err
 		}
-		if r.consumed, err = p.cluster.CommittedIn(ctx, p.source.Group(p.Pipeline()), topic); err != nil {
+		r.begun = ends[r.topic]
+		hops = append(hops, kafka.Hop{Topic: r.topic, Group: p.source.Group(p.Pipeline())})
+	}
+	if p.Wait == 0 {
+		return nil
+	}
+	p.step("waiting for the stages")
+	patience, cancel := context.WithTimeout(ctx, p.Wait)
+	defer cancel()
+	// The wait is a courtesy: whatever cuts it short, the records that are left count as in flight.
+	for _, hop := range append(hops, p.hops()[1:]...) {
+		if p.cluster.RequireStopped(patience, hop.Group) != nil {
+			_ = p.cluster.AwaitHops(patience, hop)
+		}
+	}
+	return ctx.Err()
+}
+
+func (p *pass) readConsumed(ctx context.Context) (err error) {
+	if p.routes[0].handed, err = p.records.HandedBack(ctx, p.source); err != nil {
+		return err
+	}
+	for i := range p.routes {
+		r := &p.routes[i]
+		if r.retired {
+			r.consumed, err = p.records.RetiredAt(ctx, p.source)
+		} else {
+			r.consumed, err = p.records.SourceOffsets(ctx, p.source, r.topic)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -78,7 +129,7 @@ func (p *pass) readSources(ctx context.Context) error {
 }
 
 func (p *pass) readSource(ctx context.Context, r *route) error {
-	const limited = "are not accounted for, and their output is checked only for sequence and repeats"
+	const limited = "are checked only as far as the pipeline's own topics still have them"
 	topic, err := p.cluster.Describe(ctx, r.topic)
 	if r.retired && errors.Is(err, kafka.ErrNoTopic) {
 		r.deleted, p.sourceCut = true, true
@@ -101,5 +152,36 @@ func (p *pass) readSource(ctx context.Context, r *route) error {
 		p.sourceCut = true
 		p.note("source %s has lost records to retention or compaction: those %s", r.topic, limited)
 	}
-	return p.read(ctx, r.topic, spans, func(record *codecs.Record) { p.byOrigin.add(p.describe(record, inSource)) })
+	var records int64
+	err = p.read(ctx, r.topic, spans, func(record *codecs.Record) {
+		records++
+		p.byOrigin.add(p.describe(record, inSource))
+	})
+	p.needWholeSource(r, spans, records)
+	return err
+}
+
+// needWholeSource looks for records that the source had, or has, and that neither the pipeline nor the audit could read.
+func (p *pass) needWholeSource(r *route, spans map[int32]kafka.Span, records int64) {
+	var offsets, overtaken, hidden int64
+	for partition, span := range spans {
+		offsets += span.To - span.From
+		hidden += max(r.begun[partition]-span.To, 0)
+		if next, known := r.consumed[partition]; known && r.handed == nil {
+			overtaken += max(span.From-next, 0)
+		}
+	}
+	if r.compacted && records < offsets {
+		p.need("source %s is compacted and %d of its offsets have no record, so events may have been removed before the pipeline read them; "+
+			"it needs cleanup.policy=delete", r.topic, offsets-records)
+	}
+	if overtaken > 0 {
+		p.need("retention deleted %d offsets of %s before the pipeline read them; their producer must send them again", overtaken, r.topic)
+	}
+	if hidden > 0 {
+		p.need("an open transaction of a producer hides %d offsets of %s; audit again once it has ended", hidden, r.topic)
+	}
+	if r.retired && r.consumed == nil && records > 0 {
+		p.need("nothing says how far the retired topic %s was read, so a record that came too late may not show", r.topic)
+	}
 }

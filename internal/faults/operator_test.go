@@ -69,7 +69,7 @@ func (o operator) awaitAudit(what string, wanted func(audit.Counts) bool) {
 	o.T.Helper()
 	testenv.Eventually(o.T, "the audit shows "+what, func() bool {
 		report, err := audit.Run(o.T.Context(), audit.Config{Address: o.Config.Address})
-		if o.check(err); !report.Clean || report.Parked+report.Quarantined > 0 {
+		if o.check(err); report.Violations()+report.Parked+report.Quarantined > 0 {
 			o.T.Fatalf("waiting for %s: %+v", what, report)
 		}
 		return wanted(report.Counts)

@@ -2,16 +2,13 @@ package faults
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -21,7 +18,7 @@ import (
 	"github.com/orderly/orderly/processors/route"
 )
 
-// incident is the world that the runbook acts on: traffic, an old consumer and an endpoint.
+// incident is the world that the runbook acts on: traffic, an old consumer and a database.
 type incident struct {
 	operator
 	vars     map[string]string
@@ -32,15 +29,12 @@ type incident struct {
 	routed   *loggedProducer
 	sent     int
 
-	mu    sync.Mutex
 	steps map[string]int
 	taken int
 }
 
-// take is the business's handler, which the old consumer and the endpoint share.
+// take is the business's handler, for what the old consumer reads and then for the rows of the database.
 func (in *incident) take(value []byte) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
 	var e orderEvent
 	if err := json.Unmarshal(value, &e); err != nil || e.Step != in.steps[e.Order]+1 {
 		in.T.Errorf("after step %d came %s", in.steps[e.Order], value)
@@ -49,12 +43,23 @@ func (in *incident) take(value []byte) {
 	in.taken++
 }
 
-func (in *incident) awaitDelivery() {
-	testenv.Eventually(in.T, "every event is delivered", func() bool {
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		return in.taken >= in.sent
-	})
+// checkRows reads the table by itself, so that a mistake that the audit shares with the stages still shows.
+func (in *incident) checkRows(path string) {
+	db, err := sql.Open("sqlite", path)
+	in.check(err)
+	defer db.Close()
+	rows, err := db.QueryContext(in.T.Context(), "SELECT payload FROM events ORDER BY seq")
+	in.check(err)
+	defer rows.Close()
+	for rows.Next() {
+		var payload []byte
+		in.check(rows.Scan(&payload))
+		in.take(payload)
+	}
+	in.check(rows.Err())
+	if in.taken != in.sent {
+		in.T.Errorf("%d events of %d took effect", in.taken, in.sent)
+	}
 }
 
 func (in *incident) produce() {
@@ -119,17 +124,11 @@ func TestTheRunbook(t *testing.T) {
 	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", in.orderly, "github.com/orderly/orderly/cmd/orderly").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	var keys sync.Map // each pipeline has keys of its own, so a repeat across a handover still shows
-	endpoint := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		value, _ := io.ReadAll(r.Body) // take reports one that is cut off
-		if _, again := keys.LoadOrStore(r.Header.Get("Idempotency-Key"), true); !again {
-			in.take(value)
-		}
-	}))
-	t.Cleanup(endpoint.Close)
+	database := filepath.Join(t.TempDir(), "shop.db")
 	name := in.Config.Name
 	in.vars = map[string]string{
-		"SOURCE": in.Source, "GROUP": name + "-old", "TENANT": "hot", "SINK": endpoint.URL,
+		"SOURCE": in.Source, "GROUP": name + "-old", "TENANT": "hot",
+		"SINK":   "sqlite:" + database + " --sql-mode events --sql-table events",
 		"RELIEF": name + "-relief", "CURE": name, "KEYED": name + "-keyed",
 	}
 
@@ -157,7 +156,7 @@ func TestTheRunbook(t *testing.T) {
 			}
 		}
 	}
-	in.awaitDelivery()
+	in.checkRows(database)
 	if len(in.Read(in.vars["KEYED"])) == 0 {
 		t.Error("the page has moved no producer")
 	}

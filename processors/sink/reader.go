@@ -3,10 +3,11 @@ package sink
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 )
 
-// Reader reads back the table of a SQL sink in mode [Latest] or [Events].
+// Reader reads back the table of a SQL sink.
 type Reader struct {
 	sink   *sqlSink
 	stream Stream
@@ -19,16 +20,25 @@ type Row struct {
 	Seq int64
 }
 
-// Reader returns nil for a sink that does not keep the events themselves.
+// ForReading returns c in a mode, for a caller that writes nothing and so needs no statement.
+func (c Config) ForReading(mode Mode) Config {
+	c.Mode = mode
+	if mode == Statement && c.Statement == "" && c.Apply == nil {
+		c.Apply = func(context.Context, *sql.Tx, Event) error { return errors.ErrUnsupported }
+	}
+	return c
+}
+
+// Reader returns nil for a sink that cannot be read back.
 func (c Config) Reader(stream Stream) (*Reader, error) {
 	built, err := c.build()
-	if s, ok := built.(*sqlSink); ok && s.config.Mode != Statement {
+	if s, ok := built.(*sqlSink); ok {
 		return &Reader{s, stream}, nil
 	}
 	return nil, err
 }
 
-// Mode returns Latest or Events.
+// Mode returns the sink's mode.
 func (r *Reader) Mode() Mode { return r.sink.config.Mode }
 
 // Respells reports whether the database keeps a payload's JSON value, and not its bytes.
@@ -37,15 +47,40 @@ func (r *Reader) Respells() bool { return r.stream.JSON && r.sink.engine.dialect
 // Sent returns the part of a payload that the sink sends to the database.
 func (r *Reader) Sent(payload []byte) []byte { return r.stream.body(&Event{Payload: payload}) }
 
-// Read visits one snapshot of the table, in no order.
+// Read visits one snapshot of a table of mode [Latest] or [Events], in no order.
 func (r *Reader) Read(ctx context.Context, visit func(*Row) error) error {
-	if err := r.read(ctx, visit); err != nil {
-		return fmt.Errorf("read %s: %w", r.sink.destination(), err)
+	seq := "0"
+	if r.Mode() == Events {
+		seq = "seq"
 	}
-	return nil
+	var row Row
+	return r.scan(ctx, "tenant_id, order_id, version, origin, payload, "+seq, "", nil, func(rows *sql.Rows) error {
+		row = Row{} // database/sql would write into the driver's bytes of the row before
+		if err := rows.Scan(&row.Tenant, &row.Order, &row.Version, &row.Origin, &row.Payload, &row.Seq); err != nil {
+			return err
+		}
+		return visit(&row)
+	})
 }
 
-func (r *Reader) read(ctx context.Context, visit func(*Row) error) error {
+// Keys visits the idempotency key of each event whose statement has committed. A key is valid only during the visit.
+func (r *Reader) Keys(ctx context.Context, visit func(key []byte) error) error {
+	scope := []any{r.stream.Pipeline, r.stream.Applier}
+	return r.scan(ctx, "idempotency_key", "WHERE pipeline = $1 AND applier = $2", scope, func(rows *sql.Rows) error {
+		var key sql.RawBytes
+		if err := rows.Scan(&key); err != nil {
+			return err
+		}
+		return visit(key)
+	})
+}
+
+func (r *Reader) scan(ctx context.Context, columns, where string, args []any, visit func(*sql.Rows) error) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("read %s: %w", r.sink.destination(), err)
+		}
+	}()
 	t, err := newTable(r.sink.config, r.stream, r.sink.engine.dialect())
 	if err != nil {
 		return err
@@ -55,22 +90,13 @@ func (r *Reader) read(ctx context.Context, visit func(*Row) error) error {
 		return err
 	}
 	defer db.Close()
-	seq := "0"
-	if t.mode == Events {
-		seq = "seq"
-	}
-	rows, err := db.QueryContext(ctx, fmt.Sprintf("SELECT tenant_id, order_id, version, origin, payload, %s FROM %s", seq, t))
+	rows, err := db.QueryContext(ctx, fmt.Sprintf("SELECT %s FROM %s %s", columns, t, where), args...)
 	if err != nil {
 		return err
 	}
 	defer rows.Close()
-	var row Row
 	for rows.Next() {
-		row = Row{} // database/sql would write into the driver's bytes of the row before
-		if err := rows.Scan(&row.Tenant, &row.Order, &row.Version, &row.Origin, &row.Payload, &row.Seq); err != nil {
-			return err
-		}
-		if err := visit(&row); err != nil {
+		if err := visit(rows); err != nil {
 			return err
 		}
 	}

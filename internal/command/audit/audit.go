@@ -4,6 +4,7 @@ package audit
 import (
 	"context"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/orderly/orderly/internal/audit"
@@ -29,7 +30,7 @@ func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 	} else {
 		err = show(streams, report)
 	}
-	if err == nil && report.Violations()+report.Findings() > 0 {
+	if err == nil && !report.Clean {
 		return cli.ErrFindings
 	}
 	return err
@@ -66,15 +67,20 @@ func show(streams *cli.IO, report *audit.Report) error {
 		}
 		fmt.Fprintln(streams.Out)
 	}
-	verdict := "Clean: nothing lost, repeated, reordered or altered"
-	if !report.Clean {
-		verdict = fmt.Sprintf("NOT CLEAN. Violations: %d", report.Violations())
-	}
-	if report.Unchecked > 0 {
-		verdict += fmt.Sprintf("; %d records could not be checked", report.Unchecked)
-	}
-	_, err := fmt.Fprintln(streams.Out, verdict+".")
+	_, err := io.WriteString(streams.Out, verdict(report))
 	return err
+}
+
+func verdict(report *audit.Report) string {
+	if report.Clean {
+		return "Clean: every record was checked against the destination, and nothing is lost, repeated, reordered or altered.\n"
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "NOT CLEAN. Violations: %d.\n", report.Violations())
+	for _, need := range report.Needs {
+		fmt.Fprintf(&text, "  - %s.\n", cli.Text(need))
+	}
+	return text.String()
 }
 
 func summary(counts *audit.Counts) string {

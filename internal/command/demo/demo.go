@@ -102,13 +102,13 @@ func (s *scene) audit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.say("Of %s records, the plain consumers handled %s and the pipeline delivered %s: %d lost, %d repeated, %d reordered, %d altered.",
-		count(r.Records), count(r.BeforeStart), count(r.Delivered), r.Lost, r.Repeated, r.Reordered, r.Altered)
+	s.say("Of %s records, the plain consumers handled %s and the endpoint acknowledged %s: %d lost, %d repeated, %d reordered, %d altered.",
+		count(r.Records), count(r.BeforeStart), count(r.Acknowledged), r.Lost, r.Repeated, r.Reordered, r.Altered)
 	if err := s.shop.checker.Err(); err != nil {
 		return fmt.Errorf("the handler's own check failed: %w", err)
-	} else if !r.Clean || r.Findings() > 0 {
+	} else if r.Violations()+r.Findings()+r.InFlight+r.Unchecked > 0 {
 		return cli.ErrFindings
 	}
-	s.say("Clean. The handler's own check agrees: it took each of %s events once, and each order's in sequence.", count(s.shop.handled()))
+	s.say("An HTTP endpoint cannot be read back, so the handler kept its own books: it took each of %s events once, and each order's in sequence.", count(s.shop.handled()))
 	return nil
 }

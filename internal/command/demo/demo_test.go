@@ -28,8 +28,8 @@ func TestDemo(t *testing.T) {
 	r := stagetest.Command[commands](t, "", "demo", "--length", "6s")
 	for _, want := range []string{
 		`backlog +[1-9]`, `Verdict: key_skew`, `signal: killed`,
-		`Of 1,800 records, the plain consumers handled [1-9][\d,]* and the pipeline delivered [1-9][\d,]*: 0 lost, 0 repeated, 0 reordered`,
-		`Clean.* each of 1,800 events once`,
+		`Of 1,800 records, the plain consumers handled [1-9][\d,]* and the endpoint acknowledged [1-9][\d,]*: 0 lost, 0 repeated, 0 reordered`,
+		`own books.* each of 1,800 events once`,
 	} {
 		if !regexp.MustCompile(want).MatchString(r.Out) {
 			t.Errorf("the output lacks %s", want)

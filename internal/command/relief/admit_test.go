@@ -124,7 +124,7 @@ func TestAResetVoidsTheStagesEntries(t *testing.T) {
 	stages := r.Start(r.into(books)).Drain()
 	r.run(cli.Done, "quarantine list --stage apply.main --repaired", "No entries")
 	r.run(cli.Failed, "quarantine replay "+id, "has no entry")
-	r.audit(engine.Counts{Records: 2, Delivered: 1, Quarantined: 1})
+	r.audit(engine.Counts{Records: 2, Acknowledged: 1, Quarantined: 1})
 	books.await(t, "[{a 1}]")
 	books.change(func() { books.refused = "bad" })
 	r.Produce(r.typed("b", 1, "bad"))

@@ -20,7 +20,7 @@ func TestATenantWaitsAsOneAndIsRepairedAsOne(t *testing.T) {
 	r.Produce(r.Event("u", "other", 1))
 	books.await(t, "[{a 1} {other 1}]")
 	stages.Drain()
-	r.audit(engine.Counts{Records: 6, Held: 1, Quarantined: 1, Parked: 2, Unchecked: 2})
+	r.audit(engine.Counts{Records: 6, Held: 1, Quarantined: 1, Parked: 2, Acknowledged: 2})
 	r.run(cli.Failed, "skip gap", "parked by entry")
 	r.run(cli.Done, "resume c", "give --tenant")
 	r.run(cli.Findings, "resume b", "quarantined_again")

@@ -77,10 +77,10 @@ func (r rig) entry(flags string) string {
 func (r rig) audit(flags string, want engine.Counts) {
 	r.T.Helper()
 	status := cli.Done
-	if want.Findings() > 0 {
+	if want.Findings()+want.Acknowledged+want.Sequenced+want.InFlight+want.Deferred+want.Unchecked > 0 {
 		status = cli.Findings
 	}
-	if report := answer[engine.Report](r, status, "", "audit --source "+r.Source+" "+flags); !report.Clean || report.Counts != want {
+	if report := answer[engine.Report](r, status, "", "audit --source "+r.Source+" "+flags); report.Counts != want {
 		r.T.Fatalf("audit %+v, want %+v", report, want)
 	}
 }
@@ -107,7 +107,7 @@ func TestCorrectAndDiscard(t *testing.T) {
 			r.Raw("t", payload("a", 1, "conflict")), r.Raw("t", "\x1b[2J\xff"))
 		stages := r.start(inPlace, r.Apply())
 		r.audit("", engine.Counts{Records: 5, Delivered: 1, Held: 1, Quarantined: 3})
-		r.run(cli.Findings, "", "audit", "held 1", "Clean")
+		r.run(cli.Findings, "", "audit", "held 1", "Violations: 0")
 		nameless, conflict, junk := r.entry("--reason order_id_missing --since 1h"), r.entry("--order a --tenant t"), r.entry("--reason invalid_json")
 		r.run(cli.Done, "", "quarantine list --until 1h", "No entries")
 		r.run(cli.Done, "", "quarantine show "+junk, `"\x1b[2J\xff"`)
@@ -193,10 +193,7 @@ func TestParkedOrdersGoOnInSequence(t *testing.T) {
 			r.Produce(r.Event("t", order, 1), r.Raw("t", payload(order, 2, "bad")), r.Event("t", order, 3), r.Event("t", order, 4))
 		}
 		stages := r.start(inPlace, apply.Config{Stage: r.Config, Custom: to})
-		parked := engine.Counts{Records: 12, Delivered: 3, Quarantined: 3, Parked: 6}
-		if inPlace {
-			parked.Delivered, parked.Unchecked = 0, 3
-		}
+		parked := engine.Counts{Records: 12, Acknowledged: 3, Quarantined: 3, Parked: 6}
 		r.audit("", parked)
 
 		r.run(cli.Findings, "", "resume resumed", "quarantined_again")
