@@ -42,6 +42,8 @@ type Stream struct {
 	// Jobs is true for a worker's sink. Applier is then the share group, and an event has no tenant, order,
 	// version or rank.
 	Jobs bool
+	// Owner, if set, has a [Tracked] sink claim its destination in Open.
+	Owner *Owner
 	// QuotedKeys has HTTP send Idempotency-Key as a quoted string. A receiver would take that for another key
 	// than the bare one, so it is set only for an applier or a group that has never sent those.
 	QuotedKeys bool

@@ -21,6 +21,8 @@ type engine interface {
 	// describe returns a table's columns, and none if it is missing.
 	describe(ctx context.Context, tx *sql.Tx, t *table) (*sql.Rows, error)
 	create(ctx context.Context, tx *sql.Tx, t *table) error
+	// lockOwners keeps other claims out until the transaction ends.
+	lockOwners(ctx context.Context, tx *sql.Tx) error
 	// insert writes events, in the order given, to a table of mode Latest or Events.
 	insert(ctx context.Context, tx *sql.Tx, t *table, events []*Event) error
 	// insertJobs writes to a table of mode Jobs, and returns the keys that had no row.
@@ -58,6 +60,8 @@ type sqlSink struct {
 
 	db    *sql.DB
 	table *table
+	// claim is set by an Open with an owner.
+	claim ownerRow
 }
 
 func newSQL(c Config, newEngine func(Config) (engine, error)) (shippedSink, error) {
@@ -134,14 +138,29 @@ func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
 
 	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
 	defer cancel()
-	err = s.transact(ctx, s.prepareTable)
-	if err == nil && s.statement != nil {
-		err = s.checkStatement(ctx)
+	// The statement is checked first, so that a start which it fails claims nothing.
+	if s.statement != nil {
+		err = s.transact(ctx, func(context.Context, *sql.Tx) error { return nil })
+		if err == nil {
+			err = s.checkStatement(ctx)
+		}
+	}
+	if err == nil {
+		err = s.transact(ctx, s.prepare)
 	}
 	if err != nil {
 		return Limits{}, s.classify(err, theSetup, misconfigured)
 	}
 	return limits, nil
+}
+
+func (s *sqlSink) prepare(ctx context.Context, tx *sql.Tx) error {
+	if s.table.stream.Owner != nil {
+		if err := s.claimTable(ctx, tx); err != nil {
+			return err
+		}
+	}
+	return s.prepareTable(ctx, tx)
 }
 
 // prepareTable looks before it creates, since even CREATE TABLE IF NOT EXISTS needs the right to create.
@@ -168,10 +187,14 @@ func (s *sqlSink) prepareTable(ctx context.Context, tx *sql.Tx) error {
 }
 
 func (s *sqlSink) Write(ctx context.Context, batch []Event) error {
+	return s.write(ctx, func(ctx context.Context, tx *sql.Tx) error { return s.apply(ctx, tx, batch) })
+}
+
+// write runs a transaction within the timeout, and says whether an event is to blame for its failure.
+func (s *sqlSink) write(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
 	defer cancel()
-	err := s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error { return s.apply(ctx, tx, batch) })
-	if err != nil {
+	if err := s.transact(ctx, work); err != nil {
 		return s.classify(err, theEvent, rejected)
 	}
 	return nil
@@ -197,7 +220,7 @@ func (s *sqlSink) apply(ctx context.Context, tx *sql.Tx, batch []Event) error {
 func (s *sqlSink) transact(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
 	tx, err := s.engine.begin(ctx, s.db)
 	if err != nil {
-		return &beginError{err}
+		return &blameless{err}
 	}
 	defer tx.Rollback() //nolint:errcheck // A connection that cannot roll back is discarded.
 	if err = work(ctx, tx); err == nil {
@@ -210,10 +233,10 @@ func (s *sqlSink) transact(ctx context.Context, work func(context.Context, *sql.
 	return err
 }
 
-// beginError is a failure before any event was sent, so no event is to blame whatever its code.
-type beginError struct{ error }
+// blameless is the failure of a statement that has no event, so no event is to blame whatever its code.
+type blameless struct{ error }
 
-func (e *beginError) Unwrap() error { return e.error }
+func (e *blameless) Unwrap() error { return e.error }
 
 // classify marks err with permanent if it is the suspect's fault.
 func (s *sqlSink) classify(err error, suspect culprit, permanent func(error) error) error {
@@ -222,8 +245,8 @@ func (s *sqlSink) classify(err error, suspect culprit, permanent func(error) err
 	}
 	err = fmt.Errorf("%s: %w", s.engine.location(), err)
 	_, marked := fault.Reason(err)
-	_, early := errors.AsType[*beginError](err)
-	if marked || fault.Wait(err) > 0 || early && suspect == theEvent || s.engine.blame(err) != suspect {
+	_, apart := errors.AsType[*blameless](err)
+	if marked || fault.Wait(err) > 0 || apart && suspect == theEvent || s.engine.blame(err) != suspect {
 		return err
 	}
 	return permanent(err)

@@ -114,6 +114,13 @@ func newTable(c Config, stream Stream, d dialect) (*table, error) {
 // String returns the quoted name. Both engines quote in the standard way.
 func (t *table) String() string { return t.name.Sanitize() }
 
+// beside returns the quoted name of another table in the same schema.
+func (t *table) beside(name string) string { return t.named(name).Sanitize() }
+
+func (t *table) named(name string) pgx.Identifier {
+	return append(slices.Clone(t.name[:len(t.name)-1]), name)
+}
+
 func (t *table) definition() string {
 	var parts []string
 	for _, c := range t.columns {

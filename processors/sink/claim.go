@@ -1,0 +1,194 @@
+package sink
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// ownerRow is one row of the owners table.
+type ownerRow struct {
+	Claim
+	// pipeline, applier and generation identify the owner.
+	pipeline, applier, generation string
+	mode                          Mode
+	// named is the table that the owner's flags name. Claim.Table differs if it has joined another's.
+	named string
+	// statement is a digest of the SQL. It is empty in other modes, and for Config.Apply.
+	statement                string
+	source, takenFrom, rules string
+	tieScale                 int
+	// wrote is true if the owner has a position.
+	wrote bool
+	// worker is true for a share group. It only changes the wording of errors.
+	worker bool
+}
+
+func (r *ownerRow) String() string {
+	if r.worker {
+		return fmt.Sprintf("group %q of pipeline %q", r.applier, r.pipeline)
+	}
+	return fmt.Sprintf("applier %q of pipeline %q", r.applier, r.pipeline)
+}
+
+func (r *ownerRow) sameName(other *ownerRow) bool {
+	return r.pipeline == other.pipeline && r.applier == other.applier
+}
+
+// continues reports whether two pipelines took over from one consumer group, as a relief and its cure do.
+func (r *ownerRow) continues(other *ownerRow) bool {
+	return r.takenFrom != "" && r.takenFrom == other.takenFrom && r.source == other.source && r.pipeline != other.pipeline
+}
+
+// collides reports whether two owners would drop or double each other's effects.
+func (r *ownerRow) collides(other *ownerRow) bool {
+	sameTable := r.Table == other.Table
+	switch {
+	case r.mode == Jobs:
+		return sameTable && r.applier == other.applier // a job's key starts with its group
+	case r.mode != Statement || other.mode != Statement:
+		return sameTable
+	case r.sameName(other):
+		return sameTable || r.statement != "" && r.statement == other.statement
+	case r.statement == "":
+		return sameTable && other.statement == "" && r.applier == other.applier && r.continues(other)
+	default:
+		return r.statement == other.statement && r.source == other.source
+	}
+}
+
+// request is an owner's wish to fill a table, with what the database has.
+type request struct {
+	want  ownerRow
+	owner *Owner
+	share bool
+	table *table
+
+	rows []ownerRow
+	// exists is true if the wanted table is there, and filled if it has rows that could absorb the owner's events.
+	exists, filled bool
+}
+
+// find returns the owner's own row, or nil if it has none yet.
+func (q *request) find() (*ownerRow, error) {
+	want := &q.want
+	at := slices.IndexFunc(q.rows, func(r ownerRow) bool {
+		if q.owner.ClaimID != "" {
+			return r.ID == q.owner.ClaimID
+		}
+		return r.sameName(want) && r.generation == want.generation && r.named == want.named && r.mode == want.mode && r.rules == want.rules
+	})
+	switch {
+	case at < 0 && q.owner.ClaimID != "":
+		return nil, want.vanished("has no record of")
+	case at < 0:
+		return nil, nil
+	case q.rows[at].mode != want.mode || q.rows[at].named != want.named:
+		return nil, fmt.Errorf("%v has delivered to table %q with --sql-mode %s, and another would miss those events; give the same", want, q.rows[at].named, q.rows[at].mode)
+	}
+	return &q.rows[at], nil
+}
+
+// vanished refuses a database that lacks what an owner has delivered.
+func (r *ownerRow) vanished(lacks string) error {
+	startOver := fmt.Sprintf("start over with `orderly reset --applier %s`, or with another --name if the applier has --source", r.applier)
+	if r.worker {
+		startOver = "use another --group"
+	}
+	return fmt.Errorf("%w: the database %s %v, which has delivered before, so it would miss those events. Give the database that has them, "+
+		"or restore a backup of it, which is then caught up. Only to fill a database that has none of their effects, %s", ErrVanished, lacks, r, startOver)
+}
+
+// decide returns the row for an owner that has none, and the ids of those that it replaces.
+func (q *request) decide() (row ownerRow, replaced []string, err error) {
+	row = q.want
+	if q.owner.Unclaimed {
+		if !q.exists {
+			err = row.vanished(fmt.Sprintf("has no table %q of", row.Table))
+		}
+		return row, nil, err
+	}
+	var rivals []*ownerRow
+	for i := range q.rows {
+		switch r := &q.rows[i]; {
+		case !row.collides(r):
+		case q.leftNothing(r):
+			replaced = append(replaced, r.ID)
+		default:
+			rivals = append(rivals, r)
+		}
+	}
+	for _, rival := range rivals {
+		if err := q.mayShare(rival); err != nil {
+			return row, nil, err
+		}
+		row.join(rival)
+	}
+	switch {
+	case len(rivals) > 0 || !q.filled:
+	case !q.share:
+		err = fmt.Errorf("table %q has rows that %v did not write, which could absorb or block its events. %s", row.Table, &row, q.waysOn(nil))
+	default:
+		row.KeyScope = row.pipeline // as in stored format 1, which recorded no owner
+	}
+	return row, replaced, err
+}
+
+// leftNothing reports whether a colliding owner can be forgotten. If it still runs, it stops when it finds that out.
+func (q *request) leftNothing(r *ownerRow) bool {
+	if r.mode == Statement {
+		// Its effects are in other tables, and outlast its deduplication rows.
+		return r.sameName(&q.want) && !r.wrote && !q.filled
+	}
+	return !q.exists || r.sameName(&q.want) && !q.filled
+}
+
+func (q *request) mayShare(rival *ownerRow) error {
+	want := &q.want
+	var obstacle string
+	switch {
+	case rival.mode != want.mode:
+		obstacle = "--sql-mode " + string(rival.mode)
+	case rival.rules != want.rules && want.mode == Latest:
+		obstacle = "other version rules (" + rival.rules + ")"
+	case rival.tieScale > want.tieScale && want.mode == Latest:
+		obstacle = "higher ties, which would block this one's events"
+	case q.share || want.continues(rival):
+		return nil
+	case rival.sameName(want):
+		return fmt.Errorf("table %q was filled by %v before a reset, or on another cluster, or from another file. %s", rival.Table, rival, q.waysOn(rival))
+	case want.mode == Statement:
+		return fmt.Errorf("%v runs this statement on the same source, so it would run twice for each event. "+
+			"To go on from there, and run it once per event, add --share", rival)
+	default:
+		return fmt.Errorf("table %q is filled by %v. %s", rival.Table, rival, q.waysOn(rival))
+	}
+	return fmt.Errorf("table %q is filled by %v with %s; choose another --sql-table", rival.Table, rival, obstacle)
+}
+
+func (q *request) waysOn(rival *ownerRow) string {
+	if q.want.mode != Statement {
+		return "Choose another --sql-table, or drop this one if nothing needs it. If its rows are of the same events, add --share to keep them"
+	}
+	ways := "If its effects are still in the database, add --share: the statement then runs only for events that have no deduplication row. " +
+		"Only if all its effects are undone, or are not this statement's, have it run for every event: "
+	scope := q.want.Claim
+	if rival != nil {
+		scope = rival.Claim
+		ways += fmt.Sprintf("DELETE FROM %s WHERE id = %s; ", q.table.beside(ownersTable), literal(rival.ID))
+	}
+	return ways + fmt.Sprintf("DELETE FROM %s WHERE pipeline = %s AND applier = %s", q.table.beside(scope.Table), literal(scope.Pipeline), literal(scope.Applier))
+}
+
+func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// join makes r use another owner's keys and deduplication rows, so that an event which both deliver counts once.
+func (r *ownerRow) join(other *ownerRow) {
+	if r.source != other.source {
+		return
+	}
+	r.KeyScope = other.KeyScope
+	if r.mode == Statement && r.statement == other.statement || r.sameName(other) {
+		r.Table, r.Pipeline, r.Applier = other.Table, other.Pipeline, other.Applier
+	}
+}

@@ -1,0 +1,217 @@
+package sink
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"strings"
+)
+
+// No pipeline's default table has two underscores there, since a name starts with a letter or digit.
+const (
+	ownersTable    = "orderly__owners"
+	positionsTable = "orderly__positions"
+)
+
+// ownerColumns are in the order of [ownerRow.fields].
+var ownerColumns = []string{
+	"id", "pipeline", "applier", "generation", "source", "taken_from", "named_table", "mode", "statement", "rules",
+	"key_scope", "row_table", "row_pipeline", "row_applier", "tie_scale",
+}
+
+func (r *ownerRow) fields() []any {
+	return []any{
+		&r.ID, &r.pipeline, &r.applier, &r.generation, &r.source, &r.takenFrom, &r.named, (*string)(&r.mode), &r.statement, &r.rules,
+		&r.KeyScope, &r.Table, &r.Pipeline, &r.Applier, &r.tieScale,
+	}
+}
+
+// records returns the owners and positions tables, which lie in the schema of the sink's own.
+func (s *sqlSink) records() []*table {
+	d := s.engine.dialect()
+	owners := &table{name: s.table.named(ownersTable), key: "PRIMARY KEY (id)"}
+	for _, name := range ownerColumns {
+		owners.columns = append(owners.columns, column{name: name, kind: d.text, options: "NOT NULL"})
+	}
+	owners.columns[len(ownerColumns)-1].kind = d.integer
+	positions := &table{name: s.table.named(positionsTable), key: "PRIMARY KEY (owner, part)", columns: []column{
+		{name: "owner", kind: d.text, options: "NOT NULL"},
+		{name: "part", kind: d.text, options: "NOT NULL"},
+		{name: "writes", kind: d.integer, options: "NOT NULL"},
+		{name: "safe", kind: d.integer, options: "NOT NULL"},
+	}}
+	return []*table{owners, positions}
+}
+
+func (*postgres) lockOwners(ctx context.Context, tx *sql.Tx) error {
+	_, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock(hashtext('"+ownersTable+"'))")
+	return err
+}
+
+// Every transaction has the file's one write lock.
+func (*sqliteFile) lockOwners(context.Context, *sql.Tx) error { return nil }
+
+func (s *sqlSink) exists(ctx context.Context, tx *sql.Tx, t *table) (bool, error) {
+	found, err := scanColumns(s.engine.describe(ctx, tx, t))
+	if err != nil {
+		return false, fmt.Errorf("read the columns of %s: %w", t, err)
+	}
+	return len(found) > 0, nil
+}
+
+// claimTable finds or makes the owner's row, and points the sink at the rows that it names.
+func (s *sqlSink) claimTable(ctx context.Context, tx *sql.Tx) error {
+	if err := s.engine.lockOwners(ctx, tx); err != nil {
+		return err
+	}
+	if err := s.createRecords(ctx, tx); err != nil {
+		return err
+	}
+	q := &request{want: s.wanted(), owner: s.table.stream.Owner, share: s.config.Share, table: s.table}
+	var err error
+	if q.rows, err = s.owners(ctx, tx); err != nil {
+		return err
+	}
+	own, err := q.find()
+	if err != nil {
+		return misconfigured(err)
+	}
+	if own == nil {
+		err = s.addOwner(ctx, tx, q)
+	} else {
+		err = s.renewOwner(ctx, tx, q, own)
+	}
+	s.table.use(s.claim.Claim)
+	return err
+}
+
+func (s *sqlSink) createRecords(ctx context.Context, tx *sql.Tx) error {
+	records := s.records()
+	for _, t := range records {
+		exists, err := s.exists(ctx, tx, t)
+		if err != nil {
+			return err
+		} else if exists {
+			continue
+		}
+		if err := s.engine.create(ctx, tx, t); err != nil {
+			return fmt.Errorf("create the table: %w; correct --sql-table or the user's rights, or run this and grant SELECT, INSERT, UPDATE and DELETE on both: %s; %s",
+				err, records[0].definition(), records[1].definition())
+		}
+	}
+	return nil
+}
+
+// use points a table at a claim's rows.
+func (t *table) use(claim Claim) {
+	if claim.ID != "" {
+		t.name, t.stream.Pipeline, t.stream.Applier = t.named(claim.Table), claim.Pipeline, claim.Applier
+	}
+}
+
+func (s *sqlSink) wanted() ownerRow {
+	stream, name := s.table.stream, s.table.name[len(s.table.name)-1]
+	owner := stream.Owner
+	row := ownerRow{
+		Claim:    Claim{ID: rand.Text(), KeyScope: owner.KeyScope, Table: name, Pipeline: stream.Pipeline, Applier: stream.Applier},
+		pipeline: stream.Pipeline, applier: stream.Applier, generation: owner.Generation, mode: s.config.Mode, named: name,
+		source: owner.Source, takenFrom: owner.TakenFrom, rules: owner.Rules, tieScale: owner.TieScale, worker: stream.Jobs,
+	}
+	if s.config.Statement != "" {
+		row.statement = digest(strings.Join(strings.Fields(s.config.Statement), " "))
+	}
+	return row
+}
+
+func (s *sqlSink) owners(ctx context.Context, tx *sql.Tx) (owners []ownerRow, err error) {
+	rows, err := tx.QueryContext(ctx, fmt.Sprintf("SELECT %s, EXISTS (SELECT 1 FROM %s WHERE owner = id) FROM %s ORDER BY id",
+		strings.Join(ownerColumns, ", "), s.table.beside(positionsTable), s.table.beside(ownersTable)))
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", ownersTable, err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		row := ownerRow{worker: s.table.stream.Jobs}
+		if err := rows.Scan(append(row.fields(), &row.wrote)...); err != nil {
+			return nil, err
+		}
+		owners = append(owners, row)
+	}
+	return owners, rows.Err()
+}
+
+// renewOwner checks that a returning owner's table is still there, and records its present statement.
+func (s *sqlSink) renewOwner(ctx context.Context, tx *sql.Tx, q *request, own *ownerRow) error {
+	exists, err := s.exists(ctx, tx, &table{name: s.table.named(own.Table)})
+	if err != nil {
+		return err
+	}
+	// The rows of the other modes come back with their events. A statement's effects would double.
+	if !exists && (q.owner.ClaimID != "" || own.mode == Statement && own.wrote) {
+		return misconfigured(own.vanished(fmt.Sprintf("has no table %q of", own.Table)))
+	}
+	s.claim = *own
+	if own.statement != q.want.statement {
+		_, err = tx.ExecContext(ctx, "UPDATE "+s.table.beside(ownersTable)+" SET statement = $1 WHERE id = $2", q.want.statement, own.ID)
+	}
+	return err
+}
+
+func (s *sqlSink) addOwner(ctx context.Context, tx *sql.Tx, q *request) error {
+	found, err := scanColumns(s.engine.describe(ctx, tx, s.table))
+	if err != nil {
+		return fmt.Errorf("read the columns of %s: %w", s.table, err)
+	}
+	if q.exists = len(found) > 0; q.exists {
+		if err := s.table.matches(found); err != nil {
+			return misconfigured(s.table.wrongShape(err))
+		}
+		if q.filled, err = s.filled(ctx, tx); err != nil {
+			return err
+		}
+	}
+	row, replaced, err := q.decide()
+	if err != nil {
+		return misconfigured(err)
+	}
+	for _, id := range replaced {
+		for _, statement := range []string{s.table.beside(positionsTable) + " WHERE owner = $1", s.table.beside(ownersTable) + " WHERE id = $1"} {
+			if _, err := tx.ExecContext(ctx, "DELETE FROM "+statement, id); err != nil {
+				return fmt.Errorf("remove a former owner: %w", err)
+			}
+		}
+	}
+	s.claim = row
+	_, err = tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)",
+		s.table.beside(ownersTable), strings.Join(ownerColumns, ", "), placeholders(1, len(ownerColumns))), row.fields()...)
+	if err != nil {
+		return fmt.Errorf("write to %s: %w", ownersTable, err)
+	}
+	return nil
+}
+
+// filled reports whether the table has rows that could absorb the owner's events.
+func (s *sqlSink) filled(ctx context.Context, tx *sql.Tx) (filled bool, err error) {
+	var where string
+	var values []any
+	switch stream := s.table.stream; s.config.Mode {
+	case Statement:
+		where, values = " WHERE pipeline = $1 AND applier = $2", []any{stream.Pipeline, stream.Applier}
+	case Jobs:
+		where, values = " WHERE work_group = $1", []any{stream.Applier}
+	}
+	err = tx.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM "+s.table.String()+where+")", values...).Scan(&filled)
+	return filled, err
+}
+
+// placeholders returns n of them, from $first on.
+func placeholders(first, n int) string {
+	list := make([]string, n)
+	for i := range list {
+		list[i] = fmt.Sprintf("$%d", first+i)
+	}
+	return strings.Join(list, ", ")
+}
+
+func (s *sqlSink) Claim() Claim { return s.claim.Claim }
