@@ -52,6 +52,12 @@ func Embedded(t testing.TB, opts ...kfake.Opt) *Cluster {
 	return connect(t, fake.ListenAddrs(), fake)
 }
 
+// NeedKafka skips the test when ORDERLY_TEST_KAFKA is not set.
+func NeedKafka(t testing.TB) {
+	t.Helper()
+	serverOrSkip(t, servers.KafkaVariable)
+}
+
 // OwnKafka starts a private real cluster, for tests that restart or specially configure brokers. It skips
 // the test when ORDERLY_TEST_KAFKA is not set.
 func OwnKafka(t testing.TB, options servers.KafkaOptions) (*Cluster, *servers.Kafka) {

@@ -2,7 +2,7 @@ package conn
 
 import (
 	"context"
-	"crypto/tls"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -11,19 +11,19 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
+// followerRecheck bounds how long a reader stays with a follower that has fallen out of sync. Only the leader
+// knows that it has, and the follower just looks idle.
+const followerRecheck = 5 * time.Second
+
 // Franz returns a franz-go client, with opts applied after the connection settings. It does not wait for a
 // broker; [Config.Connect] does.
 func (c Config) Franz(opts ...kgo.Opt) (*kgo.Client, error) {
 	if err := c.Check(); err != nil {
 		return nil, err
 	}
-	tlsConfig, err := c.tlsConfig()
+	dial, err := c.Dialer()
 	if err != nil {
 		return nil, err
-	}
-	dial := c.dialer().DialContext
-	if c.TLS {
-		dial = (&tls.Dialer{NetDialer: c.dialer(), Config: tlsConfig}).DialContext
 	}
 	mechanisms, err := c.mechanisms()
 	if err != nil {
@@ -33,6 +33,7 @@ func (c Config) Franz(opts ...kgo.Opt) (*kgo.Client, error) {
 		kgo.SeedBrokers(c.Brokers...),
 		kgo.ClientID(c.clientID()),
 		kgo.Rack(c.Rack),
+		kgo.RecheckPreferredReplicaInterval(followerRecheck),
 		kgo.Dialer(dial),
 		kgo.SASL(mechanisms...),
 	}, opts...)...)

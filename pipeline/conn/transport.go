@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -24,6 +25,18 @@ func (c Config) cleartextError(broker string) error {
 
 func isLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+}
+
+// Dialer returns the function that opens a connection to a broker, with TLS if that is on.
+func (c Config) Dialer() (func(ctx context.Context, network, address string) (net.Conn, error), error) {
+	if !c.TLS {
+		return c.dialer().DialContext, nil
+	}
+	tlsConfig, err := c.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	return (&tls.Dialer{NetDialer: c.dialer(), Config: tlsConfig}).DialContext, nil
 }
 
 func (c Config) dialer() *net.Dialer {
