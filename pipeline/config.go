@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -50,6 +51,12 @@ type Config struct {
 	// quarantine: a record that fails for good blocks its partition.
 	Bare     bool     `kong:"-"`
 	Observer Observer `kong:"-"`
+	// Start is where the stage begins in its inputs: oldest, newest, group:GROUP or time:TIME. It is ignored once
+	// the stage has committed a record. Empty is oldest, but is refused if the pipeline has trimmed an input.
+	Start string `kong:"-"`
+	// BeforeRead, if set, runs each time the instance has joined its group, before it reads. Guard, if set, runs
+	// then too, and every few seconds after. A fault.Fatal error from either stops the stage.
+	BeforeRead, Guard func(context.Context) error `kong:"-"`
 	// Logger defaults to slog's.
 	Logger *slog.Logger `kong:"-"`
 }
@@ -81,6 +88,7 @@ func (c Config) Validate() error {
 		c.Check(),
 		kafka.CheckCompression(cmp.Or(c.Compression, "snappy")),
 		catalog.CheckName("--name", c.Pipeline()),
+		catalog.Point(c.Start).Validate(),
 		within("--retain", c.Retain, time.Second, 100*365*24*time.Hour),
 		within("--session-timeout", c.SessionTimeout, 100*time.Millisecond, time.Hour),
 		within("--drain-timeout", c.DrainTimeout, time.Millisecond, 24*time.Hour),

@@ -33,41 +33,63 @@ func (s *session) resumeOffsets(ctx context.Context, lanes []int32, writer *kafk
 			return nil, errStandby
 		}
 	}
+	if err := s.beforeRead(ctx); err != nil {
+		return nil, err
+	}
+	began, err := s.beginnings()
+	if err != nil {
+		return nil, err
+	}
 	offsets, err := s.cluster.Committed(ctx, s.group, partitions, true)
 	if err != nil {
 		return nil, err
 	}
 	first := kafka.Offsets{}
 	for topic, numbers := range partitions {
-		missing := slices.DeleteFunc(numbers, func(p int32) bool { _, ok := offsets[topic][p]; return ok })
-		starts, err := s.firstOffsets(ctx, topic, missing)
+		var missing []int32
+		for _, p := range numbers {
+			if _, ok := offsets[topic][p]; began[topic].IsPending(p) {
+				first.Set(topic, p, began[topic].Offsets[p])
+			} else if !ok {
+				missing = append(missing, p)
+			}
+		}
+		starts, err := s.firstOffsets(ctx, topic, missing, began[topic])
 		if err != nil {
 			return nil, err
 		}
 		for _, p := range missing {
 			first.Set(topic, p, starts[p])
-			offsets.Set(topic, p, starts[p])
+		}
+		for p, offset := range first[topic] {
+			offsets.Set(topic, p, offset)
 		}
 	}
 	if len(first) > 0 {
-		err = writer.Commit(ctx, first)
+		if err := writer.Commit(ctx, first); err != nil {
+			return nil, err
+		}
 	}
-	if err == nil && !s.config.Bare {
-		err = s.catalog.Settings.Mark(ctx, true, marks...)
+	for topic, used := range began {
+		if err := s.catalog.Enter(ctx, s.group, s.topics[topic], used, lanes); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil {
-		return nil, err
+	if !s.config.Bare {
+		if err := s.catalog.Settings.Mark(ctx, true, marks...); err != nil {
+			return nil, err
+		}
 	}
 	return offsets, s.checkRange(ctx, offsets)
 }
 
 // firstOffsets returns where to begin in partitions that have no offset, unless they once had one.
-func (s *session) firstOffsets(ctx context.Context, topic string, partitions []int32) (map[int32]int64, error) {
+func (s *session) firstOffsets(ctx context.Context, topic string, partitions []int32, began *catalog.Began) (map[int32]int64, error) {
 	if len(partitions) == 0 {
 		return nil, nil
 	}
 	for _, p := range partitions {
-		if !s.config.Bare && s.catalog.Settings.Has(catalog.StartedKey(s.group, topic, p)) {
+		if s.hadOffset(topic, p, began) {
 			return nil, fault.Fatal(fmt.Errorf("the offset of group %s for %s/%d is gone, most likely because the stage was stopped "+
 				"for longer than offsets.retention.minutes; say where to go on with `orderly seek --group %[1]s --to time:TIME`", s.group, topic, p))
 		}
@@ -77,6 +99,15 @@ func (s *session) firstOffsets(ctx context.Context, topic string, partitions []i
 	}
 	starts, err := s.cluster.Starts(ctx, topic)
 	return starts[topic], err
+}
+
+func (s *session) hadOffset(topic string, partition int32, began *catalog.Began) bool {
+	if began != nil {
+		if _, placed := began.Offsets[partition]; placed {
+			return true
+		}
+	}
+	return !s.config.Bare && s.catalog.Settings.Has(catalog.StartedKey(s.group, topic, partition))
 }
 
 // checkRange stops the stage if Kafka no longer has the records from these offsets on.

@@ -42,7 +42,7 @@ func (st *Stage) prepare(ctx context.Context, dir string) (err error) {
 	}
 	if st.config.Bare {
 		st.rows = mirror.New(st.cluster, &kafka.Topic{}, dir, 0)
-		return nil
+		return st.beginBare(ctx)
 	}
 	if st.catalog, err = st.config.Open(ctx, st.cluster, st.config.Name); err != nil {
 		return err
@@ -50,6 +50,12 @@ func (st *Stage) prepare(ctx context.Context, dir string) (err error) {
 	recorded, err := st.catalog.Stage(st.group)
 	if err != nil {
 		return err
+	}
+	if recorded == nil {
+		// A stage that is refused should leave no topic behind, and not hold back trimming.
+		if err := st.checkBegin(ctx); err != nil {
+			return err
+		}
 	}
 	needs := st.needs(lanes, inputBytes)
 	for _, need := range needs {
@@ -70,7 +76,10 @@ func (st *Stage) prepare(ctx context.Context, dir string) (err error) {
 		return fmt.Errorf("topics %s and %s need a max.message.bytes of at least %d", needs[tableOutput].Name, needs[quarantineOutput].Name, headroom)
 	}
 	st.openMirrors(dir)
-	return st.catalog.UpdateStage(ctx, st.group, st.reconcile)
+	if err := st.catalog.UpdateStage(ctx, st.group, st.reconcile); err != nil {
+		return err
+	}
+	return st.begin(ctx)
 }
 
 func (st *Stage) awaitTopic(ctx context.Context, name string) (*kafka.Topic, error) {

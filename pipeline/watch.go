@@ -7,6 +7,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/fault"
 )
 
 var (
@@ -14,9 +15,12 @@ var (
 	errStandby       = errors.New("an operator has told the stage to stand by")
 )
 
+// guardEvery is how many rounds of the watch there are to one call of [Config.Guard].
+const guardEvery = 2
+
 // watch ends the session for what no fetch or commit would show.
 func (s *session) watch() error {
-	for {
+	for round := 1; ; round++ {
 		if err := kafka.Sleep(s.admitting, 2*time.Second); err != nil {
 			return err
 		}
@@ -26,6 +30,11 @@ func (s *session) watch() error {
 			}
 		}
 		s.refreshLag()
+		if s.config.Guard != nil && round%guardEvery == 0 {
+			if err := s.config.Guard(s.admitting); fault.IsFatal(err) {
+				return err
+			}
+		}
 		// A failed look-up is no reason to stop: fetches and commits show whether the cluster works.
 		changed, err := s.topicsChanged(s.admitting)
 		switch {

@@ -46,6 +46,8 @@ type Source struct {
 	// When the move is over it becomes Topic, and Retired names the old one.
 	RouteTo string `json:"route_to,omitempty"`
 	Retired string `json:"retired,omitempty"`
+	// Trial is nil once the pipeline is known to have committed a record from its start on.
+	Trial *Trial `json:"trial,omitempty"`
 }
 
 // Seed returns the mark for the source record at a position, which is empty from the start on.

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +24,17 @@ func (p Point) Validate() error {
 	default:
 		return fmt.Errorf("%q is not oldest, newest, group:GROUP or time:TIME", string(p))
 	}
+}
+
+// Group returns the group that the point takes over from, if it names one.
+func (p Point) Group() (group string, ok bool) { return strings.CutPrefix(string(p), "group:") }
+
+// Keeps reports whether a stage that has run from an earlier point, and committed nothing, stays there when it is
+// given p. Finding newest or a time anew would skip what came since, part of which a sink may have. A group's
+// offsets are found anew, since the group has processed all that it has moved past.
+func (p Point) Keeps(earlier Point) bool {
+	_, takesOver := earlier.Group()
+	return !takesOver && (p == "" || p == earlier)
 }
 
 // ParseTime reads a time in RFC 3339, a date in UTC, or a duration that says how long ago.
@@ -82,86 +92,4 @@ func groupOffsets(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topi
 		}
 	}
 	return offsets, err
-}
-
-// RecordSource records a pipeline's source at its first start, and later refuses one that would misread
-// its state. It returns the source that stands.
-func (c Creation) RecordSource(ctx context.Context, cluster *kafka.Cluster, name string, want Source) (*Source, error) {
-	topic, err := cluster.Describe(ctx, want.Topic)
-	if err != nil {
-		return nil, fmt.Errorf("--source: %w", err)
-	}
-	want.Schema = want.Schema.WithDefaults()
-	change := func(recorded *Source) (*Source, error) {
-		if recorded == nil {
-			return firstStart(ctx, cluster, topic, want)
-		}
-		if err := want.follows(recorded); err != nil {
-			return nil, fmt.Errorf("pipeline %q was started with other settings, which its state depends on:\n%w\n"+
-				"use those, or another --name, or start over with `orderly reset`", name, err)
-		}
-		recorded.Schema, recorded.RouteTo = want.Schema, cmp.Or(recorded.RouteTo, want.RouteTo)
-		return recorded, nil
-	}
-	// A first start that is refused should leave no topic behind.
-	if _, err := cluster.Describe(ctx, SettingsTopic(name)); errors.Is(err, kafka.ErrNoTopic) {
-		if _, err := change(nil); err != nil {
-			return nil, err
-		}
-	}
-	catalog, err := c.Open(ctx, cluster, name)
-	if err != nil {
-		return nil, err
-	}
-	return kafka.Update(ctx, catalog.Settings, sourceKey, change)
-}
-
-func (s Source) follows(recorded *Source) error {
-	err := s.Schema.Follows(recorded.Schema)
-	if s.Topic != recorded.Topic {
-		err = errors.Join(err, fmt.Errorf("--source is %q, but was %q", s.Topic, recorded.Topic))
-	}
-	if s.RouteTo != "" && (recorded.Retired != "" || recorded.RouteTo != "" && s.RouteTo != recorded.RouteTo) {
-		err = errors.Join(err, fmt.Errorf("--route-to is %q, but producers were moved to %q", s.RouteTo, cmp.Or(recorded.RouteTo, recorded.Topic)))
-	}
-	if s.TenantWide != recorded.TenantWide {
-		err = errors.Join(err, errors.New("--ordering has changed"))
-	}
-	if s.InPlace != recorded.InPlace {
-		err = errors.Join(err, fmt.Errorf("the source is read by group %s", recorded.Group("NAME")))
-	}
-	return err
-}
-
-func firstStart(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic, source Source) (*Source, error) {
-	spans, err := cluster.Spans(ctx, topic.Name)
-	if err != nil {
-		return nil, err
-	}
-	var records int64
-	for _, span := range spans {
-		records += span.To - span.From
-		source.Expired = source.Expired || span.From > 0
-	}
-	switch {
-	case source.Start == "" && records > 0:
-		return nil, fmt.Errorf("topic %s already has about %d records, so the first start needs --start: "+
-			"oldest to deliver them all, group:GROUP to take over from a consumer group, or time:TIME", topic.Name, records)
-	case source.Start == "" || source.Start == "oldest":
-		source.Start = "oldest"
-	default:
-		if source.Cutoffs, err = Point(source.Start).Resolve(ctx, cluster, topic); err != nil {
-			return nil, fmt.Errorf("--start: %w", err)
-		}
-	}
-	return &source, nil
-}
-
-// ChangeSource changes the record of a pipeline that has a source.
-func (c *Catalog) ChangeSource(ctx context.Context, change func(*Source)) error {
-	_, err := kafka.Update(ctx, c.Settings, sourceKey, func(source *Source) (*Source, error) {
-		change(source)
-		return source, nil
-	})
-	return err
 }

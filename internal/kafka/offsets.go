@@ -119,6 +119,9 @@ func (c *Cluster) CommittedIn(ctx context.Context, group string, t *Topic) (map[
 	return offsets[t.Name], err
 }
 
+// ErrMembers reports a group that is not stopped.
+var ErrMembers = errors.New("live members")
+
 // RequireStopped fails unless every group is without members.
 func (c *Cluster) RequireStopped(ctx context.Context, groups ...string) error {
 	for _, group := range groups {
@@ -127,7 +130,7 @@ func (c *Cluster) RequireStopped(ctx context.Context, groups ...string) error {
 			return fmt.Errorf("describe group %s: %w", group, err)
 		}
 		if members > 0 {
-			return fmt.Errorf("group %s has %d live members: stop them first (a killed one leaves after its session timeout)", group, members)
+			return fmt.Errorf("group %s has %d %w: stop them first (a killed one leaves after its session timeout)", group, members, ErrMembers)
 		}
 	}
 	return nil

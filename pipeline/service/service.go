@@ -7,18 +7,29 @@ import (
 
 	"github.com/lovoo/goka"
 
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/pipeline"
 )
 
 // Main runs the graph that build returns, and exits. build gets the parsed flags, and may change them.
 func Main(command string, build func(config *pipeline.Config) *goka.GroupGraph) {
-	MainWith(command, func(flags *pipeline.Config) *pipeline.Config { return flags },
-		func(_ context.Context, flags *pipeline.Config) (*pipeline.Group, error) {
-			graph, group := build(flags), new(pipeline.Group)
-			return group, group.Add(*flags, graph)
+	MainWith(command, func(flags *mainFlags) *pipeline.Config { return &flags.Stage },
+		func(_ context.Context, flags *mainFlags) (*pipeline.Group, error) {
+			flags.Stage.Start = flags.Start
+			graph, group := build(&flags.Stage), new(pipeline.Group)
+			return group, group.Add(flags.Stage, graph)
 		})
 }
+
+// mainFlags has --start beside the stage's flags, and not among them, so that users of MainWith keep that name.
+type mainFlags struct {
+	Stage pipeline.Config `embed:""`
+	Start string          `placeholder:"POINT" help:"Where to begin: oldest, newest, group:GROUP or time:TIME. It is ignored after the first commit."`
+}
+
+// Validate reports a start that cannot be read.
+func (f mainFlags) Validate() error { return catalog.Point(f.Start).Validate() }
 
 // MainWith is [Main] for flags of your own and any number of stages. Flags is a struct with kong tags, and stage
 // returns the pipeline.Config within it.

@@ -2,7 +2,6 @@ package apply
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -10,7 +9,6 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/intake"
 )
 
@@ -54,20 +52,9 @@ func (c Config) addBare(ctx context.Context, group *pipeline.Group, cluster *kaf
 	if err != nil {
 		return err
 	}
-	start := func(ctx context.Context) (map[int32]int64, error) {
-		if c.InPlace.Start == "" {
-			return nil, fault.Fatal(errors.New("the group has no offset for a partition, so --start is needed: oldest, group:GROUP or time:TIME"))
-		}
-		grown, err := cluster.Describe(ctx, topic.Name)
-		if err != nil {
-			return nil, err
-		}
-		offsets, err := catalog.Point(c.InPlace.Start).Resolve(ctx, cluster, grown)
-		if err != nil {
-			return nil, fault.Fatal(fmt.Errorf("--start: %w", err))
-		}
-		return offsets, nil
+	if c.Stage, err = c.withBareStart(ctx, cluster, topic); err != nil {
+		return err
 	}
 	c.Stage.Bare = true
-	return group.Add(c.Stage, bareGraph(name, c.id(), source, to, start, c.InPlace.tenantWide()))
+	return group.Add(c.Stage, bareGraph(name, c.id(), source, to, c.InPlace.tenantWide()))
 }

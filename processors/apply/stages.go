@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
@@ -59,8 +58,8 @@ func (c Config) Validate() error {
 		err = fmt.Errorf("--output-key is %q, and must be order or tenant-order", c.OutputKey)
 	case c.OutputKey != "" && c.ToTopic == "":
 		err = errors.New("--output-key needs --to-topic")
-	case c.InPlace.Source == "" && (c.InPlace.Start != "" || c.InPlace.Timeouts != sequence.Timeouts{} || c.InPlace.NoTopics || c.InPlace.tenantWide()):
-		err = errors.New("--start, --ordering, --no-topics and the timeouts need --source, which reads a topic with no rekey before it")
+	case c.InPlace.Source == "" && (c.InPlace.Timeouts != sequence.Timeouts{} || c.InPlace.NoTopics || c.InPlace.tenantWide()):
+		err = errors.New("--ordering, --no-topics and the timeouts need --source, which reads a topic with no rekey before it")
 	case c.InPlace.NoTopics && (c.ToTopic != "" || c.InPlace.Timeouts != sequence.Timeouts{}):
 		err = errors.New("--no-topics keeps no state and makes no transaction, so it takes neither --to-topic nor a timeout")
 	case c.Sink.URL != "":
@@ -87,6 +86,9 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 	name := c.Stage.Pipeline()
 	source, records, err := c.openSource(ctx, cluster)
 	if err != nil {
+		return err
+	}
+	if c.Stage, err = c.withStart(ctx, records, source); err != nil {
 		return err
 	}
 	to := Target{Topic: c.ToTopic, OutputKey: cmp.Or(c.OutputKey, KeyOrder), Versions: source.Versions}
@@ -157,26 +159,6 @@ func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake
 }
 
 func (c Config) logger() *slog.Logger { return cmp.Or(c.Stage.Logger, slog.Default()) }
-
-func (c Config) checkTopic(ctx context.Context, records *catalog.Catalog, source *intake.Source) error {
-	stages, err := records.Stages()
-	if err != nil {
-		return err
-	}
-	name := records.Name
-	taken := append(source.Topics(), catalog.SettingsTopic(name), catalog.QuarantineTopic(name), catalog.ByOrderTopic(name), catalog.SequencedTopic(name))
-	if slices.Contains(taken, c.ToTopic) || slices.ContainsFunc(stages, func(s *catalog.Stage) bool { return s.Topics[c.ToTopic].Own }) {
-		return fmt.Errorf("--to-topic %s is the pipeline's source or one of its own topics; choose another", c.ToTopic)
-	}
-	topic, err := records.Cluster.Describe(ctx, c.ToTopic)
-	if errors.Is(err, kafka.ErrNoTopic) {
-		return nil
-	} else if err == nil && topic.Compacted() && c.OutputKey == "" {
-		return fmt.Errorf("topic %s is compacted, so orders of two tenants with one id would replace each other; "+
-			"choose --output-key tenant-order, or --output-key order if ids are unique", c.ToTopic)
-	}
-	return err
-}
 
 // openSink also sets the stage's workers to what the sink asks for.
 func (c *Config) openSink(ctx context.Context, group *pipeline.Group, source *intake.Source) (to Target, err error) {

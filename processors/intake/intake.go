@@ -14,7 +14,9 @@ import (
 // Config says which topic is the source, and how to read it.
 type Config struct {
 	Source string `group:"Events" placeholder:"TOPIC" help:"The topic that has the events."`
-	Start  string `group:"Events" placeholder:"POINT" help:"Where the first start begins: oldest, newest, group:GROUP or time:TIME. Later starts ignore it."`
+	Start  string `group:"Events" placeholder:"POINT" help:"Where to begin: oldest, newest, group:GROUP or time:TIME. It is ignored after the first commit."`
+	// NewestSuffices accepts a compacted source whose keys each belong to one order.
+	NewestSuffices bool `group:"Events" help:"Accept a compacted source that is keyed by order: each event has the order's whole state, so older ones may be lost."`
 	codecs.Schema
 }
 
@@ -37,10 +39,14 @@ type Source struct {
 // How the source is read, beyond c, is in want.
 func (c Config) Open(ctx context.Context, cluster *kafka.Cluster, stage pipeline.Config, want catalog.Source) (*Source, error) {
 	want.Topic, want.Schema, want.Start = c.Source, c.Schema, c.Start
+	if err := c.checkTopics(ctx, cluster, want.Topics()); err != nil {
+		return nil, err
+	}
 	recorded, err := stage.RecordSource(ctx, cluster, stage.Pipeline(), want)
 	if err != nil {
 		return nil, err
 	}
+	warnOfIgnoredStart(stage.Logger, c.Start, recorded)
 	return Of(recorded)
 }
 

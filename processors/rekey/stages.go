@@ -61,9 +61,14 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 		hops = append(hops, sequence.Hop{Topic: topic, Group: catalog.RekeyGroup(name)})
 	}
 	horizon := c.Track(group, cluster, append(hops, sequence.Hop{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)})...)
-	later := c.Stage
-	later.Isolate = nil // the hot partition is the source's
-	err = errors.Join(group.Add(c.Stage, Graph(name, source)), group.Add(later, sequence.Graph(name, source.Rules(), c.Timeouts, horizon)))
+	records, err := catalog.Open(ctx, cluster, name)
+	if err != nil {
+		return err
+	}
+	later := source.Follower(c.Stage, records)
+	later.Isolate = nil    // the hot partition is the source's
+	later.Start = "oldest" // a router that joins late needs only the recent past
+	err = errors.Join(group.Add(c.Events.Reader(c.Stage, records, source), Graph(name, source)), group.Add(later, sequence.Graph(name, source.Rules(), c.Timeouts, horizon)))
 	if err == nil && len(source.Topics()) > 1 {
 		err = route.Add(ctx, group, cluster, later)
 	}

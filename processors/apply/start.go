@@ -1,0 +1,81 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/intake"
+)
+
+// withStart returns the stage's settings with where it begins. It refuses a first start that would miss or repeat
+// events, before the destination is touched.
+func (c Config) withStart(ctx context.Context, records *catalog.Catalog, source *intake.Source) (pipeline.Config, error) {
+	if c.InPlace.Source != "" {
+		return c.InPlace.Reader(c.Stage, records, source), nil
+	}
+	stage := source.Follower(c.Stage, records)
+	stage.Start = c.InPlace.Start
+	sequenced, err := records.Cluster.Describe(ctx, catalog.SequencedTopic(records.Name))
+	if errors.Is(err, kafka.ErrNoTopic) {
+		return stage, nil // nothing has been released yet
+	} else if err != nil {
+		return stage, err
+	}
+	group := catalog.ApplyGroup(records.Name, c.id())
+	if err := records.CheckBegin(ctx, group, sequenced, catalog.Point(stage.Start)); err != nil || stage.Start != "" {
+		return stage, err
+	}
+	advanced, err := records.Advanced(ctx, group, sequenced)
+	if err != nil || advanced {
+		return stage, err
+	}
+	return stage, checkTakeOver(ctx, records)
+}
+
+// checkTakeOver refuses to deliver from the rekey's start when the group that it took over from has gone on since.
+func checkTakeOver(ctx context.Context, records *catalog.Catalog) error {
+	source, err := records.RequireSource()
+	if err != nil {
+		return err
+	}
+	old, tookOver := catalog.Point(source.Start).Group()
+	if !tookOver || len(source.Cutoffs) == 0 {
+		return nil
+	}
+	partitions := (&kafka.Topic{Partitions: int32(len(source.Cutoffs))}).All()
+	committed, err := records.Cluster.Committed(ctx, old, map[string][]int32{source.Original(): partitions}, false)
+	if kafka.Denied(err) {
+		return nil // only the rekey needs to see that group
+	} else if err != nil {
+		return err
+	}
+	var repeats int64
+	for p, next := range committed[source.Original()] {
+		repeats += max(next-source.Cutoffs[p], 0)
+	}
+	if repeats == 0 {
+		return nil
+	}
+	return fmt.Errorf("group %s has processed about %d more records since the rekey took over from it, and this new applier would deliver them too. "+
+		"If its destination is not that group's, give --start oldest. Otherwise, if no other applier has delivered anything, "+
+		"stop the stages and that group, run `orderly reset`, and take over again", old, repeats)
+}
+
+// withBareStart is withStart for --no-topics.
+func (c Config) withBareStart(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (pipeline.Config, error) {
+	stage := c.Stage
+	stage.Start, stage.Guard = c.InPlace.Start, c.InPlace.Watch(cluster, topic.Name)
+	if err := c.InPlace.CheckCompaction(ctx, cluster, topic); err != nil || stage.Start != "" {
+		return stage, err
+	}
+	group := catalog.ApplyGroup(stage.Pipeline(), c.id())
+	committed, err := cluster.CommittedIn(ctx, group, topic)
+	if err == nil && len(committed) == 0 {
+		err = fmt.Errorf("group %s has no offsets in topic %s, so --start is needed: oldest, newest, group:GROUP or time:TIME", group, topic.Name)
+	}
+	return stage, err
+}

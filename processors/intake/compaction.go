@@ -1,0 +1,153 @@
+package intake
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+	"unicode"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/state/order"
+)
+
+// ErrCompacted reports a source whose compaction would lose events.
+var ErrCompacted = errors.New("is compacted")
+
+const (
+	// keySampleRecords of each partition's newest, within keySampleBytes in all, show how a compacted source is keyed.
+	keySampleRecords, keySampleBytes = 2000, 8 << 20
+	keySampleEvery                   = time.Minute
+)
+
+// CheckCompaction refuses, with [ErrCompacted], a source from which Kafka may remove events that matter. The topic
+// must come from Describe.
+//
+// Compaction does no harm where the newest state of an order suffices and no two orders share a key. The user says
+// the first with NewestSuffices. The settings of a change stream say it too: tombstones are skipped, versions may
+// have gaps, and each key names its order.
+func (c Config) CheckCompaction(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) error {
+	_, err := c.checkCompaction(ctx, cluster, topic)
+	return err
+}
+
+// checkCompaction also returns how many keys it has seen.
+func (c Config) checkCompaction(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (int, error) {
+	if !topic.LosesToCompaction() {
+		return 0, nil
+	}
+	const remedy = "Set its cleanup.policy to delete; what Kafka has already removed stays lost"
+	unproven := fmt.Errorf("topic %s %w, so Kafka removes an event, read or not, once a later one has its key. %s. "+
+		"If it is keyed by order and each event has the order's whole state, give --newest-suffices", topic.Name, ErrCompacted, remedy)
+	changeStream := c.Tombstones == "skip" && c.Rules().Mode != order.Dense
+	if !c.NewestSuffices && !changeStream {
+		return 0, unproven
+	}
+	keys, err := c.sampleKeys(ctx, cluster, topic)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("read the keys of the compacted topic %s: %w", topic.Name, err)
+	case keys.shared != nil:
+		return 0, fmt.Errorf("topic %s %w, and the key of record %v is not its order's alone, so one order's event removes another's. %s",
+			topic.Name, ErrCompacted, *keys.shared, remedy)
+	case keys.unnamed && !c.NewestSuffices:
+		return 0, unproven
+	}
+	return keys.count, nil
+}
+
+// keySample is what a source's newest records show of its keys.
+type keySample struct {
+	count int
+	// shared is a record whose key is its tenant's, or another order's too.
+	shared *codecs.Position
+	// unnamed is true if a key does not have its order's id in it.
+	unnamed bool
+}
+
+func (c Config) sampleKeys(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (sample keySample, err error) {
+	parser, err := c.Parser()
+	if err != nil {
+		return sample, err
+	}
+	spans, err := cluster.NewestSpans(ctx, topic.Name, keySampleRecords)
+	if err != nil {
+		return sample, err
+	}
+	orders := map[string]string{}
+	_, err = cluster.Sample(ctx, topic.Name, spans, keySampleBytes, func(r *codecs.Record) {
+		id, tenant := parser.Identify(r)
+		if r.Value == nil || len(id) == 0 {
+			return
+		}
+		owner := string(codecs.AppendOrderKey(nil, id, tenant))
+		earlier, seen := orders[string(r.Key)]
+		if seen && earlier != owner || bytes.Equal(r.Key, tenant) && !bytes.Equal(id, tenant) {
+			sample.shared = new(r.Position)
+		}
+		orders[string(r.Key)] = owner
+		sample.unnamed = sample.unnamed || !hasWord(r.Key, id)
+	})
+	sample.count = len(orders)
+	return sample, err
+}
+
+// hasWord reports whether word is in text, and not as part of a longer name or number.
+func hasWord(text, word []byte) bool {
+	joins := func(i int) bool {
+		return i >= 0 && i < len(text) && (unicode.IsLetter(rune(text[i])) || unicode.IsDigit(rune(text[i])))
+	}
+	for from := 0; ; from++ {
+		i := bytes.Index(text[from:], word)
+		if i < 0 {
+			return false
+		}
+		from += i
+		if !joins(from-1) && !joins(from+len(word)) {
+			return true
+		}
+	}
+}
+
+// checkTopics leaves a missing topic to the caller, which knows its flag.
+func (c Config) checkTopics(ctx context.Context, cluster *kafka.Cluster, topics []string) error {
+	for _, name := range topics {
+		topic, err := cluster.Describe(ctx, name)
+		if err == nil {
+			err = c.CheckCompaction(ctx, cluster, topic)
+		}
+		if err != nil && !errors.Is(err, kafka.ErrNoTopic) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Watch returns a [pipeline.Config.Guard] that stops the stage once [Config.CheckCompaction] refuses one of the topics.
+func (c Config) Watch(cluster *kafka.Cluster, topics ...string) func(context.Context) error {
+	sampled := map[string]time.Time{}
+	return func(ctx context.Context) error {
+		for _, name := range topics {
+			if time.Since(sampled[name]) < keySampleEvery {
+				continue
+			}
+			topic, err := cluster.Describe(ctx, name)
+			if err != nil {
+				return err
+			}
+			keys, err := c.checkCompaction(ctx, cluster, topic)
+			if errors.Is(err, ErrCompacted) {
+				return fault.Fatal(err)
+			} else if err != nil {
+				return err
+			}
+			if keys > 0 {
+				sampled[name] = time.Now()
+			}
+		}
+		return nil
+	}
+}
