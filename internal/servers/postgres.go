@@ -31,34 +31,33 @@ type Postgres struct {
 // Postgres refuses to run as root, so for root it runs as the user postgres. That user becomes the owner of
 // dir and must be able to reach it, which rules out a test's TempDir.
 func StartPostgres(ctx context.Context, dir string) (*Postgres, error) {
+	return startPostgres(ctx, dir, "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C")
+}
+
+// startPostgres starts a server on the data that one of Postgres's tools makes.
+func startPostgres(ctx context.Context, dir, tool string, args ...string) (*Postgres, error) {
 	work, err := newWorkdir(dir, "postgres")
 	if err != nil {
 		return nil, fmt.Errorf("start Postgres: %w", err)
 	}
 	p := &Postgres{dir: work}
-	if err := p.create(ctx); err != nil {
+	if err := p.create(ctx, tool, args); err != nil {
 		return nil, errors.Join(fmt.Errorf("start Postgres: %w", err), p.Close())
 	}
 	return p, nil
 }
 
-func (p *Postgres) create(ctx context.Context) (err error) {
+func (p *Postgres) create(ctx context.Context, tool string, args []string) (err error) {
 	if p.bin, err = postgresBin(); err != nil {
 		return err
 	}
-	if os.Geteuid() == 0 {
-		if p.user, err = credential("postgres"); err != nil {
-			return err
-		}
-		if err := os.Chown(p.dir.path, int(p.user.Uid), int(p.user.Gid)); err != nil {
-			return err
-		}
+	if p.user, err = p.dir.giveToPostgres(); err != nil {
+		return err
 	}
-	initdb := exec.CommandContext(ctx, filepath.Join(p.bin, "initdb"), "--pgdata", p.dir.file("data"),
-		"--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-	initdb.Dir = "/"
-	initdb.SysProcAttr = &syscall.SysProcAttr{Credential: p.user}
-	if err := run(initdb); err != nil {
+	fill := exec.CommandContext(ctx, filepath.Join(p.bin, tool), append(args, "--pgdata", p.dir.file("data"), "--no-sync")...)
+	fill.Dir = "/"
+	fill.SysProcAttr = &syscall.SysProcAttr{Credential: p.user}
+	if err := run(fill); err != nil {
 		return err
 	}
 	addrs, err := freeAddrs(1)
@@ -67,6 +66,18 @@ func (p *Postgres) create(ctx context.Context) (err error) {
 	}
 	p.addr = addrs[0]
 	return p.Start(ctx)
+}
+
+// giveToPostgres returns the user to run a server as, or nil for our own, and makes it the directory's owner.
+func (w workdir) giveToPostgres() (*syscall.Credential, error) {
+	if os.Geteuid() != 0 {
+		return nil, nil
+	}
+	owner, err := credential("postgres")
+	if err != nil {
+		return nil, err
+	}
+	return owner, os.Chown(w.path, int(owner.Uid), int(owner.Gid))
 }
 
 // postgresBin finds the server's programs, which Debian keeps off the PATH.
@@ -92,7 +103,39 @@ func credential(name string) (*syscall.Credential, error) {
 }
 
 // URL returns the superuser's connection URL, which stays the same across restarts.
-func (p *Postgres) URL() string { return "postgres://postgres@" + p.addr + "/postgres?sslmode=disable" }
+func (p *Postgres) URL() string { return superuserURL(p.addr) }
+
+// Addr returns the server's host and port.
+func (p *Postgres) Addr() string { return p.addr }
+
+func superuserURL(addr string) string {
+	return "postgres://postgres@" + addr + "/postgres?sslmode=disable"
+}
+
+// query runs statements on a connection of their own, and returns the first value of the last, if it has one.
+func query(ctx context.Context, url, statements string) (string, error) {
+	conn, err := pgconn.Connect(ctx, url)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close(ctx)
+	results, err := conn.Exec(ctx, statements).ReadAll()
+	if err != nil || len(results[len(results)-1].Rows) == 0 {
+		return "", err
+	}
+	return string(results[len(results)-1].Rows[0][0]), nil
+}
+
+// await returns once the server answers a condition with true.
+func (p *Postgres) await(ctx context.Context, condition string) error {
+	return p.server.await(ctx, func(ctx context.Context) error {
+		answer, err := query(ctx, p.URL(), "SELECT "+condition)
+		if err == nil && answer != "t" {
+			return fmt.Errorf("not yet true: %s", condition)
+		}
+		return err
+	})
+}
 
 // Start starts a stopped server on its old data, and returns once it serves.
 func (p *Postgres) Start(ctx context.Context) error {
@@ -114,13 +157,7 @@ func (p *Postgres) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return p.server.await(ctx, func(ctx context.Context) error {
-		conn, err := pgconn.Connect(ctx, p.URL())
-		if err != nil {
-			return err
-		}
-		return conn.Close(ctx)
-	})
+	return p.await(ctx, "true")
 }
 
 // Stop disconnects the clients and shuts the server down cleanly.

@@ -1,7 +1,9 @@
 package testenv
 
 import (
+	"errors"
 	"net/url"
+	"os"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -43,4 +45,28 @@ func execute(t testing.TB, url, statement string) {
 	check(t, "connect to Postgres", err)
 	defer conn.Close(ctx)
 	check(t, statement, conn.Exec(ctx, statement).Close())
+}
+
+// FailoverPostgres starts a private server behind an address that can move to a standby. It skips the test as
+// [Postgres] does.
+func FailoverPostgres(t testing.TB) *servers.Failover {
+	t.Helper()
+	serverOrSkip(t, servers.PostgresVariable)
+	failover, err := servers.StartFailover(t.Context())
+	check(t, "private server", err)
+	t.Cleanup(func() { check(t, "stop Postgres", failover.Close()) })
+	return failover
+}
+
+// PgBouncer returns the URL of a fresh database behind a PgBouncer in transaction mode. It skips the test as
+// [Postgres] does, and if PgBouncer is neither installed nor required.
+func PgBouncer(t testing.TB) string {
+	t.Helper()
+	bouncer, err := servers.StartPgBouncer(t.Context(), Postgres(t))
+	if errors.Is(err, servers.ErrNoPgBouncer) && os.Getenv(requireVariable) != "1" {
+		t.Skip(err)
+	}
+	check(t, "start PgBouncer", err)
+	t.Cleanup(func() { check(t, "stop PgBouncer", bouncer.Close()) })
+	return bouncer.URL()
 }
