@@ -23,7 +23,7 @@ func (c Config) sinkOf(applier catalog.Applier) *sink.Config {
 		modes = append(modes, sink.Events, sink.Statement)
 	}
 	for _, mode := range modes {
-		if given := c.Sink.ForReading(mode); applier.Sink != "" && applier.Sink == given.Destination() {
+		if given := c.Sink.Allowing(c.AllowCleartextSecrets).ForReading(mode); applier.Sink != "" && applier.Sink == given.Destination() {
 			return &given
 		}
 	}

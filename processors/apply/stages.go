@@ -44,6 +44,7 @@ func (p InPlace) tenantWide() bool { return p.Ordering == "tenant" }
 
 // Validate reports settings that cannot work, by flag.
 func (c Config) Validate() error {
+	c.Sink = c.Sink.Allowing(c.Stage.AllowCleartextSecrets)
 	destinations := 0
 	for _, set := range []bool{c.ToTopic != "", c.Sink.URL != "", c.Custom != nil} {
 		if set {
@@ -76,6 +77,7 @@ func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
+	c.Sink = c.Sink.Allowing(c.Stage.AllowCleartextSecrets)
 	return intake.Assemble(ctx, c.Stage, c.add)
 }
 

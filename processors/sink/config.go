@@ -7,6 +7,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
+	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -36,6 +38,10 @@ type Config struct {
 	PasswordFile string        `name:"sink-password-file" placeholder:"FILE" help:"File with the password of the URL's user. A change needs no restart."`
 	Timeout      time.Duration `name:"sink-timeout" default:"30s" help:"Longest time for one batch or request."`
 	Share        bool          `help:"Write to a table or topic that another applier fills, or filled before a reset. Events that a table already has are skipped."`
+	Retry        []string      `name:"sink-retry" placeholder:"ERROR" help:"Errors to retry instead of rejecting the event: SQLSTATE codes or classes (23503, 23), constraint names or HTTP statuses."`
+	// AllowCleartextSecrets lets credentials leave this machine without TLS. The commands set it from the
+	// connection's flag.
+	AllowCleartextSecrets bool `kong:"-"`
 
 	Mode      Mode   `name:"sql-mode" placeholder:"MODE" help:"latest (a row per order; an applier's default), events (a row per event), jobs (a row per key; a worker's default) or statement (implied by --sql-statement)."`
 	Table     string `name:"sql-table" placeholder:"[SCHEMA.]TABLE" help:"Table to use instead of orderly_NAME, orderly_NAME_events, orderly_NAME_jobs or orderly_NAME_applied."`
@@ -47,13 +53,25 @@ type Config struct {
 
 	Headers    []string `name:"http-header" sep:"none" placeholder:"'NAME: VALUE'" help:"Header to send with every request. Repeat the flag for more."`
 	HeaderFile string   `name:"http-header-file" placeholder:"FILE" help:"File with one NAME: VALUE header per line. A change needs no restart."`
+	Rate       float64  `name:"http-rate" placeholder:"N" help:"Most requests a second from this instance, retries included."`
 }
 
 // New validates c and returns its sink, which connects to nothing before Open.
-func New(c Config) (Sink, error) { return c.build() }
+func New(c Config) (Sink, error) {
+	built, err := c.build()
+	if s, ok := built.(*httpSink); ok {
+		// Open checks the header file too, which need not exist yet.
+		header := http.Header{}
+		err = errors.Join(addHeaders(header, "--http-header", c.Headers), s.checkCleartext(header))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return built, nil
+}
 
 // Destination identifies where events go. It holds no user name or secret, and stays the same when a
-// password is rotated. It is empty for a Config that New refuses.
+// password is rotated. It is empty for a malformed Config.
 func (c Config) Destination() string {
 	s, err := c.build()
 	if err != nil {
@@ -73,6 +91,11 @@ func (c Config) build() (shippedSink, error) {
 		return nil, errors.New("--sink-timeout must be positive")
 	case c.Password != "" && c.PasswordFile != "":
 		return nil, errors.New("give --sink-password or --sink-password-file, not both")
+	case c.Rate != 0 && c.SQL():
+		return nil, errors.New("--http-rate needs an http(s):// sink")
+	}
+	if err := c.checkRetry(); err != nil {
+		return nil, err
 	}
 	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
 
@@ -95,9 +118,17 @@ func (c Config) password(inURL string) (string, error) {
 	}
 	text, err := os.ReadFile(c.PasswordFile)
 	if err != nil {
-		return "", fmt.Errorf("--sink-password-file: %w", err)
+		return "", fileError("--sink-password-file", err)
 	}
 	return strings.TrimRight(string(text), "\r\n"), nil
+}
+
+// fileError leaves the path out, because a common slip is to pass the secret itself in its place.
+func fileError(flag string, err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return fmt.Errorf("%s must name a readable file: %w", flag, err)
 }
 
 // digest stands in for text that identifies a destination but may be secret.

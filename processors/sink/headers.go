@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"os"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -40,7 +43,7 @@ func (s *httpSink) configuredHeaders() (http.Header, error) {
 	if s.config.HeaderFile != "" {
 		text, err := os.ReadFile(s.config.HeaderFile)
 		if err != nil {
-			return nil, fmt.Errorf("--http-header-file: %w", err)
+			return nil, fileError("--http-header-file", err)
 		}
 		if err := addHeaders(header, "--http-header-file", strings.Split(string(text), "\n")); err != nil {
 			return nil, err
@@ -54,12 +57,12 @@ func (s *httpSink) configuredHeaders() (http.Header, error) {
 		}
 		(&http.Request{Header: header}).SetBasicAuth(user.Username(), password)
 	}
-	return header, nil
+	return header, s.checkCleartext(header)
 }
 
 func (s *httpSink) eventHeaders(e *Event, configured http.Header) http.Header {
 	header := http.Header{
-		"Idempotency-Key": {escape(e.Key)},
+		"Idempotency-Key": {s.idempotencyKey(e)},
 		"Orderly-Origin":  {escape(e.Origin)},
 		"Content-Type":    {"application/octet-stream"},
 		"User-Agent":      {"orderly"},
@@ -85,6 +88,14 @@ func (s *httpSink) eventHeaders(e *Event, configured http.Header) http.Header {
 
 const maxTraceHeader = 512
 
+func (s *httpSink) idempotencyKey(e *Event) string {
+	if s.stream.QuotedKeys {
+		// Of printable ASCII this escapes only " and \, as a structured field's string does.
+		return strconv.Quote(escape(e.Key))
+	}
+	return escape(e.Key)
+}
+
 // escape percent-encodes what a header cannot carry, and '+', which some decoders read as a space.
 func escape(text string) string {
 	var b strings.Builder
@@ -98,32 +109,37 @@ func escape(text string) string {
 	return b.String()
 }
 
-// minSecret keeps redact from blanking every "1" and "v2" in an answer.
-const minSecret = 4
+// plainValue matches the path segments and values that are too ordinary to be secret, such as orders, v2 and 42.
+var plainValue = regexp.MustCompile(`^([A-Z]?[a-z]{1,11}([-_.][a-z]{1,11}){0,2}|v?[0-9]{1,3}|.{0,3})$`)
 
-// redact removes what may be secret from an answer, since servers often echo the request.
+// redact removes from an answer all that the request had and that may be secret.
 func (s *httpSink) redact(answer string, configured http.Header) string {
-	secrets := strings.FieldsFunc(s.url.Path+"/"+s.url.EscapedPath(), func(r rune) bool { return r == '/' })
-	for pair := range strings.SplitSeq(s.url.RawQuery, "&") {
-		_, value, _ := strings.Cut(pair, "=")
-		secrets = append(secrets, cmp.Or(value, pair))
-	}
-	for _, values := range s.url.Query() {
-		secrets = append(secrets, values...)
-	}
-	for _, values := range configured {
-		secrets = append(secrets, strings.Fields(strings.Join(values, " "))...)
-	}
-	user, password, _ := (&http.Request{Header: configured}).BasicAuth()
-	secrets = append(secrets, user, password)
-
-	// Longest first, so that a secret that contains another goes whole.
-	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
-	var pairs []string
-	for _, secret := range secrets {
-		if len(secret) >= minSecret {
-			pairs = append(pairs, secret, "***")
+	var r redactor
+	add := func(credential bool, values ...string) {
+		for _, value := range values {
+			if credential || !plainValue.MatchString(value) {
+				r.add(value)
+			}
 		}
 	}
-	return strings.NewReplacer(pairs...).Replace(strings.TrimSpace(answer))
+	add(false, strings.Split(s.url.Path, "/")...)
+	for pair := range strings.SplitSeq(s.url.RawQuery, "&") {
+		// Not url.Query, which drops a malformed pair.
+		name, value, _ := strings.Cut(pair, "=")
+		decoded, _ := url.QueryUnescape(value)
+		add(namesCredential(name) || strings.EqualFold(name, "key"), cmp.Or(value, name), decoded)
+	}
+	for name, values := range configured {
+		if !plainHeader.MatchString(name) {
+			add(credentialHeader(name, values) || s.config.HeaderFile != "", values...)
+		}
+	}
+	if user, password, ok := (&http.Request{Header: configured}).BasicAuth(); ok {
+		add(true, user, password)
+	}
+	if s.proxy != nil && s.proxy.User != nil {
+		password, _ := s.proxy.User.Password()
+		add(true, s.proxy.User.Username(), password)
+	}
+	return r.redact(answer)
 }

@@ -4,16 +4,19 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/orderly/orderly/pipeline/fault"
 )
@@ -27,6 +30,8 @@ const (
 	maxQuote = 200
 	// longIDs is the length from which an event's ids explain a complaint about header size.
 	longIDs = 1024
+	// By default there are as many workers as --http-rate lets through in this many seconds. More would only queue.
+	rateQueueSeconds = 5
 )
 
 // httpSink posts each event. It uses a bare transport, which follows no redirect and, unlike a client,
@@ -34,8 +39,12 @@ const (
 type httpSink struct {
 	config    Config
 	url       *url.URL
+	proxy     *url.URL
 	transport *http.Transport
 	stream    Stream
+	// quota is nil without --http-rate.
+	quota    *rate.Limiter
+	throttle throttle
 }
 
 func newHTTP(c Config) (shippedSink, error) {
@@ -48,30 +57,27 @@ func newHTTP(c Config) (shippedSink, error) {
 		return nil, errors.New("the --sql- flags need a postgres:// or sqlite: sink")
 	case u.User == nil && (c.Password != "" || c.PasswordFile != ""):
 		return nil, errors.New("a password needs a user, as in https://USER@HOST/PATH; for a token use --http-header-file")
+	case c.Rate < 0 || math.IsNaN(c.Rate) || math.IsInf(c.Rate, 0):
+		return nil, errors.New("--http-rate must be a positive number of requests a second")
 	}
 	if err := addHeaders(http.Header{}, "--http-header", c.Headers); err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: 90 * time.Second}
+	s := &httpSink{config: c, url: u}
+	if s.proxy, err = proxyFor(u); err != nil {
+		return nil, err
+	}
+	if c.Rate > 0 {
+		s.quota = rate.NewLimiter(rate.Limit(c.Rate), 1)
+	}
+	transport := &http.Transport{Proxy: http.ProxyURL(s.proxy), ForceAttemptHTTP2: true, IdleConnTimeout: 90 * time.Second}
 	// A dial outlives the request that started it, and so needs its own bounds.
-	transport.DialContext = (&net.Dialer{Timeout: c.Timeout}).DialContext
+	transport.DialContext = (&net.Dialer{Timeout: c.Timeout, Control: s.checkAddress}).DialContext
 	transport.TLSHandshakeTimeout = c.Timeout
 	// An HTTP/2 connection that died silently would otherwise be given every retry.
 	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: c.Timeout}
-	return &httpSink{config: c, url: u, transport: transport}, nil
-}
-
-var credentialName = regexp.MustCompile(`(?i)auth|code|credential|key|pass|pwd|secret|sig|token`)
-
-func (s *httpSink) destination() string {
-	query := s.url.Query()
-	for name := range query {
-		if credentialName.MatchString(name) {
-			query.Del(name)
-		}
-	}
-	// Webhook URLs often carry their secret in the path.
-	return s.server() + "/" + digest(cmp.Or(s.url.EscapedPath(), "/")+"?"+query.Encode())
+	s.transport = transport
+	return s, nil
 }
 
 func (s *httpSink) server() string {
@@ -84,7 +90,11 @@ func (s *httpSink) Open(_ context.Context, stream Stream) (Limits, error) {
 		return Limits{}, misconfigured(err)
 	}
 	s.stream = stream
-	s.transport.MaxIdleConnsPerHost = cmp.Or(stream.Workers, httpWorkers)
+	workers := httpWorkers
+	if s.quota != nil {
+		workers = int(min(httpWorkers, math.Ceil(rateQueueSeconds*s.config.Rate)))
+	}
+	s.transport.MaxIdleConnsPerHost = cmp.Or(stream.Workers, workers)
 	return Limits{Batch: 1, Workers: s.transport.MaxIdleConnsPerHost}, nil
 }
 
@@ -98,33 +108,21 @@ func (s *httpSink) Write(ctx context.Context, batch []Event) error {
 }
 
 func (s *httpSink) post(ctx context.Context, e *Event) error {
+	began, err := s.awaitTurn(ctx)
+	if err != nil {
+		return err
+	}
 	configured, err := s.configuredHeaders()
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, s.config.Timeout, errNoAnswer)
-	defer cancel()
-	// A copy, because the transport can still be reading the body after an early answer.
-	body := bytes.NewReader(bytes.Clone(s.stream.body(e)))
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "", body)
+	answer, err := s.exchange(ctx, e, configured)
 	if err != nil {
 		return err
 	}
-	request.URL, request.Header = s.url, s.eventHeaders(e, configured)
-
-	response, err := s.transport.RoundTrip(request)
-	if err != nil {
-		// The transport quotes an answer that is not HTTP.
-		if safe := s.redact(err.Error(), configured); safe != err.Error() {
-			return errors.New(safe)
-		}
-		return err
-	}
-	defer response.Body.Close()
-	// The status decides, even if the rest of the answer is cut off.
-	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxResponse))
-	status := response.StatusCode
+	status := answer.status
 	if status/100 == 2 {
+		s.throttle.served(began)
 		return nil
 	}
 
@@ -132,17 +130,83 @@ func (s *httpSink) post(ctx context.Context, e *Event) error {
 	if status/100 == 3 {
 		return fmt.Errorf("%s: redirects are not followed; give the final URL as --sink", summary)
 	}
-	err = fmt.Errorf("%s: %.*q", summary, maxQuote, s.redact(string(answer), configured))
-	if blamesEvent(status, e) {
-		return rejected(err)
+	err = fmt.Errorf("%s: %.*q", summary, maxQuote, s.redact(string(answer.body), configured))
+	wait := retryAfter(answer.retryAfter)
+	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
+		s.throttle.refused(began, time.Now(), wait, err)
+	} else {
+		s.throttle.served(began)
 	}
-	if wait := retryAfter(response.Header.Get("Retry-After")); wait > 0 {
+	switch {
+	case blamesEvent(status, e) && !s.config.retries(strconv.Itoa(status)):
+		return rejected(err)
+	case wait > 0:
 		return fault.RetryAfter(wait, err)
 	}
 	return err
 }
 
-var errNoAnswer = fmt.Errorf("no answer within --sink-timeout: %w", context.DeadlineExceeded)
+// awaitTurn waits for the endpoint first, so that the requests that a pause has held still keep to the quota.
+func (s *httpSink) awaitTurn(ctx context.Context) (began time.Time, err error) {
+	began, err = s.throttle.wait(ctx)
+	if err != nil || s.quota == nil {
+		return began, err
+	}
+	if err := s.quota.Wait(ctx); err != nil {
+		return began, fault.RetryAfter(maxGap, fmt.Errorf("not sent yet, to keep to --http-rate: %w", err))
+	}
+	return time.Now(), s.throttle.paused(time.Now())
+}
+
+// reply is what matters of a response.
+type reply struct {
+	status     int
+	retryAfter string
+	body       []byte
+}
+
+func (s *httpSink) exchange(ctx context.Context, e *Event, configured http.Header) (reply, error) {
+	limit, late := s.config.Timeout, errNoAnswer
+	if s.stream.JobTime > 0 {
+		// The worker's own limit comes first, and counts against the job.
+		limit, late = s.stream.JobTime+time.Second, errJobTooLong
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, late)
+	defer cancel()
+	// A copy, because the transport can still be reading the body after an early answer.
+	body := bytes.NewReader(bytes.Clone(s.stream.body(e)))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "", body)
+	if err != nil {
+		return reply{}, err
+	}
+	request.URL, request.Header = s.url, s.eventHeaders(e, configured)
+
+	response, err := s.transport.RoundTrip(request)
+	if err != nil {
+		if ctx.Err() != nil {
+			return reply{}, context.Cause(ctx)
+		} else if quotesNothing(err) {
+			return reply{}, err
+		}
+		return reply{}, errors.New(s.redact(err.Error(), configured))
+	}
+	defer response.Body.Close()
+	// The status decides, even if the rest of the answer is cut off.
+	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxResponse))
+	return reply{response.StatusCode, response.Header.Get("Retry-After"), answer}, nil
+}
+
+// quotesNothing is true for failures of the connection. The transport's other errors may quote an answer.
+func quotesNothing(err error) bool {
+	_, network := errors.AsType[*net.OpError](err)
+	_, certificate := errors.AsType[*tls.CertificateVerificationError](err)
+	return network || certificate
+}
+
+var (
+	errNoAnswer   = fmt.Errorf("no answer within --sink-timeout: %w", context.DeadlineExceeded)
+	errJobTooLong = fmt.Errorf("no answer within --max-job-time: %w", context.DeadlineExceeded)
+)
 
 // blamesEvent leaves out 410: like 404 it is about the URL, and would quarantine every event.
 func blamesEvent(status int, e *Event) bool {

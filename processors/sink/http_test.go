@@ -174,3 +174,21 @@ func TestHTTPServerThatEchoes(t *testing.T) {
 	wantError(t, err, transient, "malformed")
 	wantNoSecret(t, err.Error())
 }
+
+func TestAJobMayOutlastTheSinkTimeout(t *testing.T) {
+	t.Parallel()
+	address := serve(t, func(http.ResponseWriter, *http.Request) { time.Sleep(1500 * time.Millisecond) })
+	s := open(t, sink.Config{URL: address, Timeout: time.Second}, sink.Stream{Jobs: true, JobTime: time.Minute})
+	must(t, s.Write(t.Context(), []sink.Event{{Key: "k"}}))
+}
+
+func TestIdempotencyKeysAreQuotedOnlyWhenAsked(t *testing.T) {
+	keys := make(chan string, 1)
+	address := serve(t, func(_ http.ResponseWriter, r *http.Request) { keys <- r.Header.Get("Idempotency-Key") })
+	for quoted, want := range map[bool]string{false: `a"b\%C3%A9`, true: `"a\"b\\%C3%A9"`} {
+		must(t, open(t, sink.Config{URL: address}, sink.Stream{QuotedKeys: quoted}).Write(t.Context(), []sink.Event{{Key: `a"b\é`}}))
+		if got := <-keys; got != want {
+			t.Errorf("the key is %s, want %s", got, want)
+		}
+	}
+}

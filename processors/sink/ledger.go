@@ -22,8 +22,11 @@ type ledger struct {
 // WithLedger returns a sink of jobs that registers each key in the database at url before it calls inner,
 // marks it completed afterwards, and does not call inner for a completed key. A crash between the call and the
 // mark repeats the call, with the same key.
-func WithLedger(inner Sink, url string) (Sink, error) {
-	c := Config{URL: url, Apply: func(context.Context, *sql.Tx, Event) error { return nil }}
+func WithLedger(inner Sink, url string) (Sink, error) { return Config{}.WithLedger(inner, url) }
+
+// WithLedger is [WithLedger] with c's consent to cleartext secrets.
+func (c Config) WithLedger(inner Sink, url string) (Sink, error) {
+	c = Config{URL: url, AllowCleartextSecrets: c.AllowCleartextSecrets, Apply: func(context.Context, *sql.Tx, Event) error { return nil }}
 	first, errFirst := New(c)
 	second, errSecond := New(c)
 	if !c.SQL() || errFirst != nil || errSecond != nil {

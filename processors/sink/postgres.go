@@ -38,17 +38,22 @@ func newPostgres(c Config) (engine, error) {
 	return &postgres{c, conn}, nil
 }
 
-func (p *postgres) location() string {
+// addresses returns each of a URL's hosts once, sorted.
+func addresses(conn *pgx.ConnConfig) []string {
 	address := func(host string, port uint16) string {
 		return net.JoinHostPort(strings.ToLower(host), strconv.Itoa(int(port)))
 	}
-	hosts := []string{address(p.conn.Host, p.conn.Port)}
-	for _, f := range p.conn.Fallbacks {
+	hosts := []string{address(conn.Host, conn.Port)}
+	for _, f := range conn.Fallbacks {
 		hosts = append(hosts, address(f.Host, f.Port))
 	}
 	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}
+
+func (p *postgres) location() string {
 	// Without a database the server uses the one named after the user.
-	where := "postgres://" + strings.Join(slices.Compact(hosts), ",") + "/" + cmp.Or(p.conn.Database, digest(p.conn.User))
+	where := "postgres://" + strings.Join(addresses(p.conn), ",") + "/" + cmp.Or(p.conn.Database, digest(p.conn.User))
 	if path := p.conn.RuntimeParams["search_path"]; path != "" {
 		where += "?search_path=" + path
 	}
@@ -68,10 +73,7 @@ func (p *postgres) pool() (*sql.DB, error) {
 	if _, err := p.config.password(""); err != nil {
 		return nil, err
 	}
-	return stdlib.OpenDB(*p.conn, stdlib.OptionBeforeConnect(func(_ context.Context, c *pgx.ConnConfig) (err error) {
-		c.Password, err = p.config.password(c.Password)
-		return err
-	})), nil
+	return sql.OpenDB(&connector{config: p.config, base: p.conn}), nil
 }
 
 // begin bounds how long a frozen instance can hold locks, and makes the commit durable even where the
@@ -165,9 +167,12 @@ func (*postgres) check(ctx context.Context, db *sql.DB, s *statement) error {
 	})
 }
 
-func (*postgres) blame(err error) culprit {
+func (p *postgres) blame(err error) culprit {
+	if errors.Is(err, errCleartextPassword) {
+		return theSetup
+	}
 	e, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok {
+	if !ok || p.config.retriesState(e.Code) || p.config.retries(e.ConstraintName) {
 		return circumstances
 	}
 	// A missing right, a sequence that ran out, and transaction ids about to wrap around share a class

@@ -136,7 +136,7 @@ func (f *sqliteFile) check(ctx context.Context, db *sql.DB, s *statement) error 
 	defer tx.Rollback() //nolint:errcheck // A connection that cannot roll back is discarded.
 	_, err = tx.ExecContext(ctx, "EXPLAIN "+s.text, make([]any, len(s.parameters))...)
 	switch {
-	case err == nil, f.blame(err) == theEvent:
+	case err == nil, f.blame(err) == theEvent, sqliteCode(err) == sqlite3.SQLITE_CONSTRAINT:
 		return nil
 	case sqliteCode(err) == sqlite3.SQLITE_OK && ctx.Err() == nil:
 		// The driver found a parameter that it has no value for.
@@ -145,7 +145,17 @@ func (f *sqliteFile) check(ctx context.Context, db *sql.DB, s *statement) error 
 	return err
 }
 
-func (*sqliteFile) blame(err error) culprit {
+// sqliteStates gives SQLite's errors the SQLSTATE codes that Postgres has for them.
+var sqliteStates = map[int]string{
+	sqlite3.SQLITE_CONSTRAINT_NOTNULL: "23502", sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY: "23503",
+	sqlite3.SQLITE_CONSTRAINT_UNIQUE: "23505", sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY: "23505",
+	sqlite3.SQLITE_CONSTRAINT_CHECK: "23514", sqlite3.SQLITE_CONSTRAINT_TRIGGER: "P0001",
+}
+
+func (f *sqliteFile) blame(err error) culprit {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok && f.config.retriesState(sqliteStates[e.Code()]) {
+		return circumstances
+	}
 	switch sqliteCode(err) {
 	case sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG:
 		return theEvent

@@ -11,6 +11,7 @@ import (
 const handlerWorkers = 16
 
 func (c Config) newSink() (to sink.Sink, err error) {
+	c.Sink = c.Sink.Allowing(c.AllowCleartextSecrets)
 	switch url, handler, custom := c.Sink.URL != "", c.Handler != nil, c.Custom != nil; {
 	case url && !handler && !custom:
 		if c.Ledger != "" && c.Sink.SQL() {
@@ -27,7 +28,7 @@ func (c Config) newSink() (to sink.Sink, err error) {
 	if err != nil || c.Ledger == "" {
 		return to, err
 	}
-	return sink.WithLedger(to, c.Ledger)
+	return c.Sink.WithLedger(to, c.Ledger)
 }
 
 // handlerSink lets a ledger wrap a handler. It finds its one job in the context.

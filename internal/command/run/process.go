@@ -120,7 +120,7 @@ func (c *Command) open(ctx context.Context, stage pipeline.Config) (*pipeline.Gr
 	if err != nil {
 		return nil, err
 	}
-	applier := apply.Config{Stage: stage, Sink: c.Sink}
+	applier := apply.Config{Stage: stage, Sink: c.Sink.Allowing(c.AllowCleartextSecrets)}
 	if c.Sink.URL == "" {
 		applier.ToTopic = outputTopic
 	}

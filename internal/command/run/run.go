@@ -30,6 +30,8 @@ type Command struct {
 	codecs.Schema
 	FirstWait time.Duration `group:"Events" placeholder:"DURATION" help:"If set, an order whose first version is not in the file starts at its lowest."`
 	Sink      sink.Config   `embed:"" group:"Destination"`
+
+	AllowCleartextSecrets bool `group:"Destination" help:"Allow the sink's credentials to leave this machine without TLS."`
 }
 
 func (c *Command) timeouts() sequence.Timeouts {
@@ -41,7 +43,7 @@ func (c *Command) timeouts() sequence.Timeouts {
 func (c *Command) Validate() error {
 	_, err := c.Parser()
 	if c.Sink.URL != "" && err == nil {
-		_, err = sink.New(c.Sink)
+		_, err = sink.New(c.Sink.Allowing(c.AllowCleartextSecrets))
 	}
 	for _, output := range []string{c.Out, c.Report} {
 		in, _ := os.Stat(c.File)

@@ -1,0 +1,37 @@
+package sink_test
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/processors/sink/sinktest"
+)
+
+func TestAForeignKeyWhoseParentIsLateCanBeRetried(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, db database) {
+		db.exec(t, "CREATE TABLE tenants (id text PRIMARY KEY); CREATE TABLE lines (tenant text CONSTRAINT has_tenant REFERENCES tenants)")
+		e := sinktest.Order("acme", "o-1", "1")
+		var s sink.Sink
+		for _, test := range [][2]string{{"23505", sink.ReasonRejected}, {"23", transient}, {db.pick("has_tenant", "23503"), transient}, {"23503", transient}} {
+			s = open(t, sink.Config{URL: db.url, Statement: "INSERT INTO lines VALUES (@tenant)", Retry: []string{test[0]}}, orders)
+			wantError(t, s.Write(t.Context(), e), test[1])
+		}
+		db.exec(t, "INSERT INTO tenants VALUES ('acme')")
+		must(t, s.Write(t.Context(), e))
+		db.want(t, "SELECT tenant FROM lines", "acme")
+	})
+}
+
+func TestAStatusCanBeRetried(t *testing.T) {
+	address := serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnprocessableEntity) })
+	wantError(t, post(t, sink.Config{URL: address, Retry: []string{"400", "422"}}), transient, "422")
+	wantError(t, post(t, sink.Config{URL: address, Retry: []string{"400"}}), sink.ReasonRejected, "422")
+}
+
+func TestErrorsThatASinkCannotHaveAreRefused(t *testing.T) {
+	for url, name := range map[string]string{"https://shop.example/": "23503", "postgres://db/shop": "422", "sqlite:a.db": "has_tenant"} {
+		_, err := sink.New(sink.Config{URL: url, Retry: []string{name}})
+		wantError(t, err, transient, "--sink-retry", name)
+	}
+}
