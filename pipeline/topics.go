@@ -44,6 +44,9 @@ func (st *Stage) prepare(ctx context.Context, dir string) (err error) {
 		st.rows = mirror.New(st.cluster, &kafka.Topic{}, dir, 0)
 		return st.beginBare(ctx)
 	}
+	if err := st.cluster.RequireFencing(ctx); err != nil {
+		return err
+	}
 	if st.catalog, err = st.config.Open(ctx, st.cluster, st.config.Name); err != nil {
 		return err
 	}

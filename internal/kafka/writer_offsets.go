@@ -80,6 +80,9 @@ func (w *Writer) addOffsets(ctx context.Context, offsets Offsets) error {
 		if err != nil {
 			return err
 		}
+		if err := checkFencing("the group's coordinator", resp.Version); err != nil {
+			return err
+		}
 		for _, t := range resp.Topics {
 			for _, p := range t.Partitions {
 				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {

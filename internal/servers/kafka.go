@@ -18,6 +18,8 @@ import (
 
 // KafkaOptions describes a cluster. The zero value is one broker in a temporary directory.
 type KafkaOptions struct {
+	// Version is "4.4", "3.9", "2.8", or "2.4", which Orderly refuses. The default is the newest.
+	Version string
 	// Dir receives each broker's data, settings and log, and must not hold an earlier cluster. If it is
 	// empty, a temporary directory is used and Close removes it.
 	Dir string
@@ -35,12 +37,14 @@ type KafkaOptions struct {
 	Plugins string
 }
 
-// Kafka is a running Apache Kafka cluster in KRaft mode. Broker i has node id i, counted from 0, and is in rack-i.
+// Kafka is a running Apache Kafka cluster, in KRaft mode from version 3 on. Broker i has node id i, counted
+// from 0, and is in rack-i.
 type Kafka struct {
 	options   KafkaOptions
 	dir       workdir
 	classpath string
 	addrs     map[string][]string // By listener, then broker.
+	zooKeeper *process
 
 	mu      sync.Mutex
 	brokers []*process
@@ -54,7 +58,7 @@ func StartKafka(ctx context.Context, options KafkaOptions) (*Kafka, error) {
 	if options.Brokers != 1 && options.Brokers != 3 {
 		return nil, fmt.Errorf("start Kafka: %d brokers asked for; use 1 or 3", options.Brokers)
 	}
-	classpath, err := KafkaClasspath(ctx)
+	classpath, err := kafkaClasspath(ctx, options.Version)
 	if err != nil {
 		return nil, fmt.Errorf("start Kafka: %w", err)
 	}
@@ -82,12 +86,20 @@ func (k *Kafka) create(ctx context.Context) error {
 	for name := range protocols {
 		k.addrs[name], free = free[:len(k.brokers)], free[len(k.brokers):]
 	}
+	if k.needsZooKeeper() {
+		if err := k.startZooKeeper(); err != nil {
+			return err
+		}
+	}
 	clusterID := rand.Text()[:21] + "A" // Sixteen bytes in base64.
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range k.brokers {
 		group.Go(func() error {
 			if err := os.WriteFile(k.file(i, "properties"), k.properties(i), 0o600); err != nil {
 				return err
+			}
+			if k.needsZooKeeper() {
+				return k.StartBroker(ctx, i)
 			}
 			args := []string{"-XX:TieredStopAtLevel=1", "-cp", k.classpath, "kafka.tools.StorageTool", "format",
 				"--cluster-id", clusterID, "--config", k.file(i, "properties")}
@@ -192,5 +204,5 @@ func (k *Kafka) Close() error {
 	for i := range k.brokers {
 		errs = append(errs, k.KillBroker(i))
 	}
-	return errors.Join(append(errs, k.dir.release())...)
+	return errors.Join(append(errs, k.zooKeeper.stop(syscall.SIGKILL), k.dir.release())...)
 }

@@ -1,13 +1,17 @@
 package servers
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	_ "embed"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -16,9 +20,18 @@ import (
 //go:embed pom.xml
 var kafkaPOM []byte
 
-// KafkaClasspath returns a Java classpath with Apache Kafka's broker, tools and clients, and an slf4j
+// kafkaReleases has the release that stands for each version.
+var kafkaReleases = map[string]string{"4.4": "4.4.0", "3.9": "3.9.1", "2.8": "2.8.2", "2.4": "2.4.1"}
+
+// kafkaClasspath returns a Java classpath with Apache Kafka's broker, tools and clients, and an slf4j
 // binding. The first call on a machine fetches them with Maven.
-func KafkaClasspath(ctx context.Context) (string, error) { return Classpath(ctx, kafkaPOM) }
+func kafkaClasspath(ctx context.Context, version string) (string, error) {
+	release, ok := kafkaReleases[cmp.Or(version, "4.4")]
+	if !ok {
+		return "", fmt.Errorf("version %q is not one of %v", version, slices.Sorted(maps.Keys(kafkaReleases)))
+	}
+	return Classpath(ctx, bytes.ReplaceAll(kafkaPOM, []byte("RELEASE_NUMBER"), []byte(release)))
+}
 
 // Classpath returns a Java classpath with the dependencies of a Maven pom, kept in the user's cache directory.
 func Classpath(ctx context.Context, pom []byte) (string, error) {

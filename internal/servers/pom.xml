@@ -5,7 +5,7 @@
   <version>1</version>
   <packaging>pom</packaging>
   <properties>
-    <kafka.version>4.4.0</kafka.version>
+    <kafka.version>RELEASE_NUMBER</kafka.version>
   </properties>
   <dependencies>
     <dependency>
@@ -17,6 +17,13 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
       <version>${kafka.version}</version>
+      <exclusions>
+        <!-- Older releases bring a logger of their own, which is silent without a configuration. -->
+        <exclusion>
+          <groupId>org.slf4j</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

@@ -25,6 +25,9 @@ func (k *Kafka) protocols() map[string]string {
 func (k *Kafka) properties(i int) []byte {
 	var listeners, advertised, protocols, voters []string
 	for name, protocol := range k.protocols() {
+		if name == controllerListener && k.needsZooKeeper() {
+			continue
+		}
 		listener := name + "://" + k.addrs[name][i]
 		listeners = append(listeners, listener)
 		protocols = append(protocols, name+":"+protocol)
@@ -38,16 +41,12 @@ func (k *Kafka) properties(i int) []byte {
 	replicas, inSync := strconv.Itoa(k.options.Brokers), strconv.Itoa(k.options.Brokers/2+1)
 
 	properties := map[string]string{
-		"process.roles":                  "broker,controller",
-		"node.id":                        strconv.Itoa(i),
 		"broker.rack":                    "rack-" + strconv.Itoa(i),
 		"log.dirs":                       k.file(i, "data"),
 		"listeners":                      strings.Join(listeners, ","),
 		"advertised.listeners":           strings.Join(advertised, ","),
 		"listener.security.protocol.map": strings.Join(protocols, ","),
 		"inter.broker.listener.name":     plainListener,
-		"controller.listener.names":      controllerListener,
-		"controller.quorum.voters":       strings.Join(voters, ","),
 		"auto.create.topics.enable":      "false",
 
 		"default.replication.factor":                       replicas,
@@ -73,6 +72,16 @@ func (k *Kafka) properties(i int) []byte {
 		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
 		"broker.heartbeat.interval.ms":                                "500",
 		"broker.session.timeout.ms":                                   "6000",
+	}
+	if k.needsZooKeeper() {
+		properties["broker.id"] = strconv.Itoa(i)
+		properties["zookeeper.connect"] = k.zooKeeperAddr()
+		properties["zookeeper.connection.timeout.ms"] = "60000"
+	} else {
+		properties["node.id"] = strconv.Itoa(i)
+		properties["process.roles"] = "broker,controller"
+		properties["controller.listener.names"] = controllerListener
+		properties["controller.quorum.voters"] = strings.Join(voters, ",")
 	}
 	maps.Copy(properties, k.options.Properties)
 

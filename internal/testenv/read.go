@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 )
 
 // Read returns what a read-committed consumer can see in the topic now, partition by partition in offset
@@ -30,6 +31,9 @@ func (c *Cluster) awaitMarkers() {
 	var ending []string
 	retry(c.t, "transaction markers", func(ctx context.Context) error {
 		listed, err := c.Admin.ListTransactions(ctx, nil, []string{"PrepareCommit", "PrepareAbort"})
+		if err != nil && c.lacks(ctx, kmsg.ListTransactions) {
+			return nil // before Kafka 3.0, a test must wait for the records that it expects
+		}
 		if err != nil {
 			return err
 		}
@@ -42,6 +46,11 @@ func (c *Cluster) awaitMarkers() {
 		}
 		return nil
 	})
+}
+
+func (c *Cluster) lacks(ctx context.Context, key kmsg.Key) bool {
+	response, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.Client)
+	return err == nil && !kversion.FromApiVersionsResponse(response).HasKey(key.Int16())
 }
 
 func (c *Cluster) read(ctx context.Context, topic string) ([]*kgo.Record, error) {

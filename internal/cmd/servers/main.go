@@ -21,6 +21,7 @@ import (
 
 type options struct {
 	Brokers int      `enum:"1,3" default:"1" help:"Number of Kafka brokers: 1 or 3."`
+	Kafka   string   `enum:"4.4,3.9,2.8,2.4" default:"4.4" help:"Version of Kafka: ${enum}. Stages refuse 2.4."`
 	Command []string `arg:"" optional:"" help:"Command to run against the servers, after --. Without one, print their variables and wait for a signal."`
 }
 
@@ -43,7 +44,7 @@ func run(ctx context.Context, o options) (status int, err error) {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, postgres.Close()) }()
-	kafka, err := servers.StartKafka(ctx, servers.KafkaOptions{Brokers: o.Brokers})
+	kafka, err := servers.StartKafka(ctx, servers.KafkaOptions{Version: o.Kafka, Brokers: o.Brokers})
 	if err != nil {
 		return 0, err
 	}
