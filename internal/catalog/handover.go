@@ -61,6 +61,9 @@ func (c *Catalog) HandedBack(ctx context.Context, source *Source) (map[int32]int
 }
 
 func (c *Catalog) recordBoundary(ctx context.Context, key string, offsets map[int32]int64) error {
+	if offsets == nil {
+		offsets = map[int32]int64{} // nothing was read, which is not the same as unknown
+	}
 	_, err := kafka.Update(ctx, c.Settings, key, func(*boundary) (*boundary, error) { return &boundary{offsets}, nil })
 	return err
 }

@@ -129,6 +129,8 @@ type Policy struct {
 	Percent int      `json:"percent"`
 	// Existing is Stay, Barrier or Merge.
 	Existing string `json:"existing"`
+	// Since is when the policy was set, in Unix milliseconds.
+	Since int64 `json:"since,omitempty"`
 }
 
 func (p *Policy) routeOf(tenant, order []byte) Route {
@@ -136,4 +138,10 @@ func (p *Policy) routeOf(tenant, order []byte) Route {
 		return New
 	}
 	return Old
+}
+
+// forbidsOld reports whether an event was produced after the policy had sent all new orders to the new route.
+func (p *Policy) forbidsOld(e *codecs.Event) bool {
+	_, origin, err := codecs.SplitOrigin(e.Origin)
+	return err == nil && p.Percent == 100 && p.Since > 0 && origin.Timestamp.UnixMilli() >= p.Since
 }

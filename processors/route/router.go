@@ -74,6 +74,10 @@ type Row struct {
 	Ended      bool  `json:"ended,omitempty"`
 	// AskedAt is the time of the last request, which is all there is of an order whose events never came.
 	AskedAt int64 `json:"asked_at,omitempty"`
+	// StrayAt is when the order began on the old route with no claim, after all new orders were sent to the new one.
+	StrayAt int64 `json:"stray_at,omitempty"`
+	// Then is where a move asked the order to go while a barrier had it paused.
+	Then Route `json:"then,omitempty"`
 	// Tied are the tokens of earlier releases with that version. A barrier can name one that is sent again.
 	Tied []string `json:"tied,omitempty"`
 }
@@ -99,7 +103,7 @@ func (r *router) turn(change func(c *pipeline.Context, row *Row, tenant []byte) 
 			return nil
 		}
 		if row.Phase == Paused && r.reached(&row) {
-			row.switchRoute()
+			r.pass(&row)
 		}
 		stored, err := json.Marshal(row)
 		if c.SetRow(stored); asked || row.Phase != was.Phase || row.Moves != was.Moves {
@@ -113,6 +117,15 @@ func (r *router) turn(change func(c *pipeline.Context, row *Row, tenant []byte) 
 func (r *router) reached(row *Row) bool {
 	ahead := order.Compare([]byte(row.Released.Version), []byte(row.Last.Version))
 	return ahead > 0 || ahead == 0 && (r.mode == order.Dense || row.Released.Token == row.Last.Token || slices.Contains(row.Tied, row.Last.Token))
+}
+
+// pass ends a barrier, and begins the move that had to wait for it.
+func (r *router) pass(row *Row) {
+	row.switchRoute()
+	if row.Then != "" {
+		r.leave(row, row.Then, false)
+		row.Then = ""
+	}
 }
 
 func (row *Row) switchRoute() {
@@ -153,11 +166,14 @@ func (r *router) request(c *pipeline.Context, row *Row, tenant []byte) bool {
 		}
 	case request.Action == "move" && (request.To == Old || request.To == New):
 		row.Route, row.Policy = cmp.Or(row.Route, Old), policy.Version+1 // only a later policy overrules it
+		if row.Phase == Paused {
+			row.Then = request.To
+		}
 		r.leave(row, request.To, request.NoPause)
 	case request.Action == "unpause":
 		// The route stays, so the last event is still in sequence if it comes after all.
 		if row.Phase == Paused {
-			row.Phase, row.Last = Settled, Mark{}
+			row.Phase, row.Last, row.Then = Settled, Mark{}, ""
 		}
 	case request.Action != "claim":
 		c.Quarantine("route_request_invalid", "a request is a claim, a barrier with a version, a move to old or new, or an unpause")
@@ -173,8 +189,11 @@ func (r *router) released(c *pipeline.Context, row *Row, tenant []byte) bool {
 		return false
 	}
 	if row.Route == "" {
-		if row.Route = Old; e.NewRoute {
+		row.Route = Old
+		if e.NewRoute {
 			row.Route = New
+		} else if r.policy().forbidsOld(&e) {
+			row.StrayAt = c.Timestamp().UnixMilli()
 		}
 	}
 	if row.Released.Version == string(e.Version) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
@@ -64,6 +65,7 @@ func (r *rollback) set(ctx context.Context, streams *cli.IO, want route.Policy) 
 		}
 		policy, err := kafka.Update(ctx, records.Settings, route.PolicyKey(records.Name), func(was *route.Policy) (*route.Policy, error) {
 			want.Version, want.Existing = cmp.Or(was, new(route.Policy)).Version+1, r.Existing
+			want.Since = time.Now().UnixMilli()
 			return &want, nil
 		})
 		if err == nil {

@@ -259,7 +259,7 @@ func TestAnOrderThatNeverHadAnEventBecomesIdle(t *testing.T) {
 	r.run(cli.Done, "route move mistyped --tenant t")
 	first.Drain()
 	r.run(cli.Findings, "route status --idle 1h", "t/mistyped")
-	r.run(cli.Done, "route status --idle 1ms", "safe to retire")
+	r.run(cli.Done, "route status --idle 1ms --quiet 1ms", "safe to retire")
 }
 
 func TestRetiringTheOldTopic(t *testing.T) {
@@ -267,6 +267,7 @@ func TestRetiringTheOldTopic(t *testing.T) {
 	r.Produce(r.Event("t", "a", 1))
 	r.events.Start, r.events.FinalTypes = "newest", []string{"closed"}
 	r.cutover("--percent 99")
+	r.migrate().Drain().Stop() // fixes the start
 	r.Produce(r.Raw("t", "{"))
 	first, last := r.migrate().Drain(), r.Start(r.Apply())
 	var plan admin.Needs
@@ -287,7 +288,8 @@ func TestRetiringTheOldTopic(t *testing.T) {
 	first = r.migrate().Drain()
 	r.run(cli.Done, "route move late --tenant t --no-pause")
 	first.Drain()
-	r.run(cli.Done, "route status", "safe to retire")
+	r.run(cli.Done, "route cutover") // the producer of the late order is fixed
+	r.run(cli.Done, "route status --quiet 1ms", "safe to retire")
 	r.send(p, r.Event("t", "b", 1))
 	first.Drain().Stop()
 	// Under load, the sequencer stops with events of the new route unread.
@@ -296,7 +298,7 @@ func TestRetiringTheOldTopic(t *testing.T) {
 			r.Produce(&kgo.Record{Topic: record.Topic, Key: record.Key, Value: record.Value, Headers: record.Headers})
 		}
 	}
-	r.run(cli.Done, "route retire")
+	r.run(cli.Done, "route retire --quiet 1ms")
 
 	r.send(p, r.Event("t", "late", 2), r.Event("t", "c", 1))
 	r.send(r.producer(), r.Event("t", "b", 2))

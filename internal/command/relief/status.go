@@ -11,7 +11,6 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
-	"github.com/orderly/orderly/internal/command/admin"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
 	"github.com/orderly/orderly/pipeline"
@@ -22,8 +21,9 @@ import (
 
 type status struct {
 	pipeline.Address
-	Idle time.Duration `placeholder:"DURATION" help:"Take an order that has had no event for this long as ended. Otherwise only --final-types end one."`
-	JSON bool          `help:"Answer in JSON."`
+	Idle  time.Duration `placeholder:"DURATION" help:"Take an order that has had no event for this long as ended. Otherwise only --final-types end one."`
+	Quiet time.Duration `default:"5s" help:"How long to watch the old topic for new records. Give more than the longest pause of any producer."`
+	JSON  bool          `help:"Answer in JSON."`
 }
 
 // Migration is how far a migration is.
@@ -39,14 +39,19 @@ type Migration struct {
 	PausedExamples []string `json:"paused_examples"`
 	// Unread counts the offsets of the old topic that the pipeline has not read.
 	Unread int64 `json:"unread"`
+	// Strays counts the orders that began on the old route, with no claim, since the last cutover.
+	Strays int `json:"strays"`
 	// Obstacles say why it is not safe to retire the old topic.
 	Obstacles []string `json:"obstacles"`
 	Safe      bool     `json:"safe"`
+
+	// lastStray is when the latest of Strays began, in Unix milliseconds.
+	lastStray int64
 }
 
 func (s *status) Run(ctx context.Context, streams *cli.IO) error {
 	return migrating(ctx, s.Address, func(records *catalog.Catalog, source *catalog.Source) error {
-		m, err := s.measure(ctx, records, source)
+		m, err := s.judge(ctx, streams, records, source, true)
 		if err != nil {
 			return err
 		}
@@ -64,7 +69,7 @@ func (s *status) Run(ctx context.Context, streams *cli.IO) error {
 				fmt.Fprintln(streams.Out, "Not safe to retire:", obstacle)
 			}
 			if m.Safe {
-				fmt.Fprintf(streams.Out, "It is safe to retire %s.\n", source.Topic)
+				fmt.Fprintf(streams.Out, "It is safe to retire %s, which had no new record while it was watched for %v.\n", source.Topic, s.Quiet)
 			}
 		}
 		if err == nil && !m.Safe {
@@ -88,7 +93,11 @@ func (s *status) measure(ctx context.Context, records *catalog.Catalog, source *
 		return nil, err
 	}
 	m.Unread = kafka.Unread(ends[source.Topic], committed)
-	unsequenced, err := oldInBacklog(ctx, records)
+	unsequenced, err := oldInBacklog(ctx, cluster, kafka.Hop{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)})
+	if err != nil {
+		return nil, err
+	}
+	unrouted, err := oldInBacklog(ctx, cluster, kafka.Hop{Topic: catalog.SequencedTopic(name), Group: catalog.RouteGroup(name)})
 	if err != nil {
 		return nil, err
 	}
@@ -108,25 +117,24 @@ func (s *status) measure(ctx context.Context, records *catalog.Catalog, source *
 		{m.Old > 0, fmt.Sprintf("%d orders have not ended on the old route; wait, move them, or give --idle", m.Old)},
 		{m.Unread > 0, fmt.Sprintf("%d offsets of the old topic are unread", m.Unread)},
 		{unsequenced, "the sequencer has yet to read some events of the old topic, so these counts are behind"},
+		{unrouted, "the router has yet to read some events of the old topic, so these counts are behind"},
 		{len(quarantined) > 0, fmt.Sprintf("%d records of the old topic are quarantined; replay or discard them", len(quarantined))},
 	} {
 		if o.stands {
 			m.Obstacles = append(m.Obstacles, o.text)
 		}
 	}
-	m.Safe = len(m.Obstacles) == 0
 	return m, nil
 }
 
-// oldInBacklog reports whether the sequencer's unread input has an event of the old route. Events of the new
+// oldInBacklog reports whether a stage's unread input has an event of the old route. Events of the new
 // one do not matter, and under load there are always some.
-func oldInBacklog(ctx context.Context, records *catalog.Catalog) (bool, error) {
-	cluster := records.Cluster
-	topic, err := cluster.Describe(ctx, catalog.ByOrderTopic(records.Name))
+func oldInBacklog(ctx context.Context, cluster *kafka.Cluster, hop kafka.Hop) (bool, error) {
+	topic, err := cluster.Describe(ctx, hop.Topic)
 	if err != nil {
 		return false, err
 	}
-	committed, errCommitted := cluster.CommittedIn(ctx, catalog.SequenceGroup(records.Name), topic)
+	committed, errCommitted := cluster.CommittedIn(ctx, hop.Group, topic)
 	spans, err := cluster.Spans(ctx, topic.Name)
 	if err = errors.Join(err, errCommitted); err != nil {
 		return false, err
@@ -162,7 +170,11 @@ func (s *status) countOrders(ctx context.Context, records *catalog.Catalog, m *M
 	return mirror.Whole(ctx, records.Cluster, catalog.TableTopic(catalog.RouteGroup(records.Name)), func(routes []*store.Table) error {
 		err := eachOrder(routes, func(_ int, key, value []byte) error {
 			row, err := route.DecodeRow(value)
-			if count(key, row.Route == route.New && row.Phase == route.Settled, row.Ended, cmp.Or(row.ReleasedAt, row.AskedAt)); row.Phase == route.Paused {
+			count(key, row.Route == route.New && row.Phase == route.Settled, row.Ended, cmp.Or(row.ReleasedAt, row.AskedAt))
+			if row.StrayAt > 0 && row.StrayAt >= m.Policy.Since {
+				m.Strays, m.lastStray = m.Strays+1, max(m.lastStray, row.StrayAt)
+			}
+			if row.Phase == route.Paused {
 				m.Paused, m.PausedExamples = m.Paused+1, withExample(m.PausedExamples, key)
 			}
 			return err
@@ -204,34 +216,4 @@ func eachOrder(tables []*store.Table, visit func(partition int, key, value []byt
 		}
 	}
 	return nil
-}
-
-type retire struct {
-	Common status `embed:""`
-}
-
-func (r *retire) Run(ctx context.Context, streams *cli.IO) error {
-	return migrating(ctx, r.Common.Address, func(records *catalog.Catalog, source *catalog.Source) error {
-		router := catalog.RouteGroup(records.Name)
-		if err := records.Cluster.RequireStopped(ctx, catalog.RekeyGroup(records.Name), router); err != nil {
-			return err
-		}
-		m, err := r.Common.measure(ctx, records, source)
-		if err != nil {
-			return err
-		} else if !m.Safe {
-			return fmt.Errorf("it is not safe to retire %s: %s", source.Topic, m.Obstacles[0])
-		}
-		err = records.ChangeSource(ctx, func(s *catalog.Source) {
-			s.Topic, s.Retired, s.RouteTo = source.RouteTo, source.Topic, ""
-		})
-		if err != nil {
-			return err
-		}
-		if err := (&admin.Reset{Address: r.Common.Address, Group: router, Yes: true}).Run(ctx, streams); err != nil {
-			return fmt.Errorf("the topic is retired, but the router is left; run `orderly reset --group %s`: %w", router, err)
-		}
-		fmt.Fprintf(streams.Out, "Start rekey with --source %s. Topic %s is no longer read: delete it after a clean audit.\n", source.RouteTo, source.Topic)
-		return nil
-	})
 }
