@@ -47,7 +47,7 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 	if c.Source != "" && !slices.Contains(source.Routes(), c.Source) {
 		return nil, fmt.Errorf("pipeline %q reads topic %s, not %q; check --source and --name", records.Name, source.Topic, c.Source)
 	}
-	appliers, err := c.appliers(records)
+	appliers, err := c.appliers(ctx, records)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 }
 
 // appliers returns those to audit, or one with no id if the pipeline has none yet.
-func (c Config) appliers(records *catalog.Catalog) ([]catalog.Applier, error) {
+func (c Config) appliers(ctx context.Context, records *catalog.Catalog) ([]catalog.Applier, error) {
 	all, err := records.Appliers()
 	if err != nil {
 		return nil, err
@@ -87,7 +87,15 @@ func (c Config) appliers(records *catalog.Catalog) ([]catalog.Applier, error) {
 		if _, err := sink.New(given); err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(chosen, func(a catalog.Applier) bool { return c.sinkOf(a) != nil }) {
+		found := false
+		for _, applier := range chosen {
+			reader, err := c.readerOf(ctx, applier, false)
+			if err != nil {
+				return nil, err
+			}
+			found = found || reader != nil || given.Matches(applier.Sink) && !given.SQL()
+		}
+		if !found {
 			return nil, fmt.Errorf("no applier delivers to %s, only to %v; give --sink and --sql-table as apply has them", given.Destination(), chosen)
 		}
 	}

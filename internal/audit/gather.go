@@ -80,7 +80,7 @@ func (p *pass) hops() []kafka.Hop {
 // gather looks at each place only after every place that feeds it. A record that moves meanwhile may then be
 // seen twice, but never missed. The source comes last, so that it has whatever was seen elsewhere.
 func (p *pass) gather(ctx context.Context) error {
-	if err := p.chooseOutput(); err != nil {
+	if err := p.chooseOutput(ctx); err != nil {
 		return err
 	}
 	settled, err := p.settledQuarantine(ctx)

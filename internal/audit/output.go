@@ -16,26 +16,29 @@ import (
 	"github.com/orderly/orderly/state/order"
 )
 
-// sinkOf returns --sink with the applier's mode, or nil if that is not where the applier delivers.
-func (c Config) sinkOf(applier catalog.Applier) *sink.Config {
-	modes := []sink.Mode{c.Sink.Mode}
-	if c.Sink.Mode == "" {
+// readerOf returns the reader of an applier's table, or nil if --sink is not where that delivers.
+func (c Config) readerOf(ctx context.Context, applier catalog.Applier, isJSON bool) (*sink.Reader, error) {
+	given, stream := c.Sink.Allowing(c.AllowCleartextSecrets), sink.Stream{Pipeline: c.Pipeline(), Applier: applier.ID, JSON: isJSON}
+	if given.URL == "" || applier.Sink == "" {
+		return nil, nil
+	} else if applier.Claim != "" {
+		return given.ReaderOf(ctx, stream, applier.Claim)
+	}
+	modes := []sink.Mode{given.Mode}
+	if given.Mode == "" {
 		modes = append(modes, sink.Events, sink.Statement)
 	}
 	for _, mode := range modes {
-		if given := c.Sink.Allowing(c.AllowCleartextSecrets).ForReading(mode); applier.Sink != "" && applier.Sink == given.Destination() {
-			return &given
+		if in := given.ForReading(mode); in.Matches(applier.Sink) {
+			return in.Reader(stream)
 		}
 	}
-	return nil
+	return nil, nil
 }
 
-func (p *pass) chooseOutput() (err error) {
-	if given := p.sinkOf(p.applier); given != nil {
-		p.table, err = given.Reader(sink.Stream{Pipeline: p.Pipeline(), Applier: p.applier.ID, JSON: p.parser.JSON()})
-		if err != nil {
-			return err
-		}
+func (p *pass) chooseOutput(ctx context.Context) (err error) {
+	if p.table, err = p.readerOf(ctx, p.applier, p.parser.JSON()); err != nil {
+		return err
 	}
 	switch {
 	case p.table != nil:
@@ -130,7 +133,7 @@ func (p *pass) readTable(ctx context.Context) error {
 func (p *pass) hashStored(e *codecs.Event) uint64 {
 	switch {
 	case p.keyed:
-		return xxh3.HashString(e.IdempotencyKey(p.Pipeline(), p.parser.Versions == order.Arrival))
+		return xxh3.HashString(e.IdempotencyKey(p.applier.KeyScope(p.Pipeline()), p.parser.Versions == order.Arrival))
 	case p.table == nil:
 		return xxh3.Hash(e.Payload)
 	case p.table.Respells():

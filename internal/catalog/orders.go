@@ -2,9 +2,7 @@ package catalog
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"strings"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/kafka"
@@ -109,56 +107,4 @@ func (s *Source) Group(name string) string {
 		return ApplyGroup(name, s.InPlace)
 	}
 	return RekeyGroup(name)
-}
-
-// Applier is where an applier id delivers to.
-type Applier struct {
-	ID string `json:"id"`
-	// Topic and OutputKey are set for Kafka, and Sink, which has no secrets, for anything else.
-	Topic     string `json:"topic,omitempty"`
-	OutputKey string `json:"output_key,omitempty"`
-	Sink      string `json:"sink,omitempty"`
-}
-
-func (a Applier) String() string {
-	if a.Sink != "" {
-		return "sink " + a.Sink
-	}
-	return fmt.Sprintf("topic %s with --output-key %s", a.Topic, a.OutputKey)
-}
-
-const applierSetting = "applier"
-
-// Appliers returns the pipeline's appliers, by id.
-func (c *Catalog) Appliers() (appliers []Applier, err error) {
-	for _, key := range c.Settings.Keys("of/") {
-		if strings.HasSuffix(key, "/"+applierSetting) {
-			applier, err := kafka.Setting[Applier](c.Settings, key)
-			if err != nil {
-				return nil, err
-			}
-			appliers = append(appliers, *applier)
-		}
-	}
-	return appliers, nil
-}
-
-func (c *Catalog) applierKey(id string) string {
-	return StageKey(ApplyGroup(c.Name, id), applierSetting)
-}
-
-// CheckApplier refuses another destination than the applier had at its first start.
-func (c *Catalog) CheckApplier(want Applier) error {
-	recorded, err := kafka.Setting[Applier](c.Settings, c.applierKey(want.ID))
-	if err == nil && recorded != nil && *recorded != want {
-		err = fmt.Errorf("applier %q delivers to %v, so %v would miss all that it has delivered so far; "+
-			"use another --id, or start this one over with `orderly reset --applier %[1]s`", want.ID, recorded, want)
-	}
-	return err
-}
-
-// RecordApplier checks an applier's destination, and records it.
-func (c *Catalog) RecordApplier(ctx context.Context, want Applier) error {
-	_, err := kafka.Update(ctx, c.Settings, c.applierKey(want.ID), func(*Applier) (*Applier, error) { return &want, c.CheckApplier(want) })
-	return err
 }

@@ -67,3 +67,9 @@ func placement(ctx context.Context, cluster *kafka.Cluster, group, topic string)
 	}
 	return offsets, at, advanced, nil
 }
+
+// Consumed reports whether a group that [Point.Place] starts has committed an offset of its own.
+func Consumed(ctx context.Context, cluster *kafka.Cluster, group, topic string) (bool, error) {
+	_, _, advanced, err := placement(ctx, cluster, group, topic)
+	return advanced, err
+}

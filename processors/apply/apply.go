@@ -4,6 +4,7 @@ package apply
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -35,9 +36,14 @@ type Target struct {
 	Batch int
 	// Versions is the pipeline's version mode, which decides how a sink's events are ranked and keyed.
 	Versions order.Mode
+	// Keys is the scope of a sink's idempotency keys.
+	Keys string
+	// Journal is true for a database: the applier then lists its deliveries in a topic.
+	Journal bool
 
 	// inLane keeps a source partition's events in one partition of Topic, and so a tenant's in sequence.
-	inLane bool
+	inLane  bool
+	tracker *tracker
 }
 
 // Graph returns the applier that reads NAME.sequenced.
@@ -93,8 +99,14 @@ func (t *Target) graph(name, id string, input pipeline.Stream, edges ...goka.Edg
 	if t.Topic != "" {
 		edges = append(edges, goka.Output(goka.Stream(t.Topic), new(codec.Bytes)))
 	} else {
-		input.Batch = t.Batch
-		input.Deliver = func(ctx context.Context, records []codecs.Record) error { return t.write(ctx, name, records) }
+		t.Keys = cmp.Or(t.Keys, name)
+		input.Batch, input.Deliver = t.Batch, t.write
+	}
+	if t.tracker != nil {
+		input.Tracker = t.tracker
+	}
+	if t.Journal {
+		edges = append(edges, pipeline.Internal(goka.Stream(catalog.JournalTopic(catalog.ApplyGroup(name, id))), new(codec.Bytes)))
 	}
 	return goka.DefineGroup(goka.Group(catalog.ApplyGroup(name, id)), append(edges, input.Edge())...)
 }
@@ -106,7 +118,11 @@ func (t *Target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Hea
 	}
 	switch {
 	case t.Topic == "":
-		c.Deliver(codecs.Record{Key: e.Order, Value: e.Payload, Headers: headers})
+		delivered := codecs.Record{Position: codecs.Position{Partition: c.Partition()}, Key: e.Order, Value: e.Payload, Headers: headers}
+		c.Deliver(delivered)
+		if t.Journal {
+			t.tracker.journal.add(c, &delivered)
+		}
 	case t.inLane:
 		c.SendInLane(t.Topic, key, e.Payload, headers)
 	default:
@@ -114,24 +130,35 @@ func (t *Target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Hea
 	}
 }
 
-func (t *Target) write(ctx context.Context, name string, records []codecs.Record) error {
+func (t *Target) write(ctx context.Context, records []codecs.Record) error {
+	batch, err := t.events(records)
+	if err != nil {
+		return err
+	} else if t.tracker != nil && t.tracker.database != nil {
+		return t.tracker.write(ctx, batch, records)
+	}
+	return t.Sink.Write(ctx, batch)
+}
+
+// events returns delivered records as a sink takes them.
+func (t *Target) events(records []codecs.Record) ([]sink.Event, error) {
 	batch := make([]sink.Event, len(records))
 	for i := range records {
 		var e codecs.Event
 		e.Read(&records[i])
 		origin, err := codecs.ParseOrigin(e.Origin)
 		if err != nil {
-			return fault.Permanent("foreign_record", errors.New(err.Error())) // not a stored format, so no reason to stop
+			return nil, fault.Permanent("foreign_record", errors.New(err.Error())) // not a stored format, so no reason to stop
 		}
 		place, _, _ := bytes.Cut(e.Origin, []byte{'@'})
 		batch[i] = sink.Event{
 			Tenant: string(e.Tenant), Order: string(e.Order), Version: string(e.Version),
-			Rank: t.Versions.Rank(e.Version), Tie: e.Tie, Key: e.IdempotencyKey(name, t.Versions == order.Arrival),
+			Rank: t.Versions.Rank(e.Version), Tie: e.Tie, Key: e.IdempotencyKey(t.Keys, t.Versions == order.Arrival),
 			Origin: string(place), Time: origin.Timestamp, Payload: e.Payload,
 		}
 		for _, h := range e.Headers {
 			batch[i].Headers = append(batch[i].Headers, sink.Header(h))
 		}
 	}
-	return t.Sink.Write(ctx, batch)
+	return batch, nil
 }

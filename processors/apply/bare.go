@@ -48,11 +48,15 @@ func (c Config) addBare(ctx context.Context, group *pipeline.Group, cluster *kaf
 	if err != nil {
 		return err
 	}
-	to, err := c.openSink(ctx, group, source)
+	if c.Stage, err = c.withBareStart(ctx, cluster, topic); err != nil {
+		return err
+	}
+	past, err := c.readBareHistory(ctx, cluster, topic)
 	if err != nil {
 		return err
 	}
-	if c.Stage, err = c.withBareStart(ctx, cluster, topic); err != nil {
+	to, err := c.openSink(ctx, group, cluster, source, past)
+	if err != nil {
 		return err
 	}
 	c.Stage.Bare = true

@@ -14,7 +14,6 @@ import (
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/processors/sink"
-	"github.com/orderly/orderly/state/order"
 )
 
 // Config is the flags of the apply command.
@@ -24,9 +23,12 @@ type Config struct {
 	ToTopic   string          `group:"Destination" placeholder:"TOPIC" help:"Deliver to this Kafka topic, exactly once."`
 	OutputKey string          `group:"Destination" placeholder:"KEY" help:"Key of the topic's records: order (the default) or tenant-order."`
 	Sink      sink.Config     `embed:"" group:"Destination"`
+	Moved     bool            `group:"Destination" help:"The endpoint is the one that this applier has delivered to, at a new address. A database is recognised without this."`
 	// Custom is a sink of your own, in place of ToTopic and Sink. CustomName is recorded as its destination.
 	Custom     sink.Sink `kong:"-"`
 	CustomName string    `kong:"-"`
+	// Generation, if set, names this applier's run to its database, in place of a random name that lasts until a reset.
+	Generation string `kong:"-"`
 
 	// InPlace, if its Source is set, has the applier read that topic with no rekey before it.
 	InPlace InPlace `embed:""`
@@ -93,22 +95,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 	if c.Stage, err = c.withStart(ctx, records, source); err != nil {
 		return err
 	}
-	to := Target{Topic: c.ToTopic, OutputKey: cmp.Or(c.OutputKey, KeyOrder), Versions: source.Versions}
-	applier := catalog.Applier{ID: c.id(), Topic: to.Topic, OutputKey: to.OutputKey}
-	if c.Custom != nil {
-		applier = catalog.Applier{ID: c.id(), Sink: "custom:" + c.CustomName}
-	} else if c.ToTopic == "" {
-		applier = catalog.Applier{ID: c.id(), Sink: c.Sink.Destination()}
-	}
-	// A wrong destination is refused before it is touched, and recorded only once it has answered.
-	if c.ToTopic != "" {
-		err = c.checkTopic(ctx, records, source)
-	} else if err = records.CheckApplier(applier); err == nil {
-		to, err = c.openSink(ctx, group, source)
-	}
-	if err == nil {
-		err = records.RecordApplier(ctx, applier)
-	}
+	to, err := c.openTarget(ctx, group, records, source)
 	if err != nil {
 		return err
 	}
@@ -161,20 +148,3 @@ func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake
 }
 
 func (c Config) logger() *slog.Logger { return cmp.Or(c.Stage.Logger, slog.Default()) }
-
-// openSink also sets the stage's workers to what the sink asks for.
-func (c *Config) openSink(ctx context.Context, group *pipeline.Group, source *intake.Source) (to Target, err error) {
-	to = Target{Sink: c.Custom, Versions: source.Versions}
-	if to.Sink == nil {
-		if to.Sink, err = sink.New(c.Sink); err != nil {
-			return to, err
-		}
-	}
-	group.Cleanup = append(group.Cleanup, func() { _ = to.Sink.Close() }) // every write is already durable
-	limits, err := sink.Await(ctx, to.Sink, sink.Stream{
-		Pipeline: c.Stage.Pipeline(), Applier: c.id(), Workers: c.Stage.Workers,
-		IntegerVersions: source.Versions != order.Increasing, JSON: source.JSON(),
-	}, c.logger())
-	to.Batch, c.Stage.Workers = limits.Batch, max(limits.Workers, 1)
-	return to, err
-}

@@ -18,6 +18,8 @@ type ownerRow struct {
 	statement                string
 	source, takenFrom, rules string
 	tieScale                 int
+	// adopted is true if the table had rows when the owner came.
+	adopted bool
 	// wrote is true if the owner has a position.
 	wrote bool
 	// worker is true for a share group. It only changes the wording of errors.
@@ -102,6 +104,7 @@ func (r *ownerRow) vanished(lacks string) error {
 // decide returns the row for an owner that has none, and the ids of those that it replaces.
 func (q *request) decide() (row ownerRow, replaced []string, err error) {
 	row = q.want
+	row.adopted = q.filled && !q.owner.Unclaimed
 	if q.owner.Unclaimed {
 		if !q.exists {
 			err = row.vanished(fmt.Sprintf("has no table %q of", row.Table))

@@ -17,13 +17,13 @@ const (
 // ownerColumns are in the order of [ownerRow.fields].
 var ownerColumns = []string{
 	"id", "pipeline", "applier", "generation", "source", "taken_from", "named_table", "mode", "statement", "rules",
-	"key_scope", "row_table", "row_pipeline", "row_applier", "tie_scale",
+	"key_scope", "row_table", "row_pipeline", "row_applier", "tie_scale", "adopted",
 }
 
 func (r *ownerRow) fields() []any {
 	return []any{
 		&r.ID, &r.pipeline, &r.applier, &r.generation, &r.source, &r.takenFrom, &r.named, (*string)(&r.mode), &r.statement, &r.rules,
-		&r.KeyScope, &r.Table, &r.Pipeline, &r.Applier, &r.tieScale,
+		&r.KeyScope, &r.Table, &r.Pipeline, &r.Applier, &r.tieScale, &r.adopted,
 	}
 }
 
@@ -34,7 +34,8 @@ func (s *sqlSink) records() []*table {
 	for _, name := range ownerColumns {
 		owners.columns = append(owners.columns, column{name: name, kind: d.text, options: "NOT NULL"})
 	}
-	owners.columns[len(ownerColumns)-1].kind = d.integer
+	last := len(ownerColumns) - 1
+	owners.columns[last-1].kind, owners.columns[last].kind = d.integer, "boolean"
 	positions := &table{name: s.table.named(positionsTable), key: "PRIMARY KEY (owner, part)", columns: []column{
 		{name: "owner", kind: d.text, options: "NOT NULL"},
 		{name: "part", kind: d.text, options: "NOT NULL"},

@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -11,6 +12,9 @@ import (
 type Reader struct {
 	sink   *sqlSink
 	stream Stream
+	// claim says where an owner's rows are, if the reader was made for one.
+	claim  Claim
+	shared bool
 }
 
 // Row is a stored event. Its bytes are valid only during the visit.
@@ -33,7 +37,7 @@ func (c Config) ForReading(mode Mode) Config {
 func (c Config) Reader(stream Stream) (*Reader, error) {
 	built, err := c.build()
 	if s, ok := built.(*sqlSink); ok {
-		return &Reader{s, stream}, nil
+		return &Reader{sink: s, stream: stream}, nil
 	}
 	return nil, err
 }
@@ -65,7 +69,7 @@ func (r *Reader) Read(ctx context.Context, visit func(*Row) error) error {
 
 // Keys visits the idempotency key of each event whose statement has committed. A key is valid only during the visit.
 func (r *Reader) Keys(ctx context.Context, visit func(key []byte) error) error {
-	scope := []any{r.stream.Pipeline, r.stream.Applier}
+	scope := []any{cmp.Or(r.claim.Pipeline, r.stream.Pipeline), cmp.Or(r.claim.Applier, r.stream.Applier)}
 	return r.scan(ctx, "idempotency_key", "WHERE pipeline = $1 AND applier = $2", scope, func(rows *sql.Rows) error {
 		var key sql.RawBytes
 		if err := rows.Scan(&key); err != nil {
@@ -85,6 +89,7 @@ func (r *Reader) scan(ctx context.Context, columns, where string, args []any, vi
 	if err != nil {
 		return err
 	}
+	t.use(r.claim)
 	db, err := r.sink.engine.pool()
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -39,6 +40,14 @@ func (r *Reset) Run(ctx context.Context, streams *cli.IO) error {
 	if err := records.Cluster.RequireStopped(ctx, groups...); err != nil {
 		return err
 	}
+	endpoints, err := keyHolders(records, only)
+	if err != nil {
+		return err
+	}
+	keepsSettings := len(endpoints) > 0 || records.HasFormer()
+	if keepsSettings {
+		topics = slices.DeleteFunc(topics, func(name string) bool { return name == catalog.SettingsTopic(records.Name) })
+	}
 	var rows [][]string
 	for _, group := range groups {
 		rows = append(rows, []string{"delete group", group})
@@ -49,9 +58,15 @@ func (r *Reset) Run(ctx context.Context, streams *cli.IO) error {
 	if err := streams.Table(rows); err != nil {
 		return err
 	}
-	warning := "What is held, parked or quarantined there is lost, and the next start delivers again what it reads. The source and the destinations are not touched."
+	warning := "What is held, parked or quarantined there is lost, and the next start delivers again what it reads. The source and the destinations are not touched, " +
+		"and a table or topic that has these events is refused unless you add --share."
 	if !r.Yes && !streams.Confirm(warning, "yes") {
 		return errors.New("nothing was deleted; answer yes, or give --yes")
+	}
+	for _, applier := range endpoints {
+		if err := records.KeepKeys(ctx, applier); err != nil {
+			return err
+		}
 	}
 	// Deleting a group fails if a member has joined meanwhile. The settings go last, so that a reset that is
 	// interrupted can be run again, and no stage starts on half of its state.
@@ -66,7 +81,9 @@ func (r *Reset) Run(ctx context.Context, streams *cli.IO) error {
 			return err
 		}
 	}
-	if only == "" {
+	if only == "" && keepsSettings {
+		return records.ForgetAllButFormer(ctx)
+	} else if only == "" {
 		return nil
 	}
 	if !slices.Contains(topics, catalog.QuarantineTopic(records.Name)) {
@@ -75,6 +92,16 @@ func (r *Reset) Run(ctx context.Context, streams *cli.IO) error {
 		}
 	}
 	return records.Forget(ctx, only)
+}
+
+// keyHolders returns the appliers whose idempotency keys must outlast the reset, since their endpoints would take
+// an event under another key for a new one. A database keeps its keys itself.
+func keyHolders(records *catalog.Catalog, only string) ([]catalog.Applier, error) {
+	appliers, err := records.Appliers()
+	return slices.DeleteFunc(appliers, func(a catalog.Applier) bool {
+		endpoint := strings.HasPrefix(a.Sink, "http") || strings.HasPrefix(a.Sink, "custom:")
+		return !endpoint || only != "" && only != catalog.ApplyGroup(records.Name, a.ID)
+	}), err
 }
 
 // stagesOf adds to the recorded stages the appliers that stopped between recording their destination and
@@ -90,7 +117,7 @@ func stagesOf(ctx context.Context, records *catalog.Catalog) ([]*catalog.Stage, 
 		if slices.ContainsFunc(stages, func(s *catalog.Stage) bool { return s.Group == group }) {
 			continue
 		}
-		found, err := records.Cluster.Find(ctx, catalog.TableTopic(group), catalog.RepairTopic(group), catalog.QuarantineTopic(records.Name))
+		found, err := records.Cluster.Find(ctx, catalog.TableTopic(group), catalog.RepairTopic(group), catalog.JournalTopic(group), catalog.QuarantineTopic(records.Name))
 		if err != nil {
 			return nil, err
 		}

@@ -2,6 +2,8 @@ package run
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -24,6 +26,7 @@ import (
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/rekey"
 	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/state/order"
 )
 
 const (
@@ -58,11 +61,12 @@ func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfi
 		return nil, err
 	}
 	defer cluster.Close()
+	identity := c.identify(events)
 	streams.Progress(fmt.Sprintf("producing %d events", len(events)))
-	if err := c.produce(ctx, cluster, events); err != nil {
+	if err := c.produce(ctx, cluster, events, c.timestamp(identity)); err != nil {
 		return nil, err
 	}
-	group, err := c.open(ctx, stage)
+	group, err := c.open(ctx, stage, identity)
 	if err != nil {
 		return nil, err
 	}
@@ -70,6 +74,28 @@ func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfi
 		return nil, err
 	}
 	return c.collect(ctx, cluster, int(group.Stages[1].Status().Counts[sequence.CountDuplicates]))
+}
+
+// identify names a run to its sink, so that the same run can be repeated there and another is refused.
+func (c *Command) identify(events []eventfile.Event) (identity [sha256.Size]byte) {
+	if c.Sink.URL == "" {
+		return identity
+	}
+	digest := sha256.New()
+	fmt.Fprintf(digest, "%v %q\n", c.Schema, c.Sink.Statement)
+	for _, e := range events {
+		fmt.Fprintf(digest, "%d %s\n", len(e.Value), e.Value)
+	}
+	return [sha256.Size]byte(digest.Sum(nil))
+}
+
+// timestamp returns the time to give the source records, or zero for the present. Without versions it is part of an
+// event's idempotency key, so it must be the same when the run is repeated.
+func (c *Command) timestamp(identity [sha256.Size]byte) time.Time {
+	if c.Sink.URL == "" || c.Versions != order.Arrival {
+		return time.Time{}
+	}
+	return time.UnixMilli(1 + int64(binary.BigEndian.Uint32(identity[:])))
 }
 
 // storage puts a large file's topics on disk. The broker has each event four times, but syncs its files as it ends.
@@ -84,7 +110,7 @@ func storage(events []eventfile.Event, dir string) []kfake.Opt {
 }
 
 // produce takes the events' values, so that the file's memory can go.
-func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []eventfile.Event) error {
+func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []eventfile.Event, at time.Time) error {
 	parser, err := c.Parser()
 	if err != nil {
 		return err
@@ -106,7 +132,7 @@ func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []
 		var e codecs.Event
 		parser.Parse(&codecs.Record{Value: event.Value}, &e) // the rekey reports what is wrong
 		client.Produce(ctx, &kgo.Record{
-			Topic: sourceTopic, Key: append([]byte{}, e.Tenant...), Value: event.Value,
+			Topic: sourceTopic, Key: append([]byte{}, e.Tenant...), Value: event.Value, Timestamp: at,
 			Headers: []codecs.Header{{Key: indexHeader, Value: strconv.AppendInt(nil, int64(i), 10)}},
 		}, failure.Promise())
 		events[i].Value = nil
@@ -115,12 +141,12 @@ func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []
 }
 
 // open returns the rekey, sequence and apply stages.
-func (c *Command) open(ctx context.Context, stage pipeline.Config) (*pipeline.Group, error) {
+func (c *Command) open(ctx context.Context, stage pipeline.Config, identity [sha256.Size]byte) (*pipeline.Group, error) {
 	group, err := rekey.Config{Stage: stage, Events: intake.Config{Source: sourceTopic, Start: "oldest", Schema: c.Schema}, Timeouts: c.timeouts()}.Open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	applier := apply.Config{Stage: stage, Sink: c.Sink.Allowing(c.AllowCleartextSecrets)}
+	applier := apply.Config{Stage: stage, Sink: c.Sink.Allowing(c.AllowCleartextSecrets), Generation: fmt.Sprintf("run of sha256-%x", identity[:16])}
 	if c.Sink.URL == "" {
 		applier.ToTopic = outputTopic
 	}
