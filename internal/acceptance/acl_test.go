@@ -48,9 +48,10 @@ func TestACLsOnTheEmbeddedBroker(t *testing.T) {
 	testACLs(t, broker.ListenAddrs())
 }
 
-func TestACLsOnKafka(t *testing.T) {
+// One broker has the ACLs, the unsafe defaults and the policy, since each costs seconds to start.
+func TestALockedDownKafka(t *testing.T) {
 	t.Parallel()
-	_, brokers := testenv.OwnKafka(t, servers.KafkaOptions{
+	cluster, brokers := testenv.OwnKafka(t, withUnsafeDefaults(t, servers.KafkaOptions{
 		Listeners: map[string]string{"LOGIN": "SASL_PLAINTEXT"},
 		Properties: map[string]string{
 			"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -60,7 +61,10 @@ func TestACLsOnKafka(t *testing.T) {
 			"listener.name.login.plain.sasl.jaas.config": fmt.Sprintf(
 				"org.apache.kafka.common.security.plain.PlainLoginModule required user_admin=%q user_rekey=%[1]q user_apply=%[1]q;", password),
 		},
-	})
+	}))
+	superuser := must(kafka.Dial(t.Context(), cluster.Conn))(t)
+	t.Cleanup(superuser.Close)
+	unsafeCluster{Cluster: cluster, admin: superuser}.test(t)
 	testACLs(t, brokers.ListenerAddrs("LOGIN"))
 }
 

@@ -97,10 +97,14 @@ func TestShareGroupsWork(t *testing.T) {
 }
 
 func TestThreeBrokersSurviveTheLossOfOne(t *testing.T) {
-	c, kafka := testenv.OwnKafka(t, servers.KafkaOptions{Brokers: 3})
+	c, kafka := testenv.OwnKafka(t, servers.KafkaOptions{Brokers: 3, Properties: map[string]string{
+		"replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+	}})
 	c.CreateTopic("orders", 3, nil)
 	c.ProduceTo(0, record("orders", "a"))
+	t.Run("a reader fetches from its rack", func(t *testing.T) { testNearestReplica(t, c, "orders") })
 	check(t, kafka.StopBroker(0))
+	t.Run("a topic created meanwhile has three replicas", func(t *testing.T) { testCreationWithABrokerDown(t, c) })
 	c.ProduceTo(1, record("orders", "b"))
 	check(t, kafka.StartBroker(t.Context(), 0))
 	testenv.Eventually(t, "the replicas to catch up", func() bool {
