@@ -12,9 +12,12 @@ import (
 const (
 	// writeBytes of records are sent ahead of their commit, while they are still in the processor's cache.
 	// commitBytes of rows and turns end a transaction under a backlog. Lanes stop at twice as much of either.
+	// The flow's allowance lowers both on a cluster that takes less.
 	writeBytes, commitBytes = 2 << 20, 16 << 20
 	// maxLinger bounds how long a transaction stays open under a backlog.
 	maxLinger = 500 * time.Millisecond
+	// maxFlush bounds how long a stop or a rebalance waits for a throttle.
+	maxFlush = 15 * time.Second
 	// minRest lets the broker write a transaction's markers. It backs off for 20 ms if the next comes sooner.
 	minRest, maxRest = 5 * time.Millisecond, 250 * time.Millisecond
 	// slowCommit is the length from which commits get at most a third of the time.
@@ -26,6 +29,17 @@ type committer struct {
 	*session
 	writer *kafka.Writer
 	cuts   map[int32]*cut
+	// order has the lanes, first those that the last transaction had no room for.
+	order []*lane
+}
+
+func newCommitter(s *session, writer *kafka.Writer) *committer {
+	c := &committer{session: s, writer: writer, cuts: map[int32]*cut{}}
+	for _, l := range s.lanes {
+		c.cuts[l.number] = &cut{}
+		c.order = append(c.order, l)
+	}
+	return c
 }
 
 // cut is one lane's part of a commit.
@@ -43,6 +57,9 @@ func (c *committer) loop(stop <-chan struct{}) error {
 		case <-stop:
 			return nil
 		case <-c.harvestable:
+		}
+		if c.awaitThrottle(stop) {
+			return nil
 		}
 		err := c.linger(stop, rested)
 		began := time.Now()
@@ -67,11 +84,28 @@ func (p *pace) restAfter(took time.Duration) time.Duration {
 	return min(max(2*usual*min(usual, slowCommit)/slowCommit, minRest), maxRest)
 }
 
+// awaitThrottle waits out a quota between transactions, where it costs none of their time.
+func (c *committer) awaitThrottle(stop <-chan struct{}) (stopped bool) {
+	throttle := c.flow.Throttle()
+	if throttle == 0 {
+		return false
+	}
+	select {
+	case <-stop:
+		return true
+	case <-time.After(throttle):
+		return false
+	}
+}
+
 func (c *committer) linger(stop <-chan struct{}, rested time.Time) error {
 	rest, limit := time.After(time.Until(rested)), time.After(maxLinger)
-	for (rest != nil || c.lanesBehind.Load() > 0) && c.uncommitted.Load() < commitBytes {
-		if c.unsent.Load() >= writeBytes {
-			if err := c.writeAhead(); err != nil {
+	for (rest != nil || c.lanesBehind.Load() > 0) && !c.commitDue() {
+		if c.writeDue() {
+			if !c.flow.Ample() {
+				return nil
+			}
+			if err := c.writeAhead(); err != nil || !c.flow.Ample() {
 				return err
 			}
 		}
@@ -88,40 +122,117 @@ func (c *committer) linger(stop <-chan struct{}, rested time.Time) error {
 	return nil
 }
 
+// writeDue reports whether enough records wait for a write.
+func (s *session) writeDue() bool { return s.unsent.Load() >= min(writeBytes, s.flow.Allowance()/2) }
+
+// commitDue reports whether enough rows and turns wait for a commit.
+func (s *session) commitDue() bool {
+	return s.uncommitted.Load() >= commitBytes || s.unsentRows.Load() >= s.flow.Allowance()/2
+}
+
+// backedUp reports whether the lanes must wait for the committer.
+func (s *session) backedUp() bool {
+	unsent := s.unsent.Load()
+	return unsent >= 2*writeBytes || s.uncommitted.Load() >= 2*commitBytes || unsent+s.unsentRows.Load() >= s.flow.Allowance()
+}
+
 // writeAhead sends the records that are behind the watermarks. Their rows and offsets follow in the commit.
 func (c *committer) writeAhead() error {
 	var outboxes []*kafka.Outbox
+	var size int64
 	for _, l := range c.lanes {
 		cut := c.cuts[l.number]
 		l.mu.Lock()
+		size += l.ready.outBytes.total()
 		cut.out, l.ready.out = l.ready.out, kafka.Outbox{}
 		l.unsent.Add(-l.ready.outBytes.take())
+		l.advance()
 		l.mu.Unlock()
 		outboxes = append(outboxes, &cut.out)
 	}
-	return c.write(outboxes)
+	return c.write(outboxes, size)
 }
 
-func (c *committer) write(outboxes []*kafka.Outbox) error {
+func (c *committer) write(outboxes []*kafka.Outbox, size int64) error {
+	c.nudgeLanes()
+	began, allowance := time.Now(), c.flow.Allowance()
+	// A stop does not interrupt a write or a commit, which have their own time limit.
+	if err := c.writer.Write(context.Background(), outboxes); err != nil {
+		return err
+	}
+	c.flow.Wrote(size, time.Since(began))
+	if c.flow.Allowance() > allowance {
+		c.nudgeLanes()
+	}
+	return nil
+}
+
+func (c *committer) nudgeLanes() {
 	for _, l := range c.lanes {
 		l.nudge()
 	}
-	// A stop does not interrupt a write or a commit, which have their own time limit.
-	return c.writer.Write(context.Background(), outboxes)
+}
+
+// take cuts the lanes that fit in a transaction. The others go first in the next. Once records are sent ahead,
+// every lane must come, since its offsets belong with them.
+func (c *committer) take() (taken []*lane, size int64) {
+	var left []*lane
+	for _, l := range c.order {
+		if !c.writer.Open() && size >= 2*c.flow.Allowance() {
+			left = append(left, l)
+		} else if cutSize, ok := l.cut(c.cuts[l.number]); ok {
+			taken, size = append(taken, l), size+cutSize
+		}
+	}
+	if len(left) > 0 {
+		c.order = append(left, c.order[:len(c.order)-len(left)]...)
+		signal(c.harvestable)
+	}
+	return taken, size
+}
+
+// flush commits what is finished at the end of a session, as far as the cluster takes it in time.
+func (c *committer) flush() error {
+	deadline := time.Now().Add(min(c.config.DrainTimeout, maxFlush))
+	for first := true; ; first = false {
+		size, some := c.waiting()
+		if !some {
+			return nil
+		}
+		var throttle time.Duration
+		if size > 0 {
+			throttle = c.flow.Throttle()
+		}
+		if (throttle > 0 || !first) && throttle > time.Until(deadline) {
+			c.log.Warn("Kafka is throttled or slow; finished records that are not committed will be read again", "group", c.group)
+			return nil
+		}
+		time.Sleep(throttle)
+		if err := c.commit(); err != nil {
+			return err
+		}
+	}
+}
+
+// waiting returns the bytes that the next commits must write, and whether there is anything to commit.
+func (c *committer) waiting() (size int64, some bool) {
+	for _, l := range c.lanes {
+		l.mu.Lock()
+		size, some = size+l.ready.size(), some || l.ready.some
+		l.mu.Unlock()
+	}
+	return size, some
 }
 
 func (c *committer) commit() error {
 	began := time.Now()
-	var taken []*lane
+	taken, size := c.take()
 	var row kafka.Packed
 	var outboxes []*kafka.Outbox
 	offsets := kafka.Offsets{}
-	for _, l := range c.lanes {
+	for _, l := range taken {
 		cut := c.cuts[l.number]
-		if !l.cut(cut) {
-			continue
-		}
-		taken, outboxes = append(taken, l), append(outboxes, &cut.out)
+		outboxes = append(outboxes, &cut.out)
 		for i := range cut.changes {
 			if change := &cut.changes[i]; change.Needed {
 				row.Reset()
@@ -139,7 +250,7 @@ func (c *committer) commit() error {
 	if len(taken) == 0 {
 		return nil
 	}
-	if err := c.write(outboxes); err != nil {
+	if err := c.write(outboxes, size); err != nil {
 		return err
 	}
 	c.writer.Note = c.report(c.writer.Instance())
@@ -155,21 +266,24 @@ func (c *committer) commit() error {
 	return nil
 }
 
-// cut swaps the lane's harvest with an empty one, if it has any.
-func (l *lane) cut(into *cut) bool {
+// cut swaps the lane's harvest with an empty one, if it has any, and returns the bytes to write.
+func (l *lane) cut(into *cut) (size int64, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.ready.some {
-		return false
+		return 0, false
 	}
+	size = l.ready.size()
 	into.harvest, l.ready = l.ready, harvest{next: slices.Clone(l.ready.next), stride: l.ready.records / latencySamples}
 	if l.table != nil {
 		into.changes = l.table.Take(into.changes[:0])
 	}
 	l.unsent.Add(-into.outBytes.take())
 	l.uncommitted.Add(-into.turnBytes.take())
+	l.unsentRows.Add(-into.rowBytes.take())
 	l.committing = true
-	return true
+	l.advance() // finished turns may have waited for room
+	return size, true
 }
 
 // acknowledge lets the disk and the counters see what Kafka has committed.

@@ -35,14 +35,15 @@ type Config struct {
 	Compression      string        `group:"Topics" enum:"snappy,lz4,zstd,gzip,none" default:"snappy" help:"Compression of what the stage writes: ${enum}."`
 	AcceptPartitions int32         `group:"Topics" placeholder:"N" help:"Accept that an output topic now has N partitions, although keys move between them."`
 
-	StateDir       string        `group:"Runtime" placeholder:"DIR" help:"Where the instance keeps its identity and its copy of the tables. The default is in the user's cache directory."`
-	SessionTimeout time.Duration `group:"Runtime" default:"10s" help:"How long after an instance dies the others take its partitions."`
-	DrainTimeout   time.Duration `group:"Runtime" default:"25s" help:"How long a stop or a rebalance waits for running handlers before it cancels them."`
-	Workers        int           `group:"Runtime" placeholder:"N" help:"Handlers that run at once, each key in order. The default is one per partition, or what a sink asks for."`
-	WindowRecords  int           `group:"Runtime" default:"50000" help:"Records that may be started and not yet behind the watermark."`
-	WindowMiB      int           `group:"Runtime" name:"window-mib" default:"32" help:"MiB that those records may take."`
-	CacheMiB       int           `group:"Runtime" name:"cache-mib" default:"64" help:"MiB of table rows to keep in memory."`
-	Isolate        []int32       `group:"Runtime" placeholder:"PARTITION" help:"Give these partitions to this instance alone, and no others while another instance can take them."`
+	StateDir           string        `group:"Runtime" placeholder:"DIR" help:"Where the instance keeps its identity and its copy of the tables. The default is in the user's cache directory."`
+	SessionTimeout     time.Duration `group:"Runtime" default:"10s" help:"How long after an instance dies the others take its partitions."`
+	TransactionTimeout time.Duration `group:"Runtime" placeholder:"DURATION" help:"How long a transaction may stay open, and so how long a dead instance can block readers. The default is 10s, less if the broker allows less, and more while single records need it."`
+	DrainTimeout       time.Duration `group:"Runtime" default:"25s" help:"How long a stop or a rebalance waits for running handlers before it cancels them."`
+	Workers            int           `group:"Runtime" placeholder:"N" help:"Handlers that run at once, each key in order. The default is one per partition, or what a sink asks for."`
+	WindowRecords      int           `group:"Runtime" default:"50000" help:"Records that may be started and not yet behind the watermark."`
+	WindowMiB          int           `group:"Runtime" name:"window-mib" default:"32" help:"MiB that those records may take."`
+	CacheMiB           int           `group:"Runtime" name:"cache-mib" default:"64" help:"MiB of table rows to keep in memory."`
+	Isolate            []int32       `group:"Runtime" placeholder:"PARTITION" help:"Give these partitions to this instance alone, and no others while another instance can take them."`
 
 	// FNV places keys as plain goka does, not as Java's murmur2 does. Set it for tables and topics that plain
 	// goka wrote.
@@ -91,6 +92,7 @@ func (c Config) Validate() error {
 		catalog.Point(c.Start).Validate(),
 		within("--retain", c.Retain, time.Second, 100*365*24*time.Hour),
 		within("--session-timeout", c.SessionTimeout, 100*time.Millisecond, time.Hour),
+		within("--transaction-timeout", c.TransactionTimeout, 100*time.Millisecond, 24*time.Hour),
 		within("--drain-timeout", c.DrainTimeout, time.Millisecond, 24*time.Hour),
 		within("--workers", c.Workers, 1, 100_000),
 		within("--window-records", c.WindowRecords, 1, 100_000_000),

@@ -91,7 +91,7 @@ func (l *lane) loop() {
 
 // hasRoom lets a lane use what the others leave of the stage's window, and always its own share.
 func (l *lane) hasRoom() bool {
-	if l.unsent.Load() >= 2*writeBytes || l.uncommitted.Load() >= 2*commitBytes {
+	if l.backedUp() {
 		return false
 	}
 	n, lanes := l.windowed.Load(), int64(len(l.lanes))

@@ -28,7 +28,7 @@ type session struct {
 
 	harvestable, drained chan struct{}
 	// Sums over the lanes.
-	allWindowed, allWindowBytes, unsent, uncommitted, inboxed, lanesBehind atomic.Int64
+	allWindowed, allWindowBytes, unsent, unsentRows, uncommitted, inboxed, lanesBehind atomic.Int64
 
 	usage       usage
 	concurrency int
@@ -46,7 +46,7 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 		return kafka.ErrStalePlan
 	}
 	st.setState("waiting for the transactions of the partitions' last owners")
-	writer, err := st.cluster.NewWriter(ctx, g, st.written, st.placement, st.config.Compression)
+	writer, err := st.cluster.NewWriter(ctx, g, st.written, st.placement, st.config.Compression, st.flow)
 	if err != nil {
 		return err
 	}
@@ -150,9 +150,8 @@ func (s *session) run(generation context.Context, writer *kafka.Writer) error {
 	for _, table := range s.foreign {
 		help(func() error { return table.Follow(s.admitting) })
 	}
-	c := &committer{s, writer, map[int32]*cut{}}
+	c := newCommitter(s, writer)
 	for _, l := range s.lanes {
-		c.cuts[l.number] = &cut{}
 		s.running.Go(l.loop)
 	}
 	drained := make(chan struct{})
@@ -164,7 +163,7 @@ func (s *session) run(generation context.Context, writer *kafka.Writer) error {
 
 	err := c.loop(drained)
 	if err == nil {
-		err = c.commit()
+		err = c.flush()
 	}
 	if err != nil {
 		s.fail(err)

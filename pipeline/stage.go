@@ -30,6 +30,8 @@ type Stage struct {
 	config    Config
 	log       *slog.Logger
 	placement kafka.Placement
+	flow      *kafka.Flow
+	monitor   *kafka.Monitor
 
 	cluster *kafka.Cluster
 	catalog *catalog.Catalog
@@ -62,6 +64,8 @@ func New(config Config, graph *goka.GroupGraph) (*Stage, error) {
 		return nil, fmt.Errorf("graph %s cannot run with Config.Bare: it has an output, a gate, or an input that is not Stateless", shape.group)
 	}
 	st := &Stage{shape: shape, config: config, log: config.Logger, placement: kafka.Murmur2, state: "starting", counts: map[string]int64{}, records: map[int32]int64{}}
+	st.flow = kafka.NewFlow(config.TransactionTimeout)
+	st.monitor = kafka.NewMonitor(st.log.With("group", st.group), config.SessionTimeout)
 	if config.FNV {
 		st.placement = kafka.FNV
 	}
@@ -91,9 +95,8 @@ func (st *Stage) Run(ctx context.Context) (err error) {
 		return err
 	}
 	defer self.release()
-	if st.cluster, err = kafka.Dial(ctx, st.config.Config); err == nil {
+	if st.cluster, err = st.monitor.Dial(ctx, st.config.Config); err == nil {
 		defer st.cluster.Close()
-		st.cluster.Log = st.log
 		err = st.prepare(ctx, self.dir)
 	}
 	if ctx.Err() != nil {

@@ -22,6 +22,8 @@ type Status struct {
 	Counts map[string]int64 `json:"counts"`
 	// Delivering is the total time spent in [Stream.Deliver].
 	Delivering time.Duration `json:"delivering_ns"`
+	// Throttled is the total time for which a Kafka quota has delayed the instance's reads or writes.
+	Throttled time.Duration `json:"throttled_ns"`
 	// Restoring is how many offsets of the table are still to be read before the instance runs.
 	Restoring int64        `json:"restoring"`
 	Lanes     []LaneStatus `json:"lanes"`
@@ -64,6 +66,7 @@ func (st *Stage) Status() Status {
 		status.Restoring = st.rows.Unread()
 	}
 	st.statusMu.Unlock()
+	status.Throttled = st.monitor.Throttled()
 	if s := st.current.Load(); s != nil {
 		for _, number := range slices.Sorted(maps.Keys(s.lanes)) {
 			lane := s.lanes[number].status()

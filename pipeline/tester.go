@@ -29,7 +29,7 @@ func NewTester(ctx context.Context, graph *goka.GroupGraph) (*Tester, error) {
 	} else if len(graph.JointTables())+len(graph.LookupTables()) > 0 {
 		return nil, fmt.Errorf("graph %s has a goka.Join or goka.Lookup, which needs a broker", shape.group)
 	}
-	st := &Stage{shape: shape, log: slog.Default(), counts: map[string]int64{}}
+	st := &Stage{shape: shape, log: slog.Default(), flow: kafka.NewFlow(0), counts: map[string]int64{}}
 	for range shape.outputs {
 		st.written, st.limits = append(st.written, &kafka.Topic{Partitions: 1}), append(st.limits, 1<<20)
 	}

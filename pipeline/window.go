@@ -144,8 +144,9 @@ func (l *lane) publish(c *Context) (size int) {
 	return size
 }
 
+// advance moves the watermark over finished turns, but no further than one transaction can take.
 func (l *lane) advance() {
-	for c := l.first; c != nil && c.finished; c = l.first {
+	for c := l.first; c != nil && c.finished && l.ready.size() < l.flow.Allowance(); c = l.first {
 		if l.first = c.later; l.first == nil {
 			l.last = nil
 		}
@@ -159,24 +160,26 @@ func (l *lane) advance() {
 
 // harvest is what is behind a lane's watermark and waits for the next commit.
 type harvest struct {
-	out                 kafka.Outbox
-	next                []int64 // by input; negative where the lane has no partition
-	counts              map[string]int64
-	records             int64 // of the inputs
-	outBytes, turnBytes share
-	visits              []*visit
+	out                           kafka.Outbox
+	next                          []int64 // by input; negative where the lane has no partition
+	counts                        map[string]int64
+	records                       int64 // of the inputs
+	outBytes, rowBytes, turnBytes share
+	visits                        []*visit
 	// born has the source timestamps of sampled records, about one in stride.
 	born         []time.Time
 	skip, stride int64
 	some         bool
 }
 
+// size returns about how many bytes the commit will write.
+func (h *harvest) size() int64 { return h.outBytes.total() + h.rowBytes.total() }
+
 // reap moves a turn's effects behind the watermark.
 func (l *lane) reap(c *Context) {
 	h := &l.ready
 	h.out.Append(&c.out)
-	// Each turn counts for something, which bounds how much a crash makes a sink repeat.
-	turnBytes := 64 + l.readyRows(c.carried) + l.readyRows(c.writes)
+	rowBytes := l.readyRows(c.carried) + l.readyRows(c.writes)
 	for _, name := range c.counts {
 		if h.counts == nil {
 			h.counts = map[string]int64{}
@@ -191,8 +194,12 @@ func (l *lane) reap(c *Context) {
 		h.visits = append(h.visits, c.visit)
 	}
 	l.sampleLatency(c)
-	full := h.outBytes.add(c.out.Size(), &l.unsent) >= writeBytes
-	if h.turnBytes.add(turnBytes, &l.uncommitted) >= commitBytes || full || !h.some {
+	step := min(8<<10, l.flow.Allowance()>>7)
+	passed := h.outBytes.add(c.out.Size(), step, &l.unsent)
+	passed = h.rowBytes.add(rowBytes, step, &l.unsentRows) || passed
+	// Each turn counts for something, which bounds how much a crash makes a sink repeat.
+	passed = h.turnBytes.add(64+rowBytes, 8<<10, &l.uncommitted) || passed
+	if !h.some || passed && (l.writeDue() || l.commitDue()) {
 		signal(l.harvestable)
 	}
 	h.some = true
@@ -209,15 +216,18 @@ func (l *lane) readyRows(writes []write) (grown int) {
 // share is a lane's part of a sum. It is passed on in steps, to keep the lanes off one cache line.
 type share struct{ passed, kept int64 }
 
-// add returns the sum if it has changed it, and otherwise zero.
-func (s *share) add(n int, sum *atomic.Int64) int64 {
-	if s.kept += int64(n); s.kept < 8<<10 {
-		return 0
+// add reports whether it has changed the sum.
+func (s *share) add(n int, step int64, sum *atomic.Int64) bool {
+	s.kept += int64(n)
+	if s.kept < step {
+		return false
 	}
-	step := s.kept
-	s.passed, s.kept = s.passed+step, 0
-	return sum.Add(step)
+	sum.Add(s.kept)
+	s.passed, s.kept = s.passed+s.kept, 0
+	return true
 }
+
+func (s *share) total() int64 { return s.passed + s.kept }
 
 // take empties the share, and returns what the sum has of it.
 func (s *share) take() int64 {

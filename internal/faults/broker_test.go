@@ -27,7 +27,8 @@ func TestAnOldForgetfulBroker(t *testing.T) {
 	var cluster *testenv.Cluster
 	if testenv.Kafka(t).Real {
 		cluster, _ = testenv.OwnKafka(t, servers.KafkaOptions{FormatArgs: []string{"--feature", "transaction.version=1"}, Properties: map[string]string{
-			"offsets.retention.minutes": "1", "offsets.retention.check.interval.ms": "1000",
+			"transaction.max.timeout.ms": "5000",
+			"offsets.retention.minutes":  "1", "offsets.retention.check.interval.ms": "1000",
 			"transactional.id.expiration.ms": "8000", "transaction.remove.expired.transaction.cleanup.interval.ms": "500",
 			"producer.id.expiration.ms": "8000", "producer.id.expiration.check.interval.ms": "500",
 		}})
@@ -42,6 +43,13 @@ func TestAnOldForgetfulBroker(t *testing.T) {
 	expiring := newCounter(stopped).start(cluster.Conn.Brokers)
 	stopped.AwaitExact()
 	expiring.stop()
+
+	if cluster.Real {
+		t.Log("the default transaction timeout fits the broker's limit, and a longer one is refused by name")
+		greedy := newCounter(stagetest.On(t, cluster, 1), "--transaction-timeout", "6s").start(cluster.Conn.Brokers)
+		greedy.awaitExit(1)
+		greedy.await("--transaction-timeout 6s is above the broker's transaction.max.timeout.ms")
+	}
 
 	t.Log("without an epoch per transaction, a delayed EndTxn is still harmless")
 	delayEndTxn(stagetest.On(t, cluster, 2))

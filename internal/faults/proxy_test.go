@@ -5,20 +5,30 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
 	"github.com/orderly/orderly/internal/testenv"
 )
 
-// proxy stands between one process and the test's brokers, on loopback, and can hold a request back.
+// proxy stands between one process and the test's brokers, on loopback, and can hold a request back, slow the
+// link, or go silent.
 type proxy struct {
 	t     testing.TB
 	addrs []string
 	// renames turn each broker's address, as answers spell it, into the proxy's.
 	renames [][2][]byte
+
+	// up and down limit the bytes per second of all connections together.
+	up, down *rate.Limiter
+	// silences counts the calls of silence.
+	silences atomic.Int64
 
 	mu    sync.Mutex
 	traps []*trap
@@ -37,7 +47,7 @@ type trap struct {
 }
 
 func newProxy(t testing.TB, brokers []string) *proxy {
-	p := &proxy{t: t}
+	p := &proxy{t: t, up: rate.NewLimiter(rate.Inf, packet), down: rate.NewLimiter(rate.Inf, packet)}
 	spell := func(addr string) []byte {
 		tcp, err := net.ResolveTCPAddr("tcp", addr)
 		if err != nil {
@@ -90,9 +100,15 @@ func (p *proxy) relay(client net.Conn, addr string) {
 	p.mu.Lock()
 	p.conns = append(p.conns, client, broker)
 	p.mu.Unlock()
+	born := p.silences.Load()
+	silent := func() bool { return p.silences.Load() != born }
 	trapped := make(chan *trap, 1)
 	go func() {
-		defer client.Close()
+		defer func() {
+			if !silent() {
+				client.Close()
+			}
+		}()
 		for answer := readFrame(broker); answer != nil; answer = readFrame(broker) {
 			select {
 			case t := <-trapped:
@@ -107,20 +123,50 @@ func (p *proxy) relay(client net.Conn, addr string) {
 			for _, rename := range p.renames {
 				answer = bytes.ReplaceAll(answer, rename[0], rename[1])
 			}
-			_, _ = client.Write(answer) // a dead client ends the other loop
+			if !silent() {
+				p.carry(p.down, client, answer)
+			}
 		}
 	}()
 	for request := readFrame(client); request != nil; request = readFrame(client) {
+		if silent() {
+			continue
+		}
 		if t := p.catch(request); t != nil {
 			t.request, t.client, t.broker = request, client, broker
 			trapped <- t
 			close(t.caught)
 			return
 		}
-		_, _ = broker.Write(request)
+		p.carry(p.up, broker, request)
 	}
 	broker.Close()
 }
+
+const packet = 16 << 10
+
+// carry passes a frame on at the link's speed. A dead peer ends the loop that reads from it.
+func (p *proxy) carry(link *rate.Limiter, to net.Conn, frame []byte) {
+	if link.Limit() == rate.Inf {
+		_, _ = to.Write(frame)
+		return
+	}
+	for part := range slices.Chunk(frame, packet) {
+		time.Sleep(link.ReserveN(time.Now(), len(part)).Delay())
+		if _, err := to.Write(part); err != nil {
+			return
+		}
+	}
+}
+
+// limit sets the link's bytes per second, in each direction.
+func (p *proxy) limit(speed rate.Limit) {
+	p.up.SetLimit(speed)
+	p.down.SetLimit(speed)
+}
+
+// silence makes the open connections drop everything, as a firewall that forgot them would. New ones work.
+func (p *proxy) silence() { p.silences.Add(1) }
 
 func (p *proxy) catch(request []byte) *trap {
 	p.mu.Lock()

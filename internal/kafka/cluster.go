@@ -7,6 +7,7 @@ import (
 	"errors"
 	"hash/fnv"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -23,6 +24,9 @@ type Cluster struct {
 	Admin  *kadm.Client
 	// Log is slog's default logger until the caller sets its own.
 	Log *slog.Logger
+
+	// dialer has no monitor in a Cluster that was not dialled.
+	dialer dialer
 }
 
 // brisk shortens franz-go's waits, which would otherwise decide how long a restart pauses an order.
@@ -34,16 +38,40 @@ var brisk = []kgo.Opt{
 
 // Dial connects, or says quickly why it cannot.
 func Dial(ctx context.Context, c conn.Config) (*Cluster, error) {
-	client, err := c.Connect(ctx, append([]kgo.Opt{
+	return NewMonitor(slog.Default(), 10*time.Second).Dial(ctx, c)
+}
+
+// Dial is [Dial] with this monitor and its logger.
+func (m *Monitor) Dial(ctx context.Context, c conn.Config) (*Cluster, error) {
+	dial, err := c.Dialer()
+	if err != nil {
+		return nil, err
+	}
+	cluster := &Cluster{Conn: c, Log: m.log, dialer: dialer{m, dial}}
+	cluster.Client, err = c.Connect(ctx, cluster.options(
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerLinger(0),
 		kgo.ProducerBatchMaxBytes(MaxRecordBytes),
 		kgo.RecordDeliveryTimeout(time.Minute),
-	}, brisk...)...)
+	)...)
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{Conn: c, Client: client, Admin: kadm.NewClient(client), Log: slog.Default()}, nil
+	cluster.Admin = kadm.NewClient(cluster.Client)
+	return cluster, nil
+}
+
+// options adds what all of the cluster's clients share.
+func (c *Cluster) options(opts ...kgo.Opt) []kgo.Opt {
+	if c.dialer.monitor == nil {
+		return slices.Concat(opts, brisk)
+	}
+	return slices.Concat(opts, brisk, []kgo.Opt{
+		kgo.Dialer(c.dialer.DialContext),
+		kgo.WithHooks(c.dialer.monitor),
+		// The monitor ends a request that makes no progress, so one that crawls may go on.
+		kgo.RequestTimeoutOverhead(longestTimeout),
+	})
 }
 
 // Close ends the connection.
@@ -51,7 +79,7 @@ func (c *Cluster) Close() { c.Client.Close() }
 
 // NewClient returns another client of the same cluster.
 func (c *Cluster) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
-	return c.Conn.Franz(append(opts, brisk...)...)
+	return c.Conn.Franz(c.options(opts...)...)
 }
 
 // Placement is a rule that gives each key its partition.

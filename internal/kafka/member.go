@@ -64,7 +64,7 @@ func (m *Member) Serve(ctx context.Context, run func(context.Context, Generation
 	}
 	h.running.Lock()
 	defer h.running.Unlock()
-	if errors.Is(err, errServed) {
+	if errors.Is(err, errServed) || errors.Is(err, errJoinWaits) {
 		err = nil
 	}
 	return m.explain(cmp.Or(h.err, err))
@@ -92,6 +92,10 @@ func (m *Member) connect() error {
 	config, err := m.Cluster.Conn.Sarama()
 	if err != nil {
 		return err
+	}
+	if watched := m.Cluster.dialer; watched.monitor != nil {
+		config.Net.TLS.Enable, config.Net.TLS.Config = false, nil // the dialer does that
+		config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, watched
 	}
 	m.assignor = &assignor{wishes: m.Wishes}
 	config.Metadata.Full = false

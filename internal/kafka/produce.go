@@ -69,6 +69,7 @@ func (p *producer) endTransaction(newEpoch bool) {
 func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
 	var pending []*partition
 	var keyed kgo.Record
+	var size int64
 	for _, o := range outboxes {
 		o.each(func(topic int, number int32, content []byte) {
 			if number == ByKey {
@@ -80,15 +81,19 @@ func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
 				pending = append(pending, p)
 			}
 			p.add(content)
+			size += int64(len(content))
 		})
 		o.release()
 	}
 	if len(pending) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	if err := w.begin(ctx); err != nil {
+		return err
+	}
+	w.lastWrite = size
+	ctx, cancel := context.WithDeadline(ctx, w.deadline)
 	defer cancel()
-	w.open = true
 	err := w.addPartitions(ctx, pending)
 	for err == nil && len(pending) > 0 {
 		err = retry(ctx, func() error {
@@ -97,7 +102,7 @@ func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
 			return err
 		})
 	}
-	return err
+	return w.explainOverrun(err)
 }
 
 func (w *Writer) addPartitions(ctx context.Context, partitions []*partition) error {
@@ -133,6 +138,9 @@ func (w *Writer) addPartitions(ctx context.Context, partitions []*partition) err
 
 // round sends each partition's next batch to its leader.
 func (w *Writer) round(ctx context.Context, partitions []*partition) (err error) {
+	if throttle := w.flow.Throttle(); throttle > 0 && throttle > time.Until(w.deadline) {
+		return errThrottled
+	}
 	if w.leaders == nil {
 		names := make([]string, len(w.topics))
 		for i, t := range w.topics {
@@ -163,7 +171,7 @@ func (w *Writer) round(ctx context.Context, partitions []*partition) (err error)
 
 func (w *Writer) send(ctx context.Context, leader int32, partitions []*partition) error {
 	req := kmsg.NewPtrProduceRequest()
-	req.TransactionID, req.Acks, req.TimeoutMillis = &w.member.Instance, -1, int32(transactionTimeout.Milliseconds())
+	req.TransactionID, req.Acks, req.TimeoutMillis = &w.member.Instance, -1, int32(w.timeout.Milliseconds())
 	var size int
 	for i, now := 0, time.Now(); i < len(partitions) && size < 16*batchBytes; i++ { // the broker limits a request too
 		p := partitions[i]
@@ -181,6 +189,7 @@ func (w *Writer) send(ctx context.Context, leader int32, partitions []*partition
 	if err != nil {
 		return fmt.Errorf("write to broker %d: %w", leader, errors.Join(err, kerr.NetworkException))
 	}
+	w.flow.throttled(time.Duration(resp.ThrottleMillis) * time.Millisecond)
 	for _, t := range resp.Topics {
 		// An answer names a topic by id or by name, depending on its version.
 		topic := slices.IndexFunc(w.topics, func(known *Topic) bool { return known.Name == t.Topic || t.Topic == "" && known.ID == t.TopicID })

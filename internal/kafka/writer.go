@@ -13,11 +13,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 )
 
-const (
-	// transactionTimeout bounds how long a dead or frozen instance can block the readers of its output.
-	transactionTimeout = 10 * time.Second
-	requestTimeout     = transactionTimeout + 5*time.Second
-)
+// commitTimeout bounds the requests that end a transaction. They are small, and a produce quota does not delay them.
+const commitTimeout = 15 * time.Second
+
+// errThrottled reports a throttle that would outlast the open transaction.
+var errThrottled = errors.New("throttled by a Kafka quota")
 
 // errStray reports a request that got no answer and was sent again. The first copy may still arrive, and
 // would then end a later transaction or move an offset back.
@@ -41,26 +41,31 @@ type Writer struct {
 
 	id    int64
 	epoch int16
-	open  bool // a transaction has begun
+	flow  *Flow
+	// timeout is what the broker was told, and deadline when it ends for the open transaction.
+	timeout   time.Duration
+	deadline  time.Time
+	open      bool  // a transaction has begun
+	lastWrite int64 // in bytes
 	producer
 }
 
 type strayWatch struct{ atomic.Bool }
 
 func (s *strayWatch) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
-	if k := kmsg.Key(key); e2e.Err() != nil && (k == kmsg.EndTxn || k == kmsg.OffsetCommit || k == kmsg.TxnOffsetCommit) {
+	if k := kmsg.Key(key); e2e.Err() != nil && e2e.BytesWritten > 0 && (k == kmsg.EndTxn || k == kmsg.OffsetCommit || k == kmsg.TxnOffsetCommit) {
 		s.Store(true)
 	}
 }
 
 // NewWriter fences every earlier writer of the member's instance, and ends the transaction it left open.
 // Keys are placed among the partitions that the topics are given with. With no topics it only commits offsets.
-func (c *Cluster) NewWriter(ctx context.Context, member Generation, topics []*Topic, placement Placement, compression string) (*Writer, error) {
+func (c *Cluster) NewWriter(ctx context.Context, member Generation, topics []*Topic, placement Placement, compression string, flow *Flow) (*Writer, error) {
 	features, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.Client)
 	if err != nil {
 		return nil, fmt.Errorf("read the cluster's features: %w", err)
 	}
-	w := &Writer{member: member}
+	w := &Writer{member: member, flow: flow, id: -1, epoch: -1}
 	for _, f := range features.FinalizedFeatures {
 		w.implicit = w.implicit || f.Name == "transaction.version" && f.MaxVersionLevel >= 2
 	}
@@ -81,22 +86,77 @@ func (c *Cluster) NewWriter(ctx context.Context, member Generation, topics []*To
 	if w.client, err = c.NewClient(kgo.MaxVersions(versions), kgo.WithHooks(&w.stray)); err != nil || len(topics) == 0 {
 		return w, err
 	}
+	if err := w.start(ctx); err != nil {
+		w.client.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+// start gets a new epoch, with the flow's timeout or as much of it as the broker allows.
+func (w *Writer) start(ctx context.Context) error {
+	err := w.initProducer(ctx)
+	for errors.Is(err, kerr.InvalidTransactionTimeout) && w.flow.shorten() {
+		err = w.initProducer(ctx)
+	}
+	if errors.Is(err, kerr.InvalidTransactionTimeout) {
+		return fmt.Errorf("--transaction-timeout %v is above the broker's transaction.max.timeout.ms; lower it: %w", w.timeout, err)
+	} else if err != nil {
+		return fmt.Errorf("start transactional id %s: %w", w.member.Instance, err)
+	}
+	w.endTransaction(true)
+	return nil
+}
+
+func (w *Writer) initProducer(ctx context.Context) error {
+	w.timeout = w.flow.transactionTimeout()
 	req := kmsg.NewPtrInitProducerIDRequest()
-	req.TransactionalID, req.TransactionTimeoutMillis = &member.Instance, int32(transactionTimeout.Milliseconds())
-	err = retry(ctx, func() error {
+	req.TransactionalID, req.TransactionTimeoutMillis = &w.member.Instance, int32(w.timeout.Milliseconds())
+	// With its old epoch named, a writer that is fenced cannot fence its successor in turn.
+	req.ProducerID, req.ProducerEpoch = w.id, w.epoch
+	return retry(ctx, func() error {
 		resp, err := req.RequestWith(ctx, w.client)
 		if err != nil {
 			return err
 		}
+		if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
+			return err
+		}
 		w.id, w.epoch = resp.ProducerID, resp.ProducerEpoch
-		return kerr.ErrorForCode(resp.ErrorCode)
+		return nil
 	})
-	if err != nil {
-		w.client.Close()
-		return nil, fmt.Errorf("start transactional id %s: %w", member.Instance, err)
-	}
-	return w, nil
 }
+
+// begin starts a transaction's clock, unless one is open.
+func (w *Writer) begin(ctx context.Context) error {
+	if w.open {
+		return nil
+	}
+	if w.timeout != w.flow.transactionTimeout() {
+		ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+		defer cancel()
+		if err := w.start(ctx); err != nil {
+			return err
+		}
+	}
+	w.open, w.deadline = true, time.Now().Add(w.timeout)
+	return nil
+}
+
+// explainOverrun tells the flow of a transaction that failed for lack of time.
+func (w *Writer) explainOverrun(err error) error {
+	if err == nil || time.Now().Before(w.deadline) && !errors.Is(err, errThrottled) {
+		return err
+	}
+	if w.flow.overran(w.lastWrite) {
+		return fmt.Errorf("the transaction did not fit in its %v, so the next will be smaller or have longer: %w", w.timeout, err)
+	}
+	return fmt.Errorf("the transaction did not fit in its %v, and its %d bytes cannot be split; raise the quota, or --transaction-timeout and the broker's transaction.max.timeout.ms: %w",
+		w.timeout, w.lastWrite, err)
+}
+
+// Open reports whether records have been written since the last commit.
+func (w *Writer) Open() bool { return w.open }
 
 // Instance returns the writer's transactional id.
 func (w *Writer) Instance() string { return w.member.Instance }
@@ -104,19 +164,27 @@ func (w *Writer) Instance() string { return w.member.Instance }
 // Commit commits what was written together with the offsets. The offsets
 // must cover every partition that the records were made for, since they alone carry the generation check.
 func (w *Writer) Commit(ctx context.Context, offsets Offsets) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	if !w.open {
+	if w.open {
+		err = w.explainOverrun(w.commitTransaction(ctx, offsets))
+	} else {
 		err = w.commitOffsets(ctx, offsets)
-	} else if err = w.addOffsets(ctx, offsets); err != nil {
-		err = fmt.Errorf("add offsets to the transaction: %w", err)
-	} else if err = w.end(ctx, true); err != nil {
-		err = fmt.Errorf("end the transaction: %w", err)
 	}
 	if w.stray.Load() {
 		err = errors.Join(errStray, err)
 	}
 	return err
+}
+
+func (w *Writer) commitTransaction(ctx context.Context, offsets Offsets) error {
+	if err := w.addOffsets(ctx, offsets); err != nil {
+		return fmt.Errorf("add offsets to the transaction: %w", err)
+	}
+	if err := w.end(ctx, true); err != nil {
+		return fmt.Errorf("end the transaction: %w", err)
+	}
+	return nil
 }
 
 func (w *Writer) end(ctx context.Context, commit bool) error {

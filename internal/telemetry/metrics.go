@@ -64,6 +64,7 @@ func (t *Telemetry) measureStatus() error {
 		ready       = in.gauge("ready", "", "1 when every stage of the process runs, and 0 before and otherwise.")
 		restoring   = in.gauge("restore.remaining", "{offset}", "Offsets of the table still to read before the stage runs.")
 		delivering  = in.counter("sink.time", "s", "Time spent in the sink, summed over the workers.")
+		throttled   = in.counter("throttled", "s", "Time for which a Kafka quota has delayed reads or writes.")
 		counted     = in.counter("counted", "", "Other counts, by name.")
 		records     = in.counter("records", "{record}", "Input records committed.")
 		lag         = in.gauge("lag", "{offset}", "Offsets known to be readable and not committed.")
@@ -89,6 +90,7 @@ func (t *Telemetry) measureStatus() error {
 			of := metric.WithAttributes(group)
 			o.ObserveFloat64(restoring, float64(s.Restoring), of)
 			o.ObserveFloat64(delivering, s.Delivering.Seconds(), of)
+			o.ObserveFloat64(throttled, s.Throttled.Seconds(), of)
 			for name, counter := range named {
 				o.ObserveFloat64(counter, float64(s.Counts[name]), of)
 			}
