@@ -12,6 +12,8 @@ const (
 	HeaderOrigin     = "orderly.origin"
 	HeaderEventID    = "orderly.event-id"
 	HeaderTie        = "orderly.tie"
+	HeaderEra        = "orderly.era"
+	HeaderReplayed   = "orderly.replayed"
 	HeaderFinal      = "orderly.final"
 	HeaderKey        = "orderly.key"
 	HeaderSeed       = "orderly.seed"
@@ -60,6 +62,12 @@ func (e *Event) AppendJoinedHeaders(dst []Header, scratch []byte) []Header {
 func (e *Event) appendRareHeaders(dst []Header) []Header {
 	if e.Tie != 0 {
 		dst = append(dst, Header{Key: HeaderTie, Value: strconv.AppendInt(nil, e.Tie, 10)})
+	}
+	if e.Era != 0 {
+		dst = append(dst, Header{Key: HeaderEra, Value: strconv.AppendInt(nil, e.Era, 10)})
+	}
+	if e.Replayed {
+		dst = append(dst, Header{Key: HeaderReplayed, Value: yes})
 	}
 	if e.Final {
 		dst = append(dst, Header{Key: HeaderFinal, Value: yes})
@@ -139,6 +147,13 @@ func (e *Event) Read(r *Record) bool {
 			if e.Tie, err = strconv.ParseInt(string(value), 10, 64); err != nil {
 				return false
 			}
+		case HeaderEra:
+			var ok bool
+			if e.Era, _, ok = cutNumber(value, endOfText); !ok {
+				return false
+			}
+		case HeaderReplayed:
+			e.Replayed = true
 		case HeaderFinal:
 			e.Final = true
 		case HeaderNewRoute:

@@ -49,7 +49,7 @@ func (s Schema) WithDefaults() Schema {
 // Rules returns how the schema's versions are sequenced.
 func (s Schema) Rules() order.Rules {
 	s = s.WithDefaults()
-	return order.Rules{Mode: s.Versions, First: order.Number([]byte(s.FirstVersion))}
+	return order.Rules{Mode: s.Versions, First: order.Number([]byte(s.FirstVersion)), ByID: s.Duplicates == ByID}
 }
 
 // Follows reports why state made under an earlier schema would be misread under s. Adding places at the end of
@@ -127,6 +127,7 @@ func (p *Parser) Parse(r *Record, e *Event) *Refusal {
 	*e = Event{}
 	e.Order, e.Tenant, e.ID, e.Payload, e.Headers = found[0], found[1], found[3], r.Value, r.Headers
 	e.Origin = r.AppendOrigin(make([]byte, 0, len(r.Topic)+32))
+	e.readReplay()
 	e.Final = found[4] != nil && slices.Contains(p.FinalTypes, string(found[4]))
 	if r.Value == nil {
 		return &Refusal{ReasonTombstone, "the value is null; --tombstones skip counts such records and passes over them"}

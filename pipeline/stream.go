@@ -34,6 +34,8 @@ type Stream struct {
 	// Stateless declares that Handle keeps no row and holds no record. A failed record then parks no key,
 	// and the topic may gain partitions.
 	Stateless bool
+	// WhenGrown, if set, is the advice for an operator when the topic of any other input gains partitions.
+	WhenGrown string
 	// Start, if set, gives the offsets for partitions that the group has none for. The default is the oldest.
 	Start func(ctx context.Context) (map[int32]int64, error)
 

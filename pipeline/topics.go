@@ -139,6 +139,9 @@ func (st *Stage) reconcile(recorded *catalog.Stage) (*catalog.Stage, error) {
 			return nil, fmt.Errorf("topic %s was deleted and created again, so the offsets of stage %s mean nothing; "+
 				"go on with `orderly seek --group %[2]s --to oldest`, or start over with `orderly reset`", name, st.group)
 		case !known || was.Partitions == is.Partitions || grows || name == st.outputs[quarantineOutput].topic:
+		case is.Read && st.inputs[input].WhenGrown != "":
+			return nil, fmt.Errorf("topic %s has %d partitions, and had %d when stage %s first started; keys would move away from their state; %s",
+				name, is.Partitions, was.Partitions, st.group, st.inputs[input].WhenGrown)
 		case is.Own || is.Read:
 			return nil, fmt.Errorf("topic %s has %d partitions, and had %d when stage %s first started; keys would move away from their state. "+
 				"Drain the pipeline and start over with `orderly reset`", name, is.Partitions, was.Partitions, st.group)

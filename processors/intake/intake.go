@@ -33,6 +33,8 @@ func (c Config) Validate() error {
 type Source struct {
 	*codecs.Parser
 	recorded *catalog.Source
+	// Cluster has the source. It is set by [Config.Open].
+	Cluster *kafka.Cluster
 }
 
 // Open records the source at the pipeline's first start, and later checks it against that record.
@@ -47,13 +49,15 @@ func (c Config) Open(ctx context.Context, cluster *kafka.Cluster, stage pipeline
 		return nil, err
 	}
 	warnOfIgnoredStart(stage.Logger, c.Start, recorded)
-	return Of(recorded)
+	source, err := Of(recorded)
+	source.Cluster = cluster
+	return source, err
 }
 
 // Of returns the reader for a recorded source.
 func Of(recorded *catalog.Source) (*Source, error) {
 	parser, err := recorded.Schema.Parser()
-	return &Source{parser, recorded}, err
+	return &Source{Parser: parser, recorded: recorded}, err
 }
 
 // Topic returns the source's name.
@@ -70,9 +74,7 @@ func (s *Source) Parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
 	} else if s.recorded.Retired != "" {
 		e.NewRoute, e.Handover = true, true // an order that was given up on the old route may come back
 	}
-	if e.Seed = s.recorded.Seed(&r.Position); e.Seed != "" && e.ID != nil {
-		e.Payload = []byte{} // the id alone tells a duplicate, and a seed is never sent
-	}
+	e.MakeSeed(s.recorded.Seed(&r.Position))
 	return refusal
 }
 

@@ -171,15 +171,16 @@ func TestVersionModes(t *testing.T) {
 	}{
 		"dense": {
 			codecs.Schema{}, [][2]string{{"2", a}, {"2", a + `,"retry":1`}, {"2", b}, {"1", ""}, {"1", ""}, {"1", `,"x":1`}, {"0", ""}, {"4", ""}},
-			"1 2", 2, []string{"version_conflict", "version_conflict", "version_below_first"},
+			"1 2", 1, []string{"event_id_conflict", "version_conflict", "version_conflict", "version_below_first"},
 		},
+		"dense by id":  {codecs.Schema{Duplicates: "id"}, [][2]string{{"2", a}, {"2", a + `,"retry":1`}, {"1", a}, {"1", a + `,"retry":1`}}, "1 2", 2, nil},
 		"dense from 0": {codecs.Schema{FirstVersion: "0"}, [][2]string{{"1", ""}, {"0", ""}}, "0 1", 0, nil},
 		"increasing": {
-			codecs.Schema{Versions: "increasing"},
+			codecs.Schema{Versions: "increasing", Duplicates: "id"},
 			[][2]string{{`"2026-05-01 12:00:00"`, a}, {`"2026-05-01T14:00:00+02:00"`, b}, {`"2026-05-01T12:00:00Z"`, a}, {`"2026-05-01 11:00:00"`, ""}, {"5", ""}},
 			noon + " " + noon, 1, []string{"version_stale", "version_kind_changed"},
 		},
-		"arrival": {codecs.Schema{Versions: "arrival"}, [][2]string{{"9", a}, {"9", ""}, {"9", ""}, {"1", a}, {"null", b}}, "1 2 3 4", 1, nil},
+		"arrival": {codecs.Schema{Versions: "arrival"}, [][2]string{{"9", a}, {"9", ""}, {"9", ""}, {"9", a}, {"1", a}, {"null", b}}, "1 2 3 4", 1, []string{"event_id_conflict"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -99,11 +99,11 @@ func TestExpiryForgetsFinishedOrdersButNotWaitingOnes(t *testing.T) {
 	running.Stop()
 	p.Produce(done, p.Event("t", "open", 2), p.Event("t", "held", 2))
 	run(p, codecs.Schema{}).Stop()
-	expect(p, map[string]string{"t/done": "1 1", "t/open": "1 2", "t/held": "1 2 3"})
+	expect(p, map[string]string{"t/done": "1", "t/open": "1 2", "t/held": "1 2 3"})
 
 	config.ExpireFinished, config.ExpireIdle = 0, time.Millisecond
 	running = p.Start(config)
-	testenv.Eventually(t, "every order expires", func() bool { return running.Count(sequence.CountExpired) == 3 })
+	testenv.Eventually(t, "the other orders expire", func() bool { return running.Count(sequence.CountExpired) == 2 })
 }
 
 func TestSettingsThatStateDependsOnAreRecorded(t *testing.T) {

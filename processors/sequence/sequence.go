@@ -45,6 +45,8 @@ type Sequencer struct {
 	OneByOne bool
 	// Coalesce, if set, returns a waiting record that would make the turn's event needless.
 	Coalesce func(c *pipeline.Context) (codecs.Entry, bool)
+
+	placement *placement
 }
 
 // Graph returns the stage that reads NAME.by-order and writes NAME.sequenced.
@@ -66,6 +68,8 @@ func (s *Sequencer) Stream(topic string) pipeline.Stream {
 	stream := pipeline.Stream{Topic: topic, Handle: s.offer, OrderBy: codecs.OrderOf, Command: s.command}
 	if s.Source != nil {
 		stream.OrderBy = s.Source.OrderOf
+		stream.WhenGrown = ToRekey
+		s.placement = &placement{source: s.Source}
 	}
 	s.schedule(&stream)
 	return stream
@@ -84,18 +88,22 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 	}
 	var state order.State
 	load(c, &state)
-	step := stepOf(c, &e)
+	if s.placement != nil && !state.Alone {
+		if err := s.placement.check(c, &e); err != nil {
+			return err
+		}
+		state.Alone = e.Seed == ""
+	}
+	step := s.stepAgainst(c, &state, &e)
 	step.Handover = step.Handover || c.Replayed() && step.NewRoute != state.NewRoute // the operator vouches for it
 	if s.Source != nil {
 		// Here a sink sees the tie before it is committed, so a replay or a zombie must arrive at the same one.
 		step.Clock = max(step.Source.Millis*1000, 1)
 	}
-	if state.Held > 0 {
-		step.Rival = s.rival(c, &e)
-	}
 	moved := state.Moved
 	switch verdict := s.Rules.Step(&state, step, c.Now().UnixMicro()); {
 	case verdict == order.Release:
+		keepSpill(c, &state)
 		s.release(c, &state, e)
 		s.drain(c, &state, !s.OneByOne)
 	case verdict == order.Hold:
@@ -107,6 +115,8 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 		c.Tally(CountRouteConflicts)
 		return fault.Permanent(string(verdict), fmt.Errorf("order %.100q came on both routes with no handover, so a producer does not follow the routing table; "+
 			"fix it, and then `orderly resume` merges the order by version", e.Order))
+	case verdict == order.Unproven:
+		s.refuse(c, verdict, &state, &e) // and the state remembers the doubt
 	case e.Seed != "":
 		c.Count(intake.CountBeforeStart)
 		return nil
@@ -125,24 +135,29 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 	return nil
 }
 
-func load(c *pipeline.Context, state *order.State) {
-	if err := state.Decode(c.Row()); err != nil {
-		c.Fail(fault.Fatal(err))
-	}
-}
-
-func save(c *pipeline.Context, state *order.State) {
-	var row [640]byte
-	c.SetRow(state.Append(row[:0]))
-}
-
 func stepOf(c *pipeline.Context, e *codecs.Event) order.Event {
 	_, origin, err := codecs.SplitOrigin(e.Origin)
 	if err != nil {
 		c.Fail(fault.Permanent("foreign_record", errors.New(err.Error()))) // not a stored format, so no reason to stop
 	}
 	source := order.Source{Partition: origin.Partition, Offset: origin.Offset, Millis: origin.Timestamp.UnixMilli()}
-	return order.Event{Version: e.Version, Fingerprint: e.Fingerprint(), Final: e.Final, Source: source, NewRoute: e.NewRoute, Handover: e.Handover}
+	return order.Event{
+		Version: e.Version, Fingerprint: e.Fingerprint(), Digest: e.Digest(), Final: e.Final,
+		Source: source, Replayed: e.Replayed, NewRoute: e.NewRoute, Handover: e.Handover,
+	}
+}
+
+// stepAgainst is stepOf with the earlier event that e may repeat, where the order's row does not have it.
+func (s *Sequencer) stepAgainst(c *pipeline.Context, state *order.State, e *codecs.Event) order.Event {
+	step := stepOf(c, e)
+	var rival order.Print
+	if state.Held > 0 {
+		rival = s.heldAt(c, e.Version)
+	} else if state.Spilled {
+		rival = spilled(c, step.Fingerprint)
+	}
+	step.Rival, step.RivalDigest = rival.Fingerprint, rival.Digest
+	return step
 }
 
 // reread returns the event of a held record, which was read once before.
@@ -155,13 +170,13 @@ func (s *Sequencer) reread(entry *codecs.Entry) (e codecs.Event) {
 	return e
 }
 
-func (s *Sequencer) rival(c *pipeline.Context, e *codecs.Event) uint64 {
-	entry, ok := c.Held().Get(order.Number(e.Version))
+func (s *Sequencer) heldAt(c *pipeline.Context, version []byte) order.Print {
+	entry, ok := c.Held().Get(order.Number(version))
 	if !ok {
-		return 0
+		return order.Print{}
 	}
-	rival := s.reread(&entry)
-	return rival.Fingerprint()
+	held := s.reread(&entry)
+	return order.Print{Fingerprint: held.Fingerprint(), Digest: held.Digest()}
 }
 
 func (s *Sequencer) release(c *pipeline.Context, state *order.State, e codecs.Event) {
@@ -173,7 +188,8 @@ func (s *Sequencer) release(c *pipeline.Context, state *order.State, e codecs.Ev
 		c.Count(CountCoalesced)
 		return
 	}
-	if e.Tie = state.Tie; e.Version == nil {
+	e.Tie, e.Era, e.Replayed = state.Tie, state.Era, false
+	if e.Version == nil {
 		e.Version = []byte(string(state.Version)) // a copy keeps state off the heap
 	}
 	s.Release(c, e)
@@ -188,7 +204,7 @@ func (s *Sequencer) superseded(c *pipeline.Context, state order.State) bool {
 	e := s.reread(&next)
 	sameOrder := bytes.Equal(codecs.AppendOrderKey(nil, e.Order, e.Tenant), c.OrderingKey())
 	usable := e.Payload != nil && e.Seed == "" && (e.Version != nil || s.Rules.Mode == order.Arrival)
-	return sameOrder && usable && s.Rules.Step(&state, stepOf(c, &e), 0) == order.Release
+	return sameOrder && usable && s.Rules.Step(&state, s.stepAgainst(c, &state, &e), 0) == order.Release
 }
 
 // drain releases the held events that are next. What does not fit this turn goes on in the order's next one,
@@ -221,18 +237,27 @@ func (s *Sequencer) adoptSeeds(c *pipeline.Context, state *order.State) {
 }
 
 var explanations = map[order.Verdict]string{
-	order.Conflict:         "came before with another event id or content, and the first stands; check --version-field and --event-id-field",
-	order.BelowFirst:       "is below the first version; set --first-version 0 if orders start there",
-	order.TooOld:           fmt.Sprintf("is over %d versions old, too old to tell a duplicate from a conflict", order.Remembered),
-	order.Skipped:          "came after its gap was skipped",
-	order.Stale:            "is older than the last released one, which --versions increasing cannot undo",
-	order.MixedKinds:       "and the last released one are a number and a time, which do not compare; check --version-field",
-	order.Overflow:         fmt.Sprintf("cannot wait, since the order holds %d events already; fill or skip the gap, then replay", order.MaxHeld),
-	order.PartitionChanged: "came from another source partition with an earlier timestamp than the last released event, so --versions arrival cannot place it",
+	order.Conflict:        "came before with another event id or content, and the first stands; check --version-field and --event-id-field",
+	order.ContentConflict: "has the event id of an earlier one, but other bytes, and the first stands; if retries differ only in details, set --duplicates id",
+	order.Unproven: "has the bytes of an earlier event of that version, and no id, so it may be a retry or a change back; " +
+		"discard a retry, and replay a change with an event id in its --payload",
+	order.BelowFirst: "is below the first version; set --first-version 0 if orders start there",
+	order.TooOld:     fmt.Sprintf("is over %d versions old, or its order has expired, so a duplicate cannot be told from a conflict", order.Remembered),
+	order.Skipped:    "came after its gap was skipped",
+	order.Stale:      "is older than the last released one; if that one's version is wrong, `orderly lower` takes the order back",
+	order.Overtaken:  "is older than the last released event, and would overwrite it; discard it, and produce it anew if it is still wanted",
+	order.MixedKinds: "and the last released one are a number and a time, which do not compare; check --version-field",
+	order.Overflow:   fmt.Sprintf("cannot wait, since the order holds %d events already; fill or skip the gap, then replay", order.MaxHeld),
+	order.PartitionChanged: "came from another source partition, with no later timestamp than the last released event, so it may be older; " +
+		"discard it, and produce it anew if it is still wanted",
 }
 
 func (s *Sequencer) refuse(c *pipeline.Context, verdict order.Verdict, state *order.State, e *codecs.Event) {
-	if verdict == order.Conflict {
+	if e.Seed != "" {
+		c.Count(intake.CountBeforeStart)
+		return
+	}
+	if verdict == order.Conflict || verdict == order.ContentConflict {
 		c.Count(CountConflicts)
 	}
 	subject := "an event"

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/orderly/orderly/codecs"
@@ -12,12 +11,12 @@ import (
 	"github.com/orderly/orderly/state/order"
 )
 
-// Timeouts let the sequencer give up on a gap, or forget an order. Each is off when zero.
+// Timeouts let the sequencer give up on a gap, or expire an order. Each is off when zero.
 type Timeouts struct {
 	FirstWait      time.Duration `group:"Timeouts" placeholder:"DURATION" help:"Start an order at its lowest held version after waiting this long for the first."`
 	GapTimeout     time.Duration `group:"Timeouts" placeholder:"DURATION" help:"Skip any gap after this long. An event that comes later is quarantined."`
-	ExpireIdle     time.Duration `group:"Timeouts" placeholder:"DURATION" help:"Forget an order that has released nothing for this long. A later event starts it anew."`
-	ExpireFinished time.Duration `group:"Timeouts" placeholder:"DURATION" help:"Forget an order this long after an event of --final-types."`
+	ExpireIdle     time.Duration `group:"Timeouts" placeholder:"DURATION" help:"Shrink an order that has released nothing for this long to a marker, which queries do not show."`
+	ExpireFinished time.Duration `group:"Timeouts" placeholder:"DURATION" help:"The same, this long after an event of --final-types."`
 }
 
 // Check refuses timeouts that cannot work with a schema.
@@ -68,23 +67,6 @@ func (s *Sequencer) timeOut(c *pipeline.Context) error {
 	return nil
 }
 
-// SkipCommand returns the repair that gives up an order's missing versions below next. It stops at a held one.
-func SkipCommand(next uint64) []byte { return fmt.Appendf(nil, "skip-to %d", next) }
-
-func (s *Sequencer) command(c *pipeline.Context) error {
-	var next uint64
-	var state order.State
-	load(c, &state)
-	if _, err := fmt.Sscanf(string(c.Record().Value), "skip-to %d", &next); err != nil {
-		c.Note("ignored: unknown command " + strconv.Quote(string(c.Record().Value)))
-	} else if state.Held == 0 || next <= s.Rules.Next(&state) || c.Blocked() {
-		c.Note(fmt.Sprintf("ignored: the order does not wait for a version below %d, or is parked", next))
-	} else {
-		s.skip(c, &state, min(next, c.Held().Lowest()), "by an operator")
-	}
-	return nil
-}
-
 func (s *Sequencer) skip(c *pipeline.Context, state *order.State, next uint64, why string) {
 	if from := s.Rules.Next(state); s.Rules.Skip(state, next) {
 		c.Note(fmt.Sprintf("skipped versions %d to %d %s", from, next-1, why))
@@ -107,9 +89,14 @@ func (s *Sequencer) expired(row []byte) bool {
 }
 
 func (s *Sequencer) expire(c *pipeline.Context) error {
-	if row := c.Row(); row != nil && s.expired(row) {
-		c.SetRow(nil)
-		c.Count(CountExpired)
+	if row := c.Row(); row == nil || !s.expired(row) {
+		return nil
 	}
+	var state order.State
+	load(c, &state)
+	s.Rules.Expire(&state)
+	c.SetSideRow(nil, state.Append(nil)) // first, so that another partition's check always finds one of the two
+	c.SetRow(nil)
+	c.Count(CountExpired)
 	return nil
 }

@@ -5,10 +5,11 @@ import (
 	"errors"
 )
 
-// Remembered is how many of an order's last events it can tell a duplicate of.
+// Remembered is how many of an order's last events its row can tell a duplicate of.
 const Remembered = 64
 
-const format = 1
+// Rows of firstFormat have no digests, count of ties or era.
+const firstFormat, format = 1, 2
 
 // ErrFormat reports a row that is damaged or was written by a newer release.
 var ErrFormat = errors.New("order state has an unknown format: it is damaged, or a newer release of Orderly wrote it")
@@ -40,34 +41,73 @@ type State struct {
 	// NewRoute is true when the last release came from the order-keyed topic of a migration, and HandedOver
 	// once the order has changed routes by agreement.
 	NewRoute, HandedOver bool
+	// Alone is true once an in-place applier has found the order in no other partition of the source.
+	Alone bool
+	// Spilled is true once the order has had a [State.Spill].
+	Spilled bool
+	// Era is zero until an operator lowers the order's version, and rises each time.
+	Era int64
 
-	seen  [Remembered]uint64 // a ring of fingerprints; zero is a skipped version
-	count int                // ever put in the ring
+	// doubt is set by an [Unproven] verdict, until the next release.
+	doubt bool
+	// tied counts the releases of the last increasing version.
+	tied  int
+	seen  [Remembered]Print // a ring; zero is a skipped version
+	count int               // ever put in the ring
+	spill Print
 }
 
-func (s *State) remember(fingerprint uint64) {
-	s.seen[s.count%Remembered] = fingerprint
+// Print is what an order remembers of an event.
+type Print struct {
+	Fingerprint uint64
+	Digest      uint32
+}
+
+// Spill returns the event that the last release has pushed out of the row, if a duplicate of it could be taken for a
+// new event. The caller stores it, and gives it as [Event.Rival] to any event with that fingerprint.
+func (s *State) Spill() (Print, bool) { return s.spill, s.spill != Print{} }
+
+func (s *State) remember(p Print) {
+	s.seen[s.count%Remembered] = p
 	s.count++
 }
 
-// recall returns the fingerprint from back steps ago, where 1 is the last.
-func (s *State) recall(back uint64) (uint64, bool) {
+// recall returns the event from back steps ago, where 1 is the last.
+func (s *State) recall(back uint64) (Print, bool) {
 	if back > uint64(min(s.count, Remembered)) {
-		return 0, false
+		return Print{}, false
 	}
 	return s.seen[(s.count-int(back))%Remembered], true
 }
 
-func (s *State) remembers(fingerprint uint64) bool {
+// find returns the earlier event with e's fingerprint.
+func (s *State) find(e *Event) (Print, bool) {
+	if e.Fingerprint == 0 {
+		return Print{}, false
+	}
 	for _, seen := range s.seen[:min(s.count, Remembered)] {
-		if seen == fingerprint {
-			return true
+		if seen.Fingerprint == e.Fingerprint {
+			return seen, true
 		}
 	}
-	return false
+	return Print{e.Rival, e.RivalDigest}, e.Rival == e.Fingerprint
 }
 
-func (s *State) flags() [4]*bool { return [...]*bool{&s.Final, &s.Moved, &s.NewRoute, &s.HandedOver} }
+// keepLast forgets all but the last n events.
+func (s *State) keepLast(n int) {
+	seen, count := s.seen, s.count
+	s.seen, s.count = [Remembered]Print{}, 0
+	for i := max(count-min(n, Remembered), 0); i < count; i++ {
+		s.remember(seen[i%Remembered])
+	}
+}
+
+func (s *State) flags() [7]*bool {
+	return [...]*bool{&s.Final, &s.Moved, &s.NewRoute, &s.HandedOver, &s.Alone, &s.Spilled, &s.doubt}
+}
+
+// withDigests is the flag of a row that has a digest after each fingerprint.
+const withDigests = 1 << 7
 
 // Append appends the row that holds s.
 func (s *State) Append(dst []byte) []byte {
@@ -77,16 +117,27 @@ func (s *State) Append(dst []byte) []byte {
 			flags |= 1 << bit
 		}
 	}
+	for i := range min(s.count, Remembered) {
+		if s.seen[i].Digest != 0 {
+			flags |= withDigests
+			break
+		}
+	}
 	dst = append(dst, format, flags)
 	for _, n := range [...]int64{
 		s.Tie, int64(s.Floor), int64(s.Held), s.ReleasedAt,
 		int64(s.Source.Partition), s.Source.Offset, s.ReleasedAt - s.Source.Millis, int64(len(s.Version)),
+		int64(s.tied), s.Era,
 	} {
 		dst = binary.AppendVarint(dst, n)
 	}
 	dst = append(dst, s.Version...)
 	for i := max(s.count-Remembered, 0); i < s.count; i++ {
-		dst = binary.LittleEndian.AppendUint64(dst, s.seen[i%Remembered])
+		seen := &s.seen[i%Remembered]
+		dst = binary.LittleEndian.AppendUint64(dst, seen.Fingerprint)
+		if flags&withDigests != 0 {
+			dst = binary.LittleEndian.AppendUint32(dst, seen.Digest)
+		}
 	}
 	return dst
 }
@@ -96,15 +147,21 @@ func (s *State) Decode(row []byte) error {
 	if row == nil {
 		return nil
 	}
-	if len(row) < 2 || row[0] != format {
+	if len(row) < 2 || row[0] != format && row[0] != firstFormat {
 		return ErrFormat
 	}
 	for bit, flag := range s.flags() {
 		*flag = row[1]&(1<<bit) != 0
 	}
+	var n [10]int64
+	numbers, width := len(n), 8
+	if row[0] == firstFormat {
+		numbers, n[8] = 8, Remembered // any of its events may have the last version
+	} else if row[1]&withDigests != 0 {
+		width = 12
+	}
 	row = row[2:]
-	var n [8]int64
-	for i := range n {
+	for i := range numbers {
 		var size int
 		if n[i], size = binary.Varint(row); size <= 0 {
 			return ErrFormat
@@ -115,13 +172,18 @@ func (s *State) Decode(row []byte) error {
 		return ErrFormat
 	}
 	s.Tie, s.Floor, s.Held, s.ReleasedAt = n[0], uint64(n[1]), int(n[2]), n[3]
+	s.tied, s.Era = int(n[8]), n[9]
 	s.Source = Source{int32(n[4]), n[5], n[3] - n[6]}
 	s.Version, row = row[:n[7]], row[n[7]:]
-	if len(row)%8 != 0 || len(row) > 8*Remembered {
+	if len(row)%width != 0 || len(row) > width*Remembered {
 		return ErrFormat
 	}
-	for ; len(row) > 0; row = row[8:] {
-		s.remember(binary.LittleEndian.Uint64(row))
+	for ; len(row) > 0; row = row[width:] {
+		seen := Print{Fingerprint: binary.LittleEndian.Uint64(row)}
+		if width > 8 {
+			seen.Digest = binary.LittleEndian.Uint32(row[8:])
+		}
+		s.remember(seen)
 	}
 	return nil
 }

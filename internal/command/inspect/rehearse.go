@@ -50,7 +50,8 @@ type event struct {
 
 type orderState struct {
 	order.State
-	held map[uint64]*event
+	spilled map[uint64]uint32
+	held    map[uint64]*event
 }
 
 // rehearse runs the real parser and state machine, in memory.
@@ -90,14 +91,22 @@ func rehearse(parser *codecs.Parser, records []codecs.Record) Outcome {
 
 func (o *Outcome) offer(rules order.Rules, s *orderState, e *event) {
 	e.step = order.Event{
-		Version: e.Version, Fingerprint: e.Fingerprint(),
+		Version: e.Version, Fingerprint: e.Fingerprint(), Digest: e.Digest(),
 		Source: order.Source{Partition: e.at.Partition, Offset: e.at.Offset, Millis: e.at.Timestamp.UnixMilli()},
 	}
 	if rival := s.held[order.Number(e.Version)]; rival != nil {
-		e.step.Rival = rival.step.Fingerprint
+		e.step.Rival, e.step.RivalDigest = rival.step.Fingerprint, rival.step.Digest
+	} else if digest, ok := s.spilled[e.step.Fingerprint]; ok {
+		e.step.Rival, e.step.RivalDigest = e.step.Fingerprint, digest
 	}
 	switch verdict := rules.Step(&s.State, e.step, 0); verdict {
 	case order.Release:
+		if spill, ok := s.Spill(); ok {
+			if s.spilled == nil {
+				s.spilled = map[uint64]uint32{}
+			}
+			s.spilled[spill.Fingerprint] = spill.Digest
+		}
 		o.add(&o.Released, "released", "", e, "")
 		for next := s.held[rules.Next(&s.State)]; next != nil; next = s.held[rules.Next(&s.State)] {
 			delete(s.held, rules.Next(&s.State))

@@ -31,9 +31,9 @@ func (d *desk) prepare(ctx context.Context, j *job, payload []byte) (err error) 
 	case d.source != nil && j.Stage == d.source.Group(d.Name):
 		e, err = d.prepareSource(ctx, j, payload)
 	case d.source != nil && j.Stage == catalog.SequenceGroup(d.Name):
-		e, err = d.prepareEvent(r, payload, false)
+		e, err = d.prepareEvent(j, payload, false)
 	case d.source != nil && strings.HasPrefix(j.Stage, catalog.ApplyGroup(d.Name, "")):
-		e, err = d.prepareEvent(r, payload, true)
+		e, err = d.prepareEvent(j, payload, true)
 	case d.isWorker(j.Stage) && j.reason == work.ReasonDeleted:
 		return refusal("its records were deleted, so it would run as an empty job; produce the jobs again and discard the entry")
 	case d.isWorker(j.Stage) && j.reason == work.ReasonUnreadable && payload == nil:
@@ -56,45 +56,66 @@ func (d *desk) prepareSource(ctx context.Context, j *job, payload []byte) (e cod
 	r := &j.repair.Record
 	var old codecs.Event
 	d.parser.Parse(r, &old)
+	// Only an event that parks its order has been sequenced, and so may have reached the sink.
+	var key string
+	if d.source.InPlace != "" && (payload != nil || old.Key != nil) {
+		parking, err := d.parkers(ctx, []*job{j})
+		if err != nil {
+			return e, err
+		}
+		if len(parking) > 0 {
+			if key, err = d.keyOf(j.Stage, &old); err != nil {
+				return e, err
+			}
+		}
+	}
+	old.MarkReplay(r, key)
 	if payload != nil {
 		r.Value = payload
 	}
 	if why := d.parser.Parse(r, &e); why != nil && (why.Reason != codecs.ReasonTombstone || d.parser.Tombstones != "skip") {
 		return e, unusable(why)
 	}
-	if d.source.InPlace == "" {
-		return e, nil
+	if changed := sameEvent(&old, &e, true); changed != nil && key != "" {
+		return e, changed
 	}
-	if changed := sameEvent(&old, &e, true); changed != nil {
-		parking, err := d.parkers(ctx, []*job{j})
-		if err != nil {
-			return e, err
-		} else if len(parking) > 0 {
-			return e, changed
-		}
+	if d.source.InPlace != "" {
+		j.repair.Row = codecs.AppendOrderKey(nil, e.Order, e.Tenant)
 	}
-	j.repair.Row = codecs.AppendOrderKey(nil, e.Order, e.Tenant)
 	return e, nil
 }
 
+// keyOf returns the idempotency key that an applier's stage gives an event.
+func (d *desk) keyOf(_ string, e *codecs.Event) (string, error) {
+	return e.IdempotencyKey(d.Name, d.parser.Versions == order.Arrival), nil
+}
+
 // prepareEvent is for the stages after the rekey, which trust its headers.
-func (d *desk) prepareEvent(r *codecs.Record, payload []byte, released bool) (e codecs.Event, err error) {
+func (d *desk) prepareEvent(j *job, payload []byte, released bool) (e codecs.Event, err error) {
+	r := &j.repair.Record
 	var old codecs.Event
 	if !old.Read(r) {
 		return e, refusal("Orderly did not write this record; discard it, and produce the event to the source")
-	} else if payload == nil {
+	}
+	old.Replayed = !released
+	if payload == nil {
+		r.Headers = old.AppendHeaders(nil)
 		return old, nil
 	}
 	if why := d.parser.Parse(&codecs.Record{Key: d.sourceKey(&old), Value: payload, Headers: old.Headers}, &e); why != nil {
 		return e, unusable(why)
 	}
-	numbered := d.parser.Versions == order.Arrival
-	e.NewRoute, e.Handover = old.NewRoute, old.Handover
-	if e.Origin, e.Tie, e.Seed = old.Origin, old.Tie, old.Seed; numbered {
+	e.NewRoute, e.Handover, e.Replayed = old.NewRoute, old.Handover, old.Replayed
+	e.Origin, e.Tie, e.Era, e.Seed = old.Origin, old.Tie, old.Era, old.Seed
+	if d.parser.Versions == order.Arrival {
 		e.Version = old.Version
 	}
 	if released {
-		e.Key = []byte(old.IdempotencyKey(d.Name, numbered))
+		key, err := d.keyOf(j.Stage, &old)
+		if err != nil {
+			return e, err
+		}
+		e.Key = []byte(key)
 	}
 	r.Value, r.Headers = payload, e.AppendHeaders(nil)
 	return e, sameEvent(&old, &e, released)

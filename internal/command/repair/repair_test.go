@@ -209,7 +209,7 @@ func TestParkedOrdersGoOnInSequence(t *testing.T) {
 		}
 		to.mu.Lock()
 		to.lenient = true
-		if keys := slices.Compact(to.keys["corrected2"]); len(keys) != 1 && !inPlace {
+		if keys := slices.Compact(to.keys["corrected2"]); len(keys) != 1 {
 			r.T.Errorf("the corrected event had the keys %v", keys)
 		}
 		to.mu.Unlock()
