@@ -7,6 +7,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/outage"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -25,6 +26,9 @@ type batch struct {
 func (b *batch) run(p *pool, first *Context) {
 	s := p.session
 	*b = batch{turns: b.turns[:0], records: b.records[:0], limit: max(s.main.Batch, 1)}
+	if s.rejections.isPaused() {
+		b.limit = 1
+	}
 	for c := first; c != nil; {
 		b.addKey(c)
 		if c = nil; !b.full() {
@@ -35,18 +39,7 @@ func (b *batch) run(p *pool, first *Context) {
 	}
 	var err error
 	if len(b.records) > 0 {
-		ctx := s.handlers
-		if len(b.turns) == 1 {
-			ctx = b.turns[0].Context()
-		}
-		began := time.Now()
-		err = b.turns[0].guard(func(*Context) error { return s.main.Deliver(ctx, b.records) })
-		took := time.Since(began)
-		s.delivering.Add(int64(took))
-		s.usage.spend(b.turns[rand.N(len(b.turns))].scope, took) // on average, each gets its share
-		if err == nil {
-			s.succeeded(b.turns[len(b.turns)-1])
-		}
+		err = b.deliver(s)
 	}
 	switch {
 	case err == nil:
@@ -61,6 +54,31 @@ func (b *batch) run(p *pool, first *Context) {
 	}
 	clear(b.turns)
 	clear(b.records)
+	if err != nil && s.rejections.isPaused() {
+		_ = kafka.Sleep(s.admitting, outage.ProbeEvery) // a stop only ends the rest early
+	}
+}
+
+// deliver makes the call. The rejection of a single turn comes back with its verdict.
+func (b *batch) deliver(s *session) error {
+	ctx := s.handlers
+	if len(b.turns) == 1 {
+		ctx = b.turns[0].Context()
+	}
+	began := time.Now()
+	attempt := s.rejections.begin(began)
+	err := b.turns[0].guard(func(*Context) error { return s.main.Deliver(ctx, b.records) })
+	took := time.Since(began)
+	s.delivering.Add(int64(took))
+	s.usage.spend(b.turns[rand.N(len(b.turns))].scope, took) // on average, each gets its share
+	switch {
+	case err == nil:
+		s.succeeded(b.turns[len(b.turns)-1])
+		s.accepted(b.turns, attempt)
+	case len(b.turns) == 1 && fault.IsRejected(err):
+		return s.judge(b.turns[0], attempt, err)
+	}
+	return err
 }
 
 func (b *batch) full() bool { return len(b.turns) >= b.limit || b.bytes >= batchBytes }

@@ -50,8 +50,11 @@ type Config struct {
 	FNV bool `kong:"-"`
 	// Bare runs a graph of Stateless inputs with no topic of its own and no transaction. There is then no
 	// quarantine: a record that fails for good blocks its partition.
-	Bare     bool     `kong:"-"`
-	Observer Observer `kong:"-"`
+	Bare bool `kong:"-"`
+	// OutageLimit, if set, is how long to wait for a destination that rejects everything, before its
+	// rejections are quarantined after all, and stay so. It suits an input that ends.
+	OutageLimit time.Duration `kong:"-"`
+	Observer    Observer      `kong:"-"`
 	// Start is where the stage begins in its inputs: oldest, newest, group:GROUP or time:TIME. It is ignored once
 	// the stage has committed a record. Empty is oldest, but is refused if the pipeline has trimmed an input.
 	Start string `kong:"-"`

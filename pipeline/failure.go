@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/outage"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -76,6 +77,14 @@ func (c *Context) setAside(err error) error {
 	reason, permanent := fault.Reason(err)
 	hasRecord := c.kind == resumeTurn || c.kind == inputTurn && c.input != c.lane.repairs()
 	switch {
+	case hasVerdict(err, outage.Retry):
+		c.lane.tally("retries", 1)
+		c.attempts = min(c.attempts+1, quickAttempts) // a verdict should not wait for a long backoff
+		if !hasRecord || c.stream.Stateless || !c.lane.crowded() {
+			return errRetry
+		}
+		c.retryFromTable(err)
+		return nil
 	case permanent && c.lane.config.Bare:
 		c.attempts = max(c.attempts+1, 16)
 		c.lane.log.Error("a bad record blocks its partition, since there is no quarantine", "record", c.record.Position, "reason", reason, "error", err)
@@ -83,7 +92,10 @@ func (c *Context) setAside(err error) error {
 	case permanent && !hasRecord:
 		return err
 	case permanent:
-		c.park(reason, err.Error())
+		id := c.park(reason, err.Error())
+		if hasVerdict(err, outage.Presumed) && !c.stream.Stateless && c.lane.config.OutageLimit == 0 {
+			c.presume(id)
+		}
 		return nil
 	}
 	c.lane.tally("retries", 1)
@@ -92,6 +104,12 @@ func (c *Context) setAside(err error) error {
 	if c.kind != resumeTurn && (!hasRecord || c.stream.Stateless || c.attempts < quickAttempts || !alone) {
 		return errRetry
 	}
+	c.retryFromTable(err)
+	return nil
+}
+
+// retryFromTable has the record wait for its next attempt in its key's queue.
+func (c *Context) retryFromTable(err error) {
 	q := c.queue(codecs.Blocked)
 	if c.kind == inputTurn {
 		q.push(&c.record, false)
@@ -99,24 +117,24 @@ func (c *Context) setAside(err error) error {
 	q.head.Attempts += c.attempts
 	q.head.Reason, q.head.Message = ReasonRetrying, fmt.Sprintf("%.*s", maxMessage, err)
 	q.WakeAt(c.Now().Add(backoff(q.head.Attempts, err)))
-	return nil
 }
 
-// park quarantines the record, and blocks its key until that entry is repaired.
-func (c *Context) park(reason, message string) {
+// park quarantines the record, and blocks its key until that entry is repaired. It returns the entry's id.
+func (c *Context) park(reason, message string) string {
 	if c.kind == resumeTurn {
 		q := c.queue(codecs.Blocked)
 		q.Take(q.head.Low)
 	}
 	id := c.Quarantine(reason, message)
 	if c.stream.Stateless || string(c.key) == looseKey {
-		return
+		return id
 	}
 	q := c.queue(codecs.Blocked)
 	q.wait(reason)
 	q.head.ParkedBy, q.head.Message, q.head.Attempts = id, fmt.Sprintf("%.*s", maxMessage, message), 0
 	c.Count("parked")
 	c.lane.complain("a key is parked", c, fmt.Errorf("%s: %s", reason, q.head.Message))
+	return id
 }
 
 // failsAlone tells a key that fails from a sink that is down: a turn that started after its first attempt has

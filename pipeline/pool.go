@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"container/list"
 	"math"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -49,18 +50,46 @@ func (p *pool) add(c *Context, priority int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l := c.lane
-	// While all fails, the newest untried turn is the likeliest to show that the sink is not to blame.
-	if failing := l.streak() >= patience; failing && (c.retries || c.attempts > 0) {
-		priority += math.MaxInt64 / 2
-	} else if failing {
-		priority = -priority
-	}
 	if len(l.runnable) == 0 {
 		p.lanes.PushBack(l)
 	}
-	l.runnable = append(l.runnable, queued{c, priority})
+	l.runnable = append(l.runnable, queued{c, l.rank(c, priority)})
 	heap.Push(&l.runnable, nil)
 	p.queued++
+}
+
+// rank returns a turn's place among the runnable ones. While all fails, an untried turn is the likeliest to show
+// that the sink is not to blame.
+func (l *lane) rank(c *Context, priority int64) int64 {
+	paused := l.rejections.isPaused()
+	switch {
+	case !paused && l.streak() < patience:
+		return priority
+	case c.retries || c.attempts > 0:
+		return priority + math.MaxInt64/2
+	case paused:
+		// Good records may be anywhere among a run of bad ones.
+		return rand.Int64N(math.MaxInt32)
+	}
+	return -priority
+}
+
+// reorder ranks a lane's runnable turns anew, when delivery pauses or resumes.
+func (p *pool) reorder(l *lane) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, q := range l.runnable {
+		l.runnable[i].priority = l.rank(q.turn, q.turn.sequence)
+	}
+	heap.Init(&l.runnable)
+}
+
+// allowed returns how many workers may run.
+func (p *pool) allowed() int {
+	if p.session.rejections.isPaused() {
+		return 1
+	}
+	return p.limit
 }
 
 func (p *pool) push(c *Context, priority int64) {
@@ -73,7 +102,7 @@ func (p *pool) start() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.session
-	for p.workers < p.limit && p.looking*max(s.main.Batch, 1) < p.queued && s.starting.Err() == nil {
+	for p.workers < p.allowed() && p.looking*max(s.main.Batch, 1) < p.queued && s.starting.Err() == nil {
 		p.workers++
 		p.looking++
 		s.running.Go(p.work)
@@ -126,7 +155,10 @@ func (p *pool) work() {
 		if first {
 			p.looking--
 		}
-		c := p.take(0)
+		var c *Context
+		if p.workers <= p.allowed() {
+			c = p.take(0)
+		}
 		if c == nil {
 			p.workers--
 			p.mu.Unlock()

@@ -25,7 +25,7 @@ func (s *session) publishFailures() error {
 			return err
 		}
 		// While nothing succeeds, a lane may not have had its own attempt yet.
-		var shared error
+		shared := s.pauseCause()
 		if s.failures.Load() > 0 {
 			for _, l := range s.lanes {
 				shared = cmp.Or(shared, l.firstError())

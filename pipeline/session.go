@@ -31,6 +31,7 @@ type session struct {
 	allWindowed, allWindowBytes, unsent, unsentRows, uncommitted, inboxed, lanesBehind atomic.Int64
 
 	usage       usage
+	rejections  rejections
 	concurrency int
 	// failures counts them since the last success. lastGood is the highest ticket of an attempt that succeeded.
 	failures, tickets, lastGood atomic.Int64

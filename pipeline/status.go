@@ -24,6 +24,8 @@ type Status struct {
 	Delivering time.Duration `json:"delivering_ns"`
 	// Throttled is the total time for which a Kafka quota has delayed the instance's reads or writes.
 	Throttled time.Duration `json:"throttled_ns"`
+	// Paused is the rejection for which delivery is paused, and empty while it is not.
+	Paused string `json:"paused,omitempty"`
 	// Restoring is how many offsets of the table are still to be read before the instance runs.
 	Restoring int64        `json:"restoring"`
 	Lanes     []LaneStatus `json:"lanes"`
@@ -68,6 +70,9 @@ func (st *Stage) Status() Status {
 	st.statusMu.Unlock()
 	status.Throttled = st.monitor.Throttled()
 	if s := st.current.Load(); s != nil {
+		if cause := s.pauseCause(); cause != nil {
+			status.Paused = cause.Error()
+		}
 		for _, number := range slices.Sorted(maps.Keys(s.lanes)) {
 			lane := s.lanes[number].status()
 			lane.Records = records[number]

@@ -65,6 +65,7 @@ func (t *Telemetry) measureStatus() error {
 		restoring   = in.gauge("restore.remaining", "{offset}", "Offsets of the table still to read before the stage runs.")
 		delivering  = in.counter("sink.time", "s", "Time spent in the sink, summed over the workers.")
 		throttled   = in.counter("throttled", "s", "Time for which a Kafka quota has delayed reads or writes.")
+		paused      = in.gauge("sink.paused", "", "1 while the destination rejects every order, and is only probed.")
 		counted     = in.counter("counted", "", "Other counts, by name.")
 		records     = in.counter("records", "{record}", "Input records committed.")
 		lag         = in.gauge("lag", "{offset}", "Offsets known to be readable and not committed.")
@@ -91,6 +92,7 @@ func (t *Telemetry) measureStatus() error {
 			o.ObserveFloat64(restoring, float64(s.Restoring), of)
 			o.ObserveFloat64(delivering, s.Delivering.Seconds(), of)
 			o.ObserveFloat64(throttled, s.Throttled.Seconds(), of)
+			o.ObserveFloat64(paused, float64(min(len(s.Paused), 1)), of)
 			for name, counter := range named {
 				o.ObserveFloat64(counter, float64(s.Counts[name]), of)
 			}

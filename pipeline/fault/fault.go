@@ -31,7 +31,7 @@ type rejection struct{ error }
 
 func (r rejection) Unwrap() error { return r.error }
 
-// Rejected is [Permanent] for a destination's refusal, which may also be the destination's own fault. The record
+// Rejected is [Permanent] for a sink's refusal, which may also be the destination's own fault. The record
 // is tried again, and quarantined once others succeed around it, or after a short wait if no others come. While
 // different keys are rejected and none succeeds, delivery pauses and nothing is quarantined.
 func Rejected(reason string, err error) error { return Permanent(reason, rejection{err}) }

@@ -36,7 +36,7 @@ const (
 	indexHeader = "index"
 	// inMemory is the most bytes of events for which the broker needs no disk.
 	inMemory = 16 << 20
-	// sinkPatience is how long a sink may be down at the start. A stage would wait for ever.
+	// sinkPatience is how long a sink may be down at the start, or reject everything. A stage would wait for ever.
 	sinkPatience = 5 * time.Second
 )
 
@@ -54,7 +54,7 @@ func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfi
 	defer broker.Close()
 	stage := pipeline.Config{
 		Address:  pipeline.Address{Config: conn.Config{Brokers: broker.ListenAddrs()}, Name: c.Name},
-		StateDir: dir, Logger: cli.Service{LogLevel: slog.LevelWarn}.Logger(streams),
+		StateDir: dir, OutageLimit: sinkPatience, Logger: cli.Service{LogLevel: slog.LevelWarn}.Logger(streams),
 	}
 	cluster, err := kafka.Dial(ctx, stage.Config)
 	if err != nil {
