@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -32,8 +33,9 @@ func (in *inspection) topics(ctx context.Context) error {
 		if source, err = in.cluster.Describe(ctx, in.Source); err != nil {
 			return err
 		}
-		if source.Compacted() {
-			in.add("topic "+in.Source, false, Warning, "it is compacted, so a job is dropped when a later one has its key", "set cleanup.policy=delete")
+		if source.Compacted() && !in.keyedByRecord(ctx) {
+			in.add("topic "+in.Source, false, Problem, "it is compacted, so a job is dropped when a later one has its record key",
+				"set cleanup.policy=delete; or, for a new group whose records with one key are one job, give --key-field @key")
 		}
 	} else if err != nil {
 		return err
@@ -54,6 +56,17 @@ func (in *inspection) topics(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// keyedByRecord reports whether records with one key are one job, so that compaction drops only duplicates.
+func (in *inspection) keyedByRecord(ctx context.Context) bool {
+	fields := in.keyFields
+	if records, err := catalog.Open(ctx, in.cluster, in.Pipeline()); err == nil {
+		if recorded, _ := kafka.Setting[boundary](records.Settings, in.boundaryKey()); recorded != nil { // a start reports the error
+			fields = recorded.KeyFields
+		}
+	}
+	return slices.Equal(fields, []string{"@key"})
 }
 
 // topicAccess reports whether the rights are there, or returns [kafka.ErrNoTopic].

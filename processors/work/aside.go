@@ -34,6 +34,13 @@ func (r *runner) produce(ctx context.Context, records []*kgo.Record) error {
 
 // setAside writes a job to the quarantine.
 func (r *runner) setAside(ctx context.Context, j *job, reason, message string) error {
+	if err := r.markUsed(ctx); err != nil {
+		return err
+	}
+	// A job that runs again after a seek must not vanish into an entry that an operator has closed.
+	for r.records.Settings.Has(r.repairedKey(j.id(r.Stage()))) {
+		j.Replays = j.id(r.Stage())
+	}
 	entry := codecs.Quarantined{
 		ID: j.id(r.Stage()), Stage: r.Stage(), Reason: reason, Message: fmt.Sprintf("%.*s", maxMessage, message),
 		Row: []byte(j.IdempotencyKey), Record: j.Record,

@@ -38,8 +38,10 @@ const minDeliveries = runnable + 1
 
 type inspection struct {
 	Queue
-	cluster  *kafka.Cluster
-	findings []Finding
+	cluster *kafka.Cluster
+	// keyFields is a starting worker's.
+	keyFields []string
+	findings  []Finding
 }
 
 // add records a check that passed if ok, and otherwise has the level and the remedy.
@@ -61,11 +63,11 @@ func (q Queue) Inspect(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	defer cluster.Close()
-	return q.inspect(ctx, cluster)
+	return q.inspect(ctx, cluster, nil)
 }
 
 func (c Config) require(ctx context.Context, cluster *kafka.Cluster) error {
-	findings, err := c.inspect(ctx, cluster)
+	findings, err := c.inspect(ctx, cluster, c.KeyFields)
 	for _, f := range findings {
 		switch f.Level {
 		case Problem:
@@ -77,8 +79,8 @@ func (c Config) require(ctx context.Context, cluster *kafka.Cluster) error {
 	return err
 }
 
-func (q Queue) inspect(ctx context.Context, cluster *kafka.Cluster) ([]Finding, error) {
-	in := &inspection{Queue: q, cluster: cluster}
+func (q Queue) inspect(ctx context.Context, cluster *kafka.Cluster, keyFields []string) ([]Finding, error) {
+	in := &inspection{Queue: q, cluster: cluster, keyFields: keyFields}
 	if strings.HasSuffix(q.Source, catalog.SequencedTopic("")) && !q.Unordered {
 		in.add("order", false, Problem, q.Source+" is a pipeline's sequenced topic, and workers keep no order", "use apply, or give --unordered")
 	}

@@ -33,6 +33,18 @@ func (r *runner) claim(ctx context.Context, m *Migration) error {
 	return err
 }
 
+// namesakes returns the other pipelines that have workers in a group of this name, among the topics that it may see.
+func (t Team) namesakes(ctx context.Context, cluster *kafka.Cluster) (names []string) {
+	topics, _ := cluster.Admin.ListTopics(ctx)
+	for _, topic := range topics.Names() {
+		name, found := strings.CutSuffix(topic, strings.TrimPrefix(t.receiptsTopic(), t.Pipeline()))
+		if found && name != t.Pipeline() {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // rivals looks for workers that read the source in the same group under another pipeline's name. Each side would find
 // no receipt for the other's jobs, and run them again. It sees only the topics that it may read.
 func (in *inspection) rivals(ctx context.Context) {
@@ -42,10 +54,8 @@ func (in *inspection) rivals(ctx context.Context) {
 		records, err := catalog.Open(ctx, in.cluster, name)
 		return err == nil && records.Settings.Has(team.outsetKey(in.Source))
 	}
-	topics, _ := in.cluster.Admin.ListTopics(ctx)
-	for _, topic := range topics.Names() {
-		name, found := strings.CutSuffix(topic, strings.TrimPrefix(in.receiptsTopic(), in.Pipeline()))
-		if !found || name == in.Pipeline() || !started(name) {
+	for _, name := range in.namesakes(ctx, in.cluster) {
+		if !started(name) {
 			continue
 		}
 		level := Problem

@@ -28,6 +28,8 @@ type outset struct {
 	Life string `json:"life"`
 	// Excused is the offsets that need no receipt.
 	Excused map[int32]receipts.Set `json:"excused"`
+	// Start is the --start that it came from, if any.
+	Start catalog.Point `json:"start,omitempty"`
 }
 
 func newOutset(topic *kafka.Topic, starts map[int32]int64) *outset {
@@ -74,20 +76,15 @@ func (o *outset) in(topic *kafka.Topic) *outset {
 	return o
 }
 
-// openFeed records the outset at the team's first start on a topic: start, or for a group that other programs have
-// used, where they left it.
-func (r *runner) openFeed(ctx context.Context, topic *kafka.Topic, start catalog.Point) (*feed, error) {
+// openFeed records the outset at the team's first start on a topic, unless --start has: the oldest record, or for a
+// group that other programs have used, where they left it.
+func (r *runner) openFeed(ctx context.Context, topic *kafka.Topic) (*feed, error) {
 	group, key := r.groupOf(topic), r.outsetKey(topic.Name)
 	var first *outset
 	if !r.records.Settings.Has(key) {
 		at, err := locate(ctx, r.cluster, group, topic.Name)
 		if err != nil {
 			return nil, err
-		}
-		if start != "" && !at.started {
-			if at.passed, err = moveGroup(ctx, r.cluster, group, topic, start); err != nil {
-				return nil, fmt.Errorf("--start: %w", err)
-			}
 		}
 		first = newOutset(topic, at.passed)
 	}
@@ -107,19 +104,15 @@ func (r *runner) openFeed(ctx context.Context, topic *kafka.Topic, start catalog
 	return &feed{group, topic, *stands}, nil
 }
 
-func moveGroup(ctx context.Context, cluster *kafka.Cluster, group string, topic *kafka.Topic, to catalog.Point) (map[int32]int64, error) {
-	offsets, err := to.Resolve(ctx, cluster, topic)
-	if err != nil {
-		return nil, err
-	}
+func moveGroup(ctx context.Context, cluster *kafka.Cluster, group string, topic *kafka.Topic, offsets map[int32]int64) error {
 	altered, err := cluster.Admin.AlterShareGroupOffsets(ctx, group, kafka.Offsets{topic.Name: offsets}.Admin())
 	if err == nil {
 		err = altered.Error()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("move group %s, in which no worker may be running: %w", group, err)
+		return fmt.Errorf("move group %s, in which no worker may be running: %w", group, err)
 	}
-	return offsets, nil
+	return nil
 }
 
 // whereabouts is a share group's place in a topic.
@@ -158,7 +151,11 @@ func locate(ctx context.Context, cluster *kafka.Cluster, group, topic string) (a
 }
 
 // backlog is the offsets of a topic that have no receipt.
-type backlog struct{ waiting, deleted int64 }
+type backlog struct {
+	waiting, deleted int64
+	// unfinished has those that wait, by partition.
+	unfinished map[int32]receipts.Set
+}
 
 // backlogOf is empty for a topic on which no worker has started.
 func (t Team) backlogOf(ctx context.Context, records *catalog.Catalog, name string) (left backlog, err error) {
@@ -175,9 +172,11 @@ func (t Team) backlogOf(ctx context.Context, records *catalog.Catalog, name stri
 	if err = errors.Join(err, log.Refresh(ctx)); err != nil {
 		return left, err
 	}
+	left.unfinished = map[int32]receipts.Set{}
 	for p, span := range kept {
 		settled := f.settled(log, p)
-		left.waiting += settled.Missing(span.From, span.To).Count()
+		left.unfinished[p] = settled.Missing(span.From, span.To)
+		left.waiting += left.unfinished[p].Count()
 		left.deleted += settled.Missing(0, span.From).Count()
 	}
 	return left, nil

@@ -104,7 +104,7 @@ func TestStoredCopies(t *testing.T) {
 		c.Team, c.KeyFields = storedTeam, keyFields
 		f, err := newFields(c.withDefaults())
 		check(t, err)
-		equal(t, f.identify(&j.Job), nil)
+		equal(t, f.identify(&j), nil)
 		equal(t, j.IdempotencyKey, want)
 	}
 }

@@ -73,7 +73,7 @@ func (w *Worker) admit(j *job, unreadable error) bool {
 	earlier := j.lock.Delivery - 1
 	j.Deliveries += j.lock.Delivery
 	j.Attempts += earlier
-	switch refusal := w.fields.identify(&j.Job); {
+	switch refusal := w.fields.identify(j); {
 	case unreadable != nil:
 		w.save(func() {
 			w.reject(j, ReasonUnreadable, fmt.Sprintf("%v; produce the job again and discard this entry", unreadable))

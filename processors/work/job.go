@@ -38,6 +38,8 @@ type history struct {
 	Suspect bool `json:"suspect,omitempty"`
 	// Replays is the quarantine entry that the job came back from.
 	Replays string `json:"replays,omitempty"`
+	// KeptKey is the idempotency key that a replayed job had, which a corrected payload must not change.
+	KeptKey string `json:"kept_key,omitempty"`
 }
 
 type job struct {
@@ -74,7 +76,8 @@ func original(r codecs.Record) codecs.Record {
 
 // fields reads what the worker needs of a record.
 type fields struct {
-	group       string
+	// prefix is the group, after its scope if it has one.
+	prefix      string
 	parts       int
 	key, schema *codecs.Extractor
 }
@@ -94,9 +97,13 @@ func newFields(c Config) (*fields, error) {
 
 // identify sets a job's idempotency key. The origin has the record's timestamp, so a topic that is made anew
 // does not repeat its keys.
-func (f *fields) identify(j *Job) *codecs.Refusal {
+func (f *fields) identify(j *job) *codecs.Refusal {
+	if j.KeptKey != "" {
+		j.IdempotencyKey = j.KeptKey
+		return nil
+	}
 	if f.parts == 0 {
-		j.IdempotencyKey = string(j.AppendOrigin(append(append(make([]byte, 0, 128), f.group...), ':')))
+		j.IdempotencyKey = string(j.AppendOrigin(append(append(make([]byte, 0, 128), f.prefix...), ':')))
 		return nil
 	}
 	found := make([][]byte, f.parts)
@@ -107,7 +114,7 @@ func (f *fields) identify(j *Job) *codecs.Refusal {
 	for i, part := range found {
 		parts[i] = url.PathEscape(string(part))
 	}
-	j.IdempotencyKey = f.group + ":" + strings.Join(parts, "/")
+	j.IdempotencyKey = f.prefix + ":" + strings.Join(parts, "/")
 	return nil
 }
 

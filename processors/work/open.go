@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/orderly/orderly/internal/catalog"
@@ -46,8 +45,8 @@ func (t Team) Needs(source *kafka.Topic) []Need {
 	}
 }
 
-// open connects, calls verify, and then makes the topics and opens the sink.
-func (c Config) open(ctx context.Context, verify func(*kafka.Cluster) error) (_ *runner, err error) {
+// open checks the cluster, makes the topics and opens the sink.
+func (c Config) open(ctx context.Context, path Path) (_ *runner, err error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
@@ -61,7 +60,7 @@ func (c Config) open(ctx context.Context, verify func(*kafka.Cluster) error) (_ 
 			r.Close()
 		}
 	}()
-	if err := verify(r.cluster); err != nil {
+	if err := r.require(ctx, r.cluster); err != nil {
 		return nil, err
 	}
 	if err := r.openTopics(ctx); err != nil {
@@ -76,11 +75,7 @@ func (c Config) open(ctx context.Context, verify func(*kafka.Cluster) error) (_ 
 	if r.sink, err = r.newSink(); err != nil {
 		return nil, err
 	}
-	// Another boundary is refused before it is touched, and recorded only once it has answered.
-	want := boundary{KeyFields: c.KeyFields, Sink: r.Sink.Destination(), Ledger: sink.Config{URL: c.Ledger}.Destination()}
-	key := catalog.StageKey(r.Stage(), "boundary")
-	recorded, err := kafka.Setting[boundary](r.records.Settings, key)
-	if err := errors.Join(err, want.follows(recorded)); err != nil {
+	if err := errors.Join(r.checkBoundary(ctx), r.checkRules(ctx, r.migration, path)); err != nil {
 		return nil, err
 	}
 	stream := sink.Stream{Pipeline: r.Pipeline(), Applier: r.Group, JSON: !r.Binary, Workers: r.Workers, Jobs: true}
@@ -88,8 +83,7 @@ func (c Config) open(ctx context.Context, verify func(*kafka.Cluster) error) (_ 
 		return nil, err
 	}
 	r.limits = sink.Limits{Batch: max(r.limits.Batch, 1), Workers: max(r.limits.Workers, 1)}
-	_, err = kafka.Update(ctx, r.records.Settings, key, func(old *boundary) (*boundary, error) { return &want, want.follows(old) })
-	return r, err
+	return r, nil
 }
 
 func (r *runner) openTopics(ctx context.Context) (err error) {
@@ -123,19 +117,4 @@ func (r *runner) openTopics(ctx context.Context) (err error) {
 		}
 		return stage, nil
 	})
-}
-
-// boundary is what decides whether two runs of a job are known as one.
-type boundary struct {
-	KeyFields []string `json:"key_fields"`
-	Sink      string   `json:"sink"`
-	Ledger    string   `json:"ledger"`
-}
-
-func (b boundary) follows(old *boundary) error {
-	if old == nil || slices.Equal(b.KeyFields, old.KeyFields) && b.Sink == old.Sink && b.Ledger == old.Ledger {
-		return nil
-	}
-	return fmt.Errorf("this group first ran with --key-field %q, sink %q and ledger %q; with others, a job that comes again "+
-		"would take effect twice; keep them, or use another --group with --start", old.KeyFields, old.Sink, old.Ledger)
 }

@@ -27,7 +27,7 @@ func (r *runner) repair(ctx context.Context, repairs []codecs.Repair) error {
 			continue
 		}
 		if repair.Action == codecs.Replay {
-			record := r.requeued(&job{Job: Job{Record: original(repair.Record)}, history: history{Replays: repair.ID}})
+			record := r.requeued(&job{Job: Job{Record: original(repair.Record)}, history: history{Replays: repair.ID, KeptKey: string(repair.Row)}})
 			if record == nil {
 				r.Logger.Error("cannot replay; raise the topic's max.message.bytes and restart", "id", repair.ID, "topic", r.repairs.Name)
 				continue

@@ -44,7 +44,7 @@ func (r *Router) copyFeeds(ctx context.Context) (feeds []*feed, err error) {
 		if err != nil {
 			return nil, err
 		}
-		f, err := r.openFeed(ctx, topic, "")
+		f, err := r.openFeed(ctx, topic)
 		if err != nil {
 			return nil, err
 		}

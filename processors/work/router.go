@@ -60,7 +60,7 @@ func (c RouterConfig) Open(ctx context.Context) (*Router, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	r, err := c.open(ctx, func(cluster *kafka.Cluster) error { return c.withDefaults().require(ctx, cluster) })
+	r, err := c.open(ctx, Direct)
 	if err != nil {
 		return nil, err
 	}
@@ -79,22 +79,25 @@ func (r *Router) record(ctx context.Context, want Migration) (err error) {
 		if _, err := catalog.Point("group:"+want.FromGroup).Resolve(ctx, r.cluster, r.source); err != nil {
 			return err
 		}
-		if err := r.claim(ctx, &want); err != nil {
-			return err
-		}
+	} else if err := r.migration.isOf(want, r.Group); err != nil {
+		return err
+	}
+	if _, err := r.pin(ctx, &want); err != nil {
+		return err
 	}
 	r.migration, err = kafka.Update(ctx, r.records.Settings, r.migrationKey(), func(old *Migration) (*Migration, error) {
-		if old != nil && (old.Source != want.Source || old.FromGroup != want.FromGroup || old.WorkTopic != want.WorkTopic) {
-			return nil, fmt.Errorf("group %s is migrating with --source %s --from-group %s --work-topic %s; keep them, or use another --group",
-				r.Group, old.Source, old.FromGroup, old.WorkTopic)
+		m := cmp.Or(old, &want)
+		if err := errors.Join(m.isOf(want, r.Group), r.checkRules(ctx, m, Direct)); err != nil {
+			return nil, err
 		}
-		return cmp.Or(old, &want), nil
+		m.Rules = r.rules()
+		return m, nil
 	})
 	if err != nil {
 		return err
 	}
 	r.state.Store(r.migration)
-	if _, err := r.Ensure(ctx, r.cluster, catalog.Need{Name: r.tallyTopic(), Partitions: 1}); err != nil {
+	if _, err := r.Ensure(ctx, r.cluster, catalog.Need{Name: r.tallyTopic(), Partitions: 1, Config: map[string]string{"cleanup.policy": "delete"}}); err != nil {
 		return err
 	}
 	need := sized(want.WorkTopic, r.source.Partitions, r.source)
@@ -105,6 +108,14 @@ func (r *Router) record(ctx context.Context, want Migration) (err error) {
 	// From here on each copy is owed, even if no worker ever starts.
 	_, err = r.copyFeeds(ctx)
 	return err
+}
+
+func (m *Migration) isOf(want Migration, group string) error {
+	if m.Source == want.Source && m.FromGroup == want.FromGroup && m.WorkTopic == want.WorkTopic {
+		return nil
+	}
+	return fmt.Errorf("group %s is migrating with --source %s --from-group %s --work-topic %s; keep them, or use another --group",
+		group, m.Source, m.FromGroup, m.WorkTopic)
 }
 
 // Status is the router's state for a health check.
@@ -195,7 +206,7 @@ func (r *Router) route(ctx context.Context, records []*kgo.Record) error {
 	var copies []*kgo.Record
 	for _, record := range records {
 		j := &job{Job: Job{Record: original(codecs.FromKafka(record))}, history: history{Deliveries: 1}}
-		if r.fields.identify(&j.Job) == nil && xxh3.HashString(j.IdempotencyKey)%100 < percent {
+		if r.fields.identify(j) == nil && xxh3.HashString(j.IdempotencyKey)%100 < percent {
 			headers := append(slices.Clip(j.Headers), codecs.Header{Key: headerOrigin, Value: j.AppendOrigin([]byte(r.work.Name + " "))})
 			if codecs.Size(j.Key, j.Value, headers) <= r.work.MaxBytes() {
 				partition := kafka.Murmur2.Partition([]byte(j.IdempotencyKey), r.work.Partitions)
@@ -215,7 +226,7 @@ func (r *Router) route(ctx context.Context, records []*kgo.Record) error {
 func (r *Router) finish(ctx context.Context, jobs []*job) error {
 	var usable []*job
 	for _, j := range jobs {
-		if refusal := r.fields.identify(&j.Job); refusal == nil {
+		if refusal := r.fields.identify(j); refusal == nil {
 			usable = append(usable, j)
 		} else if err := r.setAside(ctx, j, refusal.Reason, refusal.Message); err != nil {
 			return err

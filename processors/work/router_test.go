@@ -10,7 +10,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/internal/worktest"
 	"github.com/orderly/orderly/processors/work"
@@ -21,9 +20,7 @@ func (r *rig) route(handler work.Handler, percent int) (config work.RouterConfig
 	t, team := r.t, r.config.Team
 	config = work.RouterConfig{Config: r.config, FromGroup: team.Name + "-old", WorkTopic: team.Name + ".copies"}
 	config.Handler = handler
-	testenv.Eventually(t, "a commit", func() bool {
-		return r.Admin.CommitAllOffsets(t.Context(), config.FromGroup, kafka.Offsets{config.Source: {0: 0}}.Admin()) == nil
-	})
+	r.commit(config.FromGroup, 0)
 	router, err := config.Open(t.Context())
 	must(t, err)
 	router.Close()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,6 +35,10 @@ type runner struct {
 	limits  sink.Limits
 	metrics *metrics
 	warned  atomic.Int64
+
+	// used is true once the boundary is known to say that a job has ended. marking is held while that is written.
+	used    atomic.Bool
+	marking sync.Mutex
 }
 
 // result is how a call ended.
@@ -59,6 +64,9 @@ func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, resul
 	res := result{started: time.Now(), alone: len(jobs) == 1}
 	res.err = r.write(ctx, jobs, events)
 	res.took = time.Since(res.started)
+	if res.err == nil {
+		res.err = r.markUsed(ctx)
+	}
 	_, permanent := fault.Reason(res.err)
 	if res.err != nil && ctx.Err() != nil {
 		// An interrupted call says nothing about the job.

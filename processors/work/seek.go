@@ -44,8 +44,15 @@ func (t Team) Seek(ctx context.Context, source string, to catalog.Point) error {
 	if err = errors.Join(err, log.Refresh(ctx)); err != nil {
 		return err
 	}
-	offsets, err := moveGroup(ctx, cluster, t.Group, topic, to)
+	offsets, err := to.Resolve(ctx, cluster, topic)
 	if err != nil {
+		return err
+	}
+	// Or the next --start could undo the move.
+	if err := t.recordUse(ctx, records.Settings); err != nil {
+		return err
+	}
+	if err := moveGroup(ctx, cluster, t.Group, topic, offsets); err != nil {
 		return err
 	}
 	next := newOutset(topic, offsets)

@@ -86,6 +86,8 @@ type report struct {
 	Path   Path `json:"path"`
 	Tally
 	Latency histogram `json:"latency"`
+	// Unready is true if the process has stopped, or fails every job.
+	Unready bool `json:"unready,omitempty"`
 }
 
 const reportFormat = 1
@@ -111,16 +113,17 @@ func (t *tallier) add(edit func(*Tally)) {
 
 func (t Team) tallyTopic() string { return t.Stage() + "-tally" }
 
-// publish reports to the tally topic each second, and once more when ctx ends.
+// publish reports to the tally topic each second, and once more when ctx ends. A worker does so even when it is idle,
+// to show that it lives.
 func (r *runner) publish(ctx context.Context, path Path) {
 	for last := false; !last; {
 		last = kafka.Sleep(ctx, time.Second) != nil
 		var taken Tally
 		r.metrics.tally.add(func(t *Tally) { taken, *t = *t, Tally{} })
-		if taken.Attempts+taken.Quarantined == 0 {
+		if taken.Attempts+taken.Quarantined == 0 && (last || path == Direct) {
 			continue
 		}
-		value, _ := json.Marshal(report{reportFormat, path, taken, taken.latency}) // plain fields
+		value, _ := json.Marshal(report{Format: reportFormat, Path: path, Tally: taken, Latency: taken.latency, Unready: last}) // plain fields
 		send, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWrites)
 		r.cluster.Client.Produce(send, &kgo.Record{Topic: r.tallyTopic(), Value: value}, func(_ *kgo.Record, err error) {
 			if err != nil {

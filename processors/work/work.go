@@ -26,7 +26,8 @@ import (
 type Job struct {
 	// Record is the job as it was first produced, also on a retry, a replay or a migration's copy.
 	codecs.Record
-	// IdempotencyKey is GROUP:KEY, where KEY is the business key or else the record's origin.
+	// IdempotencyKey is GROUP:KEY, where KEY is the business key or else the record's origin. It starts with NAME/ if
+	// another pipeline had a group of that name first.
 	IdempotencyKey string
 	// Attempt counts from 1.
 	Attempt int

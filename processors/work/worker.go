@@ -35,7 +35,7 @@ type Worker struct {
 
 // Open checks the cluster as [Queue.Inspect] does, makes the topics, sets up the groups and waits for the sink.
 func (c Config) Open(ctx context.Context) (*Worker, error) {
-	r, err := c.open(ctx, func(cluster *kafka.Cluster) error { return c.withDefaults().require(ctx, cluster) })
+	r, err := c.open(ctx, Shared)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,8 @@ func (w *Worker) join(ctx context.Context) (err error) {
 		w.members[0].Wake()
 		w.members[1].Wake()
 	}}
-	if err := w.claim(ctx, w.migration); err != nil {
+	start, err := w.resolveStart(ctx)
+	if err != nil {
 		return err
 	}
 	for _, group := range []string{w.Group, w.Stage()} {
@@ -60,10 +61,22 @@ func (w *Worker) join(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if w.feeds[0], err = w.openFeed(ctx, w.source, w.Start); err != nil {
+	if err := w.recordRules(ctx); err != nil {
 		return err
 	}
-	if w.feeds[1], err = w.openFeed(ctx, w.repairs, ""); err != nil {
+	pinned, err := w.pin(ctx, w.migration)
+	if err != nil {
+		return err
+	}
+	if start != nil && pinned.Unused {
+		if err := w.startAt(ctx, start); err != nil {
+			return err
+		}
+	}
+	if w.feeds[0], err = w.openFeed(ctx, w.source); err != nil {
+		return err
+	}
+	if w.feeds[1], err = w.openFeed(ctx, w.repairs); err != nil {
 		return err
 	}
 	for i, f := range w.feeds {

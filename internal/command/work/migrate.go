@@ -43,10 +43,14 @@ func (s *Status) Run(ctx context.Context, streams *cli.IO) error {
 	if err != nil {
 		return err
 	}
-	return s.report(streams, p)
+	var verdict error
+	if !p.Ready && !p.RolledBack || p.RolledBack && p.Pending > 0 {
+		verdict = cli.ErrFindings
+	}
+	return s.report(streams, p, verdict)
 }
 
-func (s *Status) report(streams *cli.IO, p *work.Progress) error {
+func (s *Status) report(streams *cli.IO, p *work.Progress, verdict error) error {
 	state := fmt.Sprintf("%d%% of %s goes to %s", p.Percent, p.Source, p.WorkTopic)
 	if p.RolledBack {
 		state = "rolled back"
@@ -58,10 +62,6 @@ func (s *Status) report(streams *cli.IO, p *work.Progress) error {
 	rows := [][]string{{"GATE", "WORKERS", "DIRECT", "LIMIT", "STATE"}}
 	for _, g := range p.Gates {
 		rows = append(rows, []string{g.Name, number(g.Value), number(g.Direct), number(g.Limit), map[bool]string{true: "open", false: "shut"}[g.Open]})
-	}
-	var verdict error
-	if !p.Ready || p.RolledBack && p.Pending > 0 {
-		verdict = cli.ErrFindings
 	}
 	return answer(streams, s.JSON, p, rows, verdict)
 }
@@ -83,8 +83,12 @@ func (s *Step) Run(ctx context.Context, streams *cli.IO) error {
 		return err
 	}
 	if s.Percent > p.Percent && !p.Ready && !s.Force {
-		fmt.Fprintln(streams.Err, "A gate is shut, so nothing changed. Wait, change its limit, or give --force.")
-		return s.report(streams, p)
+		why := "A gate is shut, so nothing changed. Wait, change its limit, or give --force."
+		if !p.Live {
+			why = fmt.Sprintf("No worker is running jobs from %s, so nothing changed. Start one, or see its log.", cli.Text(p.WorkTopic))
+		}
+		fmt.Fprintln(streams.Err, why)
+		return s.report(streams, p, cli.ErrFindings)
 	}
 	if err := s.Step(ctx, s.Percent); err != nil {
 		return err
