@@ -8,7 +8,10 @@ import (
 	"testing"
 
 	"github.com/orderly/orderly/internal/audit"
+	"github.com/orderly/orderly/internal/command/admin"
 	"github.com/orderly/orderly/internal/command/relief"
+	"github.com/orderly/orderly/internal/command/repair"
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/stagetest"
 	"github.com/orderly/orderly/internal/testenv"
 )
@@ -26,6 +29,10 @@ func (o operator) check(err error) {
 	if err != nil {
 		o.T.Fatal(err)
 	}
+}
+
+func (o operator) cluster() *kafka.Cluster {
+	return &kafka.Cluster{Conn: o.Conn, Client: o.Client, Admin: o.Admin}
 }
 
 func (o operator) launch(name string, flags ...string) *instance {
@@ -52,8 +59,12 @@ func (o operator) crash(i *instance, emptyDirectory bool) {
 
 func (o operator) try(line string) stagetest.Result {
 	return stagetest.Command[struct {
-		Admit relief.Admit `cmd:""`
-		Route relief.Route `cmd:""`
+		Admit      relief.Admit      `cmd:""`
+		Route      relief.Route      `cmd:""`
+		Handback   relief.Handback   `cmd:""`
+		Reset      admin.Reset       `cmd:""`
+		Resume     repair.Resume     `cmd:""`
+		Quarantine repair.Quarantine `cmd:""`
 	}](o.T, "", append(strings.Fields(line), o.Flags()...)...)
 }
 
