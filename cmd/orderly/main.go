@@ -19,22 +19,22 @@ type command struct {
 	Run       run.Command     `cmd:"" group:"Try" help:"Run the whole pipeline on a file, with an embedded broker."`
 	Demo      demo.Command    `cmd:"" group:"Try" help:"Watch a hot partition build up, be diagnosed and be cured."`
 	DemoStage demo.Stage      `cmd:"" hidden:""`
-	Inspect   inspect.Command `cmd:"" group:"Try" help:"Sample events, and suggest the selectors and version mode."`
+	Inspect   inspect.Command `cmd:"" group:"Try" readonly:"" help:"Sample events, and suggest the selectors and version mode."`
 	Load      admin.Load      `cmd:"" group:"Try" help:"Generate a skewed workload."`
 
-	Diagnose diagnose.Command `cmd:"" group:"Look" help:"Find out why a consumer group lags, and what to do."`
-	Get      query.Get        `cmd:"" group:"Look" help:"Explain one order."`
-	Orders   query.Orders     `cmd:"" group:"Look" help:"List orders, by tenant, prefix or status."`
-	Table    query.Table      `cmd:"" group:"Look" help:"Read the table of a processor of your own."`
-	Serve    query.Serve      `cmd:"" group:"Look" help:"Serve the query API and the status page."`
-	Audit    audit.Command    `cmd:"" group:"Look" help:"Account for every source record."`
+	Diagnose diagnose.Command `cmd:"" group:"Look" readonly:"" help:"Find out why a consumer group lags, and what to do."`
+	Get      query.Get        `cmd:"" group:"Look" readonly:"" help:"Explain one order."`
+	Orders   query.Orders     `cmd:"" group:"Look" readonly:"" help:"List orders, by tenant, prefix or status."`
+	Table    query.Table      `cmd:"" group:"Look" readonly:"" help:"Read the table of a processor of your own."`
+	Serve    query.Serve      `cmd:"" group:"Look" readonly:"" help:"Serve the query API and the status page."`
+	Audit    audit.Command    `cmd:"" group:"Look" readonly:"" help:"Account for every source record."`
 
 	Quarantine repair.Quarantine `cmd:"" group:"Repair" help:"List, show, replay and discard quarantined records."`
 	Resume     repair.Resume     `cmd:"" group:"Repair" help:"Let a parked order go on, in sequence."`
 	Skip       repair.Skip       `cmd:"" group:"Repair" help:"Give up an order's missing versions."`
 	Seek       admin.Seek        `cmd:"" group:"Repair" help:"Let a stage go on after Kafka has lost its offsets or its unread records."`
 
-	Plan     admin.Plan      `cmd:"" group:"Operate" help:"List every topic, config, group and ACL that a pipeline needs."`
+	Plan     admin.Plan      `cmd:"" group:"Operate" readonly:"" help:"List every topic, config, group and ACL that a pipeline needs."`
 	Admit    relief.Admit    `cmd:"" group:"Operate" help:"Set quotas, delays and coalescing on a running applier."`
 	Route    relief.Route    `cmd:"" group:"Operate" help:"Move producers to an order-keyed topic."`
 	Handback relief.Handback `cmd:"" group:"Operate" help:"Drain, and give the source back to the old consumer group."`

@@ -84,7 +84,11 @@ func (p Program[T]) Run(ctx context.Context, args []string, streams *IO) (status
 	)
 	command, err := parser.Parse(args)
 	// An unusable file comes first: it explains the missing flags that the parser complains of.
-	if err = cmp.Or(file.err, err); err != nil {
+	err = cmp.Or(file.err, err)
+	if err == nil {
+		err = refuseEmptySelectors(command, file)
+	}
+	if err != nil {
 		err = Usage(err)
 	} else {
 		err = command.Run()

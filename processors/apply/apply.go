@@ -153,7 +153,7 @@ func (t *Target) events(records []codecs.Record) ([]sink.Event, error) {
 		place, _, _ := bytes.Cut(e.Origin, []byte{'@'})
 		batch[i] = sink.Event{
 			Tenant: string(e.Tenant), Order: string(e.Order), Version: string(e.Version),
-			Rank: t.Versions.Rank(e.Version), Tie: e.Tie, Key: e.IdempotencyKey(t.Keys, t.Versions == order.Arrival),
+			Rank: e.Rank(t.Versions), Tie: e.Tie, Key: e.IdempotencyKey(t.Keys, t.Versions == order.Arrival),
 			Origin: string(place), Time: origin.Timestamp, Payload: e.Payload,
 		}
 		for _, h := range e.Headers {

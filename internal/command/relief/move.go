@@ -18,7 +18,7 @@ import (
 type oneOrder struct {
 	pipeline.Address
 	Order  string `arg:"" help:"The order's id."`
-	Tenant string `help:"Its tenant."`
+	Tenant string `empty:"checked" help:"Its tenant."`
 }
 
 func (o *oneOrder) check(source *catalog.Source) error {

@@ -49,7 +49,7 @@ type Entry struct {
 type Selector struct {
 	IDs    []string `arg:"" optional:"" name:"id" help:"Ids of entries."`
 	Order  string   `group:"Selection" placeholder:"ID" help:"Only this order's entries."`
-	Tenant string   `group:"Selection" placeholder:"ID" help:"Only this tenant's."`
+	Tenant *string  `group:"Selection" empty:"checked" placeholder:"ID" help:"Only this tenant's."`
 	Reason string   `group:"Selection" placeholder:"CODE" help:"Only those with this reason code."`
 	Stage  string   `group:"Selection" placeholder:"STAGE" help:"Only those of this stage: rekey, sequence, apply.ID, or a group's full name."`
 	Since  string   `group:"Selection" placeholder:"TIME" help:"Only those quarantined from this time on: RFC 3339, a date, or a duration ago such as 90m."`
@@ -57,7 +57,7 @@ type Selector struct {
 }
 
 func (s *Selector) empty() bool {
-	return len(s.IDs) == 0 && s.Order+s.Tenant+s.Reason+s.Stage+s.Since+s.Until == ""
+	return len(s.IDs) == 0 && s.Tenant == nil && s.Order+s.Reason+s.Stage+s.Since+s.Until == ""
 }
 
 func (s *Selector) matcher(name string) (func(*Entry) bool, error) {
@@ -78,7 +78,7 @@ func (s *Selector) matcher(name string) (func(*Entry) bool, error) {
 	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
 	return func(e *Entry) bool {
 		return (len(ids) == 0 || ids[e.ID]) &&
-			is(s.Order, e.Order) && is(s.Tenant, e.Tenant) && is(s.Reason, e.Reason) &&
+			is(s.Order, e.Order) && (s.Tenant == nil || *s.Tenant == e.Tenant) && is(s.Reason, e.Reason) &&
 			(is(s.Stage, e.Stage) || name+"."+s.Stage == e.Stage) &&
 			!e.At.Before(since) && (s.Until == "" || e.At.Before(until))
 	}, errors.Join(errSince, errUntil)
@@ -133,6 +133,14 @@ func (d *desk) fromSource(r *codecs.Record) bool {
 	return d.source != nil && slices.Contains(d.source.Routes(), r.Topic)
 }
 
+// checkTenant refuses an empty --tenant, unless that is the one tenant of a pipeline that has no tenant field.
+func (d *desk) checkTenant(tenant *string) error {
+	if tenant == nil || *tenant != "" || d.source != nil && d.source.Schema.TenantField == codecs.None {
+		return nil
+	}
+	return cli.Usage(cli.EmptySelector("--tenant"))
+}
+
 func (d *desk) tenantWide() bool { return d.source != nil && d.source.TenantWide }
 
 // scopeOf returns the key of the queue in which an ordering key's records wait behind a failure.
@@ -152,7 +160,7 @@ func (d *desk) isWorker(stage string) bool {
 // crash wrote twice, it takes the first.
 func (d *desk) find(ctx context.Context, s Selector, visit func(Entry, *codecs.Quarantined)) error {
 	matches, err := s.matcher(d.Name)
-	if err != nil {
+	if err := errors.Join(err, d.checkTenant(s.Tenant)); err != nil {
 		return err
 	}
 	type repair struct {

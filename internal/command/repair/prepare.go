@@ -86,8 +86,14 @@ func (d *desk) prepareSource(ctx context.Context, j *job, payload []byte) (e cod
 }
 
 // keyOf returns the idempotency key that an applier's stage gives an event.
-func (d *desk) keyOf(_ string, e *codecs.Event) (string, error) {
-	return e.IdempotencyKey(d.Name, d.parser.Versions == order.Arrival), nil
+func (d *desk) keyOf(stage string, e *codecs.Event) (string, error) {
+	applier, err := d.Applier(strings.TrimPrefix(stage, catalog.ApplyGroup(d.Name, "")))
+	if err != nil {
+		return "", err
+	} else if applier == nil {
+		return "", refusal("its applier has been reset, and has not started since")
+	}
+	return e.IdempotencyKey(applier.KeyScope(d.Name), d.parser.Versions == order.Arrival), nil
 }
 
 // prepareEvent is for the stages after the rekey, which trust its headers.

@@ -129,15 +129,12 @@ func (s *Sending) repair(ctx context.Context, streams *cli.IO, d *desk, jobs []*
 // Resume is `orderly resume`.
 type Resume struct {
 	Sending
-	Order  string `arg:"" help:"The parked order's id."`
-	Tenant string `placeholder:"ID" help:"The order's tenant, if several have that id."`
+	Order  string  `arg:"" help:"The parked order's id."`
+	Tenant *string `empty:"checked" placeholder:"ID" help:"The order's tenant, if several have that id."`
 }
 
 // Run runs the command.
 func (r *Resume) Run(ctx context.Context, streams *cli.IO) error {
-	if r.Order == "" {
-		return cli.Usage(errors.New("the order id is empty"))
-	}
 	d, err := dial(ctx, r.Address)
 	if err != nil {
 		return err
@@ -145,7 +142,7 @@ func (r *Resume) Run(ctx context.Context, streams *cli.IO) error {
 	defer d.close()
 	var jobs []*job
 	selector, none := Selector{Order: r.Order, Tenant: r.Tenant}, "Nothing parks that order."
-	if d.tenantWide() && r.Tenant != "" {
+	if d.tenantWide() && r.Tenant != nil {
 		selector.Order = "" // any of the tenant's orders can be what parks this one
 	} else if d.tenantWide() {
 		none = "No event of that order is parked. If it waits behind another order of its tenant, give --tenant."

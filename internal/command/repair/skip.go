@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,7 +21,7 @@ import (
 type Skip struct {
 	Sending
 	Order  string  `arg:"" help:"The held order's id."`
-	Tenant string  `placeholder:"ID" help:"The order's tenant, if several have that id."`
+	Tenant *string `empty:"checked" placeholder:"ID" help:"The order's tenant, if several have that id."`
 	To     *uint64 `placeholder:"VERSION" help:"Go on at this version. The default, and the furthest, is the lowest held one."`
 }
 
@@ -35,15 +34,14 @@ type gap struct {
 
 // Run runs the command.
 func (s *Skip) Run(ctx context.Context, streams *cli.IO) error {
-	if s.Order == "" {
-		return cli.Usage(errors.New("the order id is empty"))
-	}
 	d, err := dial(ctx, s.Address)
 	if err != nil {
 		return err
 	}
 	defer d.close()
 	if _, err := d.RequireSource(); err != nil {
+		return err
+	} else if err := d.checkTenant(s.Tenant); err != nil {
 		return err
 	} else if d.parser.Versions != order.Dense {
 		return fmt.Errorf("pipeline %q has --versions %s, and only dense versions have gaps", d.Name, d.parser.Versions)
@@ -67,7 +65,7 @@ func (s *Skip) Run(ctx context.Context, streams *cli.IO) error {
 
 func (s *Skip) job(d *desk, group string, at rowAt, g *gap) *job {
 	_, tenant, _ := codecs.SplitOrderKey([]byte(at.key))
-	if len(g.held) == 0 || s.Tenant != "" && s.Tenant != string(tenant) {
+	if len(g.held) == 0 || s.Tenant != nil && *s.Tenant != string(tenant) {
 		return nil
 	}
 	from, to := d.parser.Rules().Next(&g.state), slices.Min(slices.Collect(maps.Keys(g.held)))

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"reflect"
+	"slices"
+
+	"github.com/alecthomas/kong"
+)
+
+// selectors are the flags that say what a command acts on. Without one it acts on more, or on a default.
+var selectors = []string{"name", "applier", "id", "group", "tenant", "order", "reason", "stage", "since", "until", "payload", "config"}
+
+// EmptySelector returns the error for a selector that was given with no value.
+func EmptySelector(name string) error {
+	return fmt.Errorf("%s is empty, as it would be from an unset variable; give it a value, or leave it out if that is what you mean", name)
+}
+
+// refuseEmptySelectors keeps an empty selector or argument from being taken for an absent one, wherever it comes from.
+// It passes over a command with the tag readonly, and a flag with the tag empty:"checked", whose command must tell
+// the two apart itself.
+func refuseEmptySelectors(command *kong.Context, file *configFile) error {
+	for node := command.Selected(); node != nil; node = node.Parent {
+		if node.Tag != nil && node.Tag.Has("readonly") {
+			return nil
+		}
+	}
+	given := map[*kong.Flag]bool{}
+	for _, path := range command.Path {
+		if path.Positional != nil && isEmpty(path.Positional.Target) {
+			return EmptySelector(path.Positional.Summary())
+		}
+		given[path.Flag] = !path.Resolved
+	}
+	for _, flag := range command.Flags() {
+		if !slices.Contains(selectors, flag.Name) {
+			continue
+		}
+		key, inFile := file.values[flag.Name]
+		variable := slices.IndexFunc(flag.Envs, func(name string) bool { _, set := os.LookupEnv(name); return set })
+		source := "--" + flag.Name
+		switch {
+		case given[flag]:
+		case inFile && (variable < 0 || os.Getenv(flag.Envs[variable]) == ""):
+			source = fmt.Sprintf("%s on line %d of --config", flag.Name, key.Line)
+			if key.Tag == "!!null" {
+				return EmptySelector(source)
+			}
+		case variable >= 0 && flag.Name != "config": // clearing that variable is the way to use no file
+			source = "$" + flag.Envs[variable]
+		default:
+			continue
+		}
+		if isEmpty(flag.Target) && flag.Tag.Get("empty") != "checked" {
+			return EmptySelector(source)
+		}
+	}
+	return nil
+}
+
+// isEmpty reports whether a value is empty text, or a list that is empty or has any.
+func isEmpty(value reflect.Value) bool {
+	switch value = reflect.Indirect(value); value.Kind() {
+	case reflect.String:
+		return value.Len() == 0
+	case reflect.Slice:
+		for _, element := range value.Seq2() {
+			if isEmpty(element) {
+				return true
+			}
+		}
+		return value.Len() == 0
+	default:
+		return false
+	}
+}
