@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -105,6 +106,27 @@ func TestAnEndpointThatRejectsEverythingIsWaitedFor(t *testing.T) {
 	}
 }
 
+// linesDatabase returns functions that run a statement, and count the rows of the table lines.
+func linesDatabase(t *testing.T, url string) (exec func(string), lines func() int) {
+	check := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	db, err := sql.Open("pgx", url)
+	check(err)
+	t.Cleanup(func() { db.Close() })
+	exec = func(statement string) {
+		_, err := db.Exec(statement)
+		check(err)
+	}
+	lines = func() (n int) {
+		check(db.QueryRow("SELECT count(*) FROM lines").Scan(&n))
+		return n
+	}
+	return exec, lines
+}
+
 func TestATableThatRejectsEverythingIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string][2]string{
@@ -114,16 +136,7 @@ func TestATableThatRejectsEverythingIsWaitedFor(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			url, p := testenv.Postgres(t), stagetest.New(t, 2)
-			db, err := sql.Open("pgx", url)
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer db.Close()
-			exec := func(statement string) {
-				if _, err := db.Exec(statement); err != nil {
-					t.Fatal(err)
-				}
-			}
+			exec, lines := linesDatabase(t, url)
 			exec("CREATE TABLE lines (id text, version int) PARTITION BY LIST (version); CREATE TABLE rest PARTITION OF lines DEFAULT")
 			config := toSink(p, url)
 			config.Sink.Statement = "INSERT INTO lines VALUES (@order, @version)"
@@ -135,9 +148,8 @@ func TestATableThatRejectsEverythingIsWaitedFor(t *testing.T) {
 			exec(change[1])
 
 			running.Drain()
-			var lines int
-			if err := db.QueryRow("SELECT count(*) FROM lines").Scan(&lines); err != nil || lines != 300 || len(p.Quarantine()) != 0 {
-				t.Errorf("there are %d lines and %d entries: %v", lines, len(p.Quarantine()), err)
+			if lines() != 300 || len(p.Quarantine()) != 0 {
+				t.Errorf("there are %d lines and %d entries", lines(), len(p.Quarantine()))
 			}
 		})
 	}
@@ -220,5 +232,46 @@ func TestTheConnectionsFlagAllowsCleartextCredentials(t *testing.T) {
 	c.Stage.AllowCleartextSecrets = true
 	if err := c.Validate(); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestRetryAfterHoldsEveryOrder(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	var busyUntil atomic.Pointer[time.Time]
+	var early, served atomic.Int64
+	busy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		busyUntil.CompareAndSwap(nil, new(time.Now().Add(3*time.Second)))
+		if time.Now().After(*busyUntil.Load()) {
+			served.Add(1)
+			return
+		}
+		early.Add(1)
+		w.Header().Set("Retry-After", "3")
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
+	t.Cleanup(busy.Close)
+	produceVersions(p, "o", 100, 1, 2)
+	config := toSink(p, busy.URL)
+	config.Stage.Workers = 8
+	running := startInPlace(p, config).Drain()
+	if early.Load() > 8 || served.Load() != 200 || running.Count("quarantined") != 0 {
+		t.Errorf("the busy endpoint got %d requests, and then %d", early.Load(), served.Load())
+	}
+}
+
+func TestAnOrderWaitsForItsLateParent(t *testing.T) {
+	t.Parallel()
+	url, p := testenv.Postgres(t), stagetest.New(t, 1)
+	exec, lines := linesDatabase(t, url)
+	exec("CREATE TABLE parents (id text PRIMARY KEY); CREATE TABLE lines (id text REFERENCES parents); INSERT INTO parents VALUES ('o0'), ('o2')")
+	config := toSink(p, url)
+	config.Sink.Statement, config.Sink.Retry = "INSERT INTO lines VALUES (@order)", []string{"23503"}
+	produceVersions(p, "o", 3, 1, 2)
+	running := startInPlace(p, config)
+	testenv.Eventually(t, "the other orders", func() bool { return lines() == 4 })
+	exec("INSERT INTO parents VALUES ('o1')")
+	if running.Drain(); lines() != 6 || len(p.Quarantine()) != 0 {
+		t.Errorf("there are %d lines and %d entries", lines(), len(p.Quarantine()))
 	}
 }

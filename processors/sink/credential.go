@@ -1,7 +1,9 @@
 package sink
 
 import (
+	"cmp"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -70,4 +72,46 @@ func (s *httpSink) credential(configured http.Header) string {
 		}
 	}
 	return ""
+}
+
+var (
+	// ordinarySegment and ordinaryValue match what is too ordinary to be taken for a secret, such as orders, v2 or 42.
+	ordinarySegment = regexp.MustCompile(`^([A-Z]?[a-z]{1,14}([-_.][a-z]{1,14}){0,2}|v?[0-9]{1,3}|.{0,3})$`)
+	ordinaryValue   = regexp.MustCompile(`^([A-Z]?[a-z]{1,7}|.{0,3})$`)
+)
+
+// redact removes from an answer all that the request had and that may be secret.
+func (s *httpSink) redact(answer string, configured http.Header) string {
+	var r redactor
+	var literal []string
+	add := func(secret bool, ordinary *regexp.Regexp, values ...string) {
+		for _, value := range values {
+			if secret || !ordinary.MatchString(value) {
+				r.add(value)
+			} else if len(value) >= sharedRun {
+				literal = append(literal, value, blank)
+			}
+		}
+	}
+	add(false, ordinarySegment, strings.Split(s.url.Path, "/")...)
+	// Not url.Query, which drops a malformed pair.
+	for pair := range strings.SplitSeq(s.url.RawQuery, "&") {
+		name, value, _ := strings.Cut(pair, "=")
+		decoded, _ := url.QueryUnescape(value)
+		add(namesCredential(name) || strings.EqualFold(name, "key"), ordinaryValue, cmp.Or(value, name), decoded)
+	}
+	for name, values := range configured {
+		if !plainHeader.MatchString(name) {
+			add(credentialHeader(name, values) || s.config.HeaderFile != "", ordinaryValue, values...)
+		}
+	}
+	if user, password, ok := (&http.Request{Header: configured}).BasicAuth(); ok {
+		r.add(user)
+		r.add(password)
+	}
+	if s.proxy != nil && s.proxy.User != nil {
+		password, _ := s.proxy.User.Password()
+		r.add(password)
+	}
+	return strings.NewReplacer(literal...).Replace(r.redact(answer))
 }

@@ -1,13 +1,10 @@
 package sink
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -107,39 +104,4 @@ func escape(text string) string {
 		}
 	}
 	return b.String()
-}
-
-// plainValue matches the path segments and values that are too ordinary to be secret, such as orders, v2 and 42.
-var plainValue = regexp.MustCompile(`^([A-Z]?[a-z]{1,11}([-_.][a-z]{1,11}){0,2}|v?[0-9]{1,3}|.{0,3})$`)
-
-// redact removes from an answer all that the request had and that may be secret.
-func (s *httpSink) redact(answer string, configured http.Header) string {
-	var r redactor
-	add := func(credential bool, values ...string) {
-		for _, value := range values {
-			if credential || !plainValue.MatchString(value) {
-				r.add(value)
-			}
-		}
-	}
-	add(false, strings.Split(s.url.Path, "/")...)
-	for pair := range strings.SplitSeq(s.url.RawQuery, "&") {
-		// Not url.Query, which drops a malformed pair.
-		name, value, _ := strings.Cut(pair, "=")
-		decoded, _ := url.QueryUnescape(value)
-		add(namesCredential(name) || strings.EqualFold(name, "key"), cmp.Or(value, name), decoded)
-	}
-	for name, values := range configured {
-		if !plainHeader.MatchString(name) {
-			add(credentialHeader(name, values) || s.config.HeaderFile != "", values...)
-		}
-	}
-	if user, password, ok := (&http.Request{Header: configured}).BasicAuth(); ok {
-		add(true, user, password)
-	}
-	if s.proxy != nil && s.proxy.User != nil {
-		password, _ := s.proxy.User.Password()
-		add(true, s.proxy.User.Username(), password)
-	}
-	return r.redact(answer)
 }

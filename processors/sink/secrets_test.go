@@ -83,11 +83,11 @@ func TestAnEchoedSecretIsBlankedInEveryEncoding(t *testing.T) {
 	}
 }
 
-func TestAnAnswerIsQuotedWholeWhenThereIsNoSecret(t *testing.T) {
-	const answer = "order o-17 has sku=A7/9x"
-	address := serve(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, answer, http.StatusBadRequest) })
-	c := sink.Config{URL: address + "/v1/order?country_code=de", Headers: []string{"Content-Type: application/cloudevents+json"}}
-	wantError(t, post(t, c), sink.ReasonRejected, answer)
+func TestAnAnswerKeepsItsDetailsWhenThereIsNoSecret(t *testing.T) {
+	const answer = "order o-17 has sku=A7/9x in "
+	address := serve(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, answer+"sesame", http.StatusBadRequest) })
+	c := sink.Config{URL: address + "/v1/sesame?country_code=de", Headers: []string{"Content-Type: application/cloudevents+json"}}
+	wantError(t, post(t, c), sink.ReasonRejected, answer+"***")
 }
 
 func TestASecretGivenAsAFileNameIsNotQuoted(t *testing.T) {
