@@ -79,6 +79,9 @@ func (s *session) resumeOffsets(ctx context.Context, lanes []int32, writer *kafk
 		if err := s.catalog.Settings.Mark(ctx, true, marks...); err != nil {
 			return nil, err
 		}
+		if err := s.catalog.DropPosition(ctx, s.group); err != nil {
+			return nil, err
+		}
 	}
 	return offsets, s.checkRange(ctx, offsets)
 }
@@ -89,9 +92,10 @@ func (s *session) firstOffsets(ctx context.Context, topic string, partitions []i
 		return nil, nil
 	}
 	for _, p := range partitions {
-		if s.hadOffset(topic, p, began) {
-			return nil, fault.Fatal(fmt.Errorf("the offset of group %s for %s/%d is gone, most likely because the stage was stopped "+
-				"for longer than offsets.retention.minutes; say where to go on with `orderly seek --group %[1]s --to time:TIME`", s.group, topic, p))
+		if !s.config.Bare && s.catalog.HadOffset(s.group, topic, p, began) {
+			return nil, fault.Fatal(fmt.Errorf("the offset of group %s for %s/%d is gone, most likely because the stage was killed and stayed down "+
+				"for longer than offsets.retention.minutes. Say where to go on with %s: records before that time are skipped, "+
+				"and those from it on are processed even if they were before", s.group, topic, p, s.seekCommand("--to time:TIME")))
 		}
 	}
 	if start := s.inputs[s.input(topic)].Start; start != nil {
@@ -101,18 +105,10 @@ func (s *session) firstOffsets(ctx context.Context, topic string, partitions []i
 	return starts[topic], err
 }
 
-func (s *session) hadOffset(topic string, partition int32, began *catalog.Began) bool {
-	if began != nil {
-		if _, placed := began.Offsets[partition]; placed {
-			return true
-		}
-	}
-	return !s.config.Bare && s.catalog.Settings.Has(catalog.StartedKey(s.group, topic, partition))
-}
-
 // checkRange stops the stage if Kafka no longer has the records from these offsets on.
 func (s *session) checkRange(ctx context.Context, offsets kafka.Offsets) error {
 	var gone []error
+	advice := "to accept the loss and go on, run " + s.seekCommand("--to oldest")
 	for topic, partitions := range offsets {
 		spans, err := s.cluster.Spans(ctx, topic)
 		if err != nil {
@@ -123,13 +119,15 @@ func (s *session) checkRange(ctx context.Context, offsets kafka.Offsets) error {
 				gone = append(gone, fmt.Errorf("%s/%d: offsets %d to %d were deleted before they were read", topic, p, next, span.From-1))
 			} else if next > span.To {
 				gone = append(gone, fmt.Errorf("%s/%d: the partition ends at %d, but was read up to %d", topic, p, span.To, next))
+				// Going on from the oldest record would repeat the whole partition.
+				advice = "Kafka has lost records that were processed; go on with " + s.seekCommand("--to time:TIME") + ", giving the time of that loss"
 			}
 		}
 	}
 	if len(gone) == 0 {
 		return nil
 	}
-	return fault.Fatal(fmt.Errorf("%w:\n%w\nto accept the loss and go on, run `orderly seek --group %s --to oldest`", kafka.ErrGone, errors.Join(gone...), s.group))
+	return fault.Fatal(fmt.Errorf("%w:\n%w\n%s", kafka.ErrGone, errors.Join(gone...), advice))
 }
 
 // explainGone names the range that the reader has missed.

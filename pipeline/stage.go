@@ -114,6 +114,7 @@ func (st *Stage) Run(ctx context.Context) (err error) {
 		member.Drop()
 	} else {
 		member.Leave()
+		st.keepPosition()
 	}
 	err = errors.Join(err, st.rows.Close())
 	for _, table := range st.foreign {

@@ -1,8 +1,8 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -64,10 +64,11 @@ func (st *Stage) prepare(ctx context.Context, dir string) (err error) {
 	for _, need := range needs {
 		creation := st.config.Creation
 		// Made anew it would be empty, and hide that its records are lost.
-		creation.NoCreate = creation.NoCreate || recorded != nil && recorded.Topics[need.Name].Own
+		existed := recorded != nil && recorded.Topics[need.Name] != catalog.Topic{}
+		creation.NoCreate = creation.NoCreate || existed
 		st.topics[need.Name], err = creation.Ensure(ctx, st.cluster, need)
-		if errors.Is(err, kafka.ErrNoTopic) && !st.config.NoCreate {
-			return fmt.Errorf("topic %s was deleted, with what stage %s kept in it; `orderly reset` starts the pipeline over", need.Name, st.group)
+		if errors.Is(err, kafka.ErrNoTopic) && existed {
+			return st.lostTopic(need.Name, false)
 		} else if err != nil {
 			return err
 		}
@@ -80,6 +81,9 @@ func (st *Stage) prepare(ctx context.Context, dir string) (err error) {
 	}
 	st.openMirrors(dir)
 	if err := st.catalog.UpdateStage(ctx, st.group, st.reconcile); err != nil {
+		return err
+	}
+	if err := st.restorePosition(ctx); err != nil {
 		return err
 	}
 	return st.begin(ctx)
@@ -126,25 +130,24 @@ func (st *Stage) reconcile(recorded *catalog.Stage) (*catalog.Stage, error) {
 		topic, input := st.topics[name], st.input(name)
 		was, known := recorded.Topics[name]
 		is := catalog.Topic{
-			ID: hex.EncodeToString(topic.ID[:]), Partitions: topic.Partitions, Read: input >= 0,
+			ID: topic.HexID(), Partitions: topic.Partitions, Read: input >= 0,
 			Own: input == st.repairs() || st.owns(name),
+		}
+		if known && topic.ID == [16]byte{} {
+			is.ID = was.ID // during an upgrade, only some brokers report it
 		}
 		foreign := st.foreign[name]
 		grows := is.Read && st.inputs[input].Stateless
 		shared := is.Read || foreign != nil && !foreign.whole
 		switch {
-		case known && was.ID != is.ID && is.Own:
-			return nil, fmt.Errorf("topic %s was deleted and created again, so what stage %s kept in it is gone; `orderly reset` starts the pipeline over", name, st.group)
-		case known && was.ID != is.ID && is.Read:
-			return nil, fmt.Errorf("topic %s was deleted and created again, so the offsets of stage %s mean nothing; "+
-				"go on with `orderly seek --group %[2]s --to oldest`, or start over with `orderly reset`", name, st.group)
+		case known && !topic.HasID(was.ID) && (is.Read || st.writes(name)):
+			return nil, st.lostTopic(name, true)
 		case !known || was.Partitions == is.Partitions || grows || name == st.outputs[quarantineOutput].topic:
 		case is.Read && st.inputs[input].WhenGrown != "":
 			return nil, fmt.Errorf("topic %s has %d partitions, and had %d when stage %s first started; keys would move away from their state; %s",
 				name, is.Partitions, was.Partitions, st.group, st.inputs[input].WhenGrown)
 		case is.Own || is.Read:
-			return nil, fmt.Errorf("topic %s has %d partitions, and had %d when stage %s first started; keys would move away from their state. "+
-				"Drain the pipeline and start over with `orderly reset`", name, is.Partitions, was.Partitions, st.group)
+			return nil, st.grownTopic(name, was.Partitions, is.Partitions, is.Own)
 		case foreign == nil && st.config.AcceptPartitions != is.Partitions:
 			return nil, fmt.Errorf("topic %s has %d partitions, and had %d when stage %s first started; a key's records would be split between two. "+
 				"Once its readers have caught up, go on with --accept-partitions %[2]d", name, is.Partitions, was.Partitions, st.group)
@@ -157,6 +160,16 @@ func (st *Stage) reconcile(recorded *catalog.Stage) (*catalog.Stage, error) {
 	return now, nil
 }
 
+func (st *Stage) writes(topic string) bool {
+	return slices.ContainsFunc(st.outputs, func(o output) bool { return o.topic == topic })
+}
+
+// missingTopic is [kafka.ErrNoTopic] with the topic's name.
+type missingTopic string
+
+func (m missingTopic) Error() string { return fmt.Sprintf("topic %s %v", string(m), kafka.ErrNoTopic) }
+func (missingTopic) Unwrap() error   { return kafka.ErrNoTopic }
+
 // topicsChanged looks the topics up again, and returns those with another id or more partitions.
 func (st *Stage) topicsChanged(ctx context.Context) (map[string]*kafka.Topic, error) {
 	found, err := st.cluster.Find(ctx, slices.Collect(maps.Keys(st.topics))...)
@@ -167,8 +180,8 @@ func (st *Stage) topicsChanged(ctx context.Context) (map[string]*kafka.Topic, er
 	for name, known := range st.topics {
 		switch topic := found[name]; {
 		case topic == nil:
-			return nil, fmt.Errorf("topic %s %w", name, kafka.ErrNoTopic)
-		case topic.ID != known.ID || topic.Partitions > known.Partitions:
+			return nil, missingTopic(name)
+		case topic.ID != known.ID && topic.ID != [16]byte{} || topic.Partitions > known.Partitions:
 			changed[name] = topic
 		}
 	}
@@ -176,36 +189,42 @@ func (st *Stage) topicsChanged(ctx context.Context) (map[string]*kafka.Topic, er
 }
 
 // confirmTopics stops the stage if a topic stays missing. One broker may only not have heard of it yet.
-func (st *Stage) confirmTopics(ctx context.Context) (err error) {
+func (st *Stage) confirmTopics(ctx context.Context) error {
+	var missing missingTopic
 	for range 10 {
-		if _, err = st.topicsChanged(ctx); !errors.Is(err, kafka.ErrNoTopic) || kafka.Sleep(ctx, 300*time.Millisecond) != nil {
+		_, err := st.topicsChanged(ctx)
+		if !errors.As(err, &missing) || kafka.Sleep(ctx, 300*time.Millisecond) != nil {
 			return nil
 		}
 	}
-	return fmt.Errorf("%w: it was deleted while stage %s ran; if it was the pipeline's own, `orderly reset` starts over", err, st.group)
+	return st.lostTopic(string(missing), false)
 }
 
-// refreshTopics takes in the growth of a Stateless input. Any other change stops the stage.
+// refreshTopics takes in the growth of a Stateless input, and a topic's first id. Any other change stops the stage.
 func (st *Stage) refreshTopics(ctx context.Context) error {
 	changed, err := st.topicsChanged(ctx)
 	if err != nil || len(changed) == 0 {
 		return err
 	}
+	var needsRestart error
 	for name, topic := range changed {
-		topic.Config = st.topics[name].Config
+		known := st.topics[name]
+		topic.Config = known.Config
 		st.topics[name] = topic
+		if kafka.SameID(known.ID, topic.ID) && known.Partitions == topic.Partitions {
+			if i := slices.Index(st.written, known); i >= 0 {
+				st.written[i] = topic // newer brokers are sent records by topic id
+			}
+		} else if st.input(name) < 0 && name != st.outputs[quarantineOutput].topic {
+			needsRestart = fmt.Errorf("topic %s was replaced or has grown while stage %s ran; start the stage again", name, st.group)
+		}
 	}
 	if st.config.Bare {
 		return nil
 	}
 	return st.catalog.UpdateStage(ctx, st.group, func(recorded *catalog.Stage) (*catalog.Stage, error) {
 		now, err := st.reconcile(recorded)
-		for name := range changed {
-			if err == nil && st.input(name) < 0 && name != st.outputs[quarantineOutput].topic {
-				err = fmt.Errorf("topic %s was replaced or has grown while stage %s ran; start the stage again", name, st.group)
-			}
-		}
-		if err != nil {
+		if err = cmp.Or(err, needsRestart); err != nil {
 			return nil, fault.Fatal(err)
 		}
 		return now, nil

@@ -44,6 +44,8 @@ func (s *session) watch() error {
 			return errTopicsChanged
 		case !s.config.Bare && s.catalog.Settings.Refresh(s.admitting) == nil && s.standsBy():
 			return errStandby
+		case !s.config.Bare && len(s.lanes) > 0:
+			_ = s.catalog.DropPosition(s.admitting, s.group) // a copy that was made just as this instance joined
 		}
 	}
 }
@@ -74,18 +76,22 @@ func (st *Stage) stillStandsBy(ctx context.Context) bool {
 	return st.catalog.Settings.Refresh(ctx) != nil || st.standsBy()
 }
 
-// trim deletes from the internal streams what is old and read.
+// trim deletes from the internal streams what is old and read. It also looks after stages that were killed.
 func (s *session) trim() error {
 	for {
 		if err := kafka.Sleep(s.admitting, min(s.config.Retain, 10*time.Minute)); err != nil {
 			return err
 		}
+		s.keepOthersPositions(s.admitting)
 		for i := graphOutputs; i < len(s.outputs); i++ {
 			if !s.outputs[i].own || s.outputs[i].compact {
 				continue
 			}
-			if err := s.catalog.Trim(s.admitting, s.written[i], time.Now().Add(-s.config.Retain)); err != nil && s.admitting.Err() == nil {
+			behind, err := s.catalog.Trim(s.admitting, s.written[i], time.Now().Add(-s.config.Retain))
+			if err != nil && s.admitting.Err() == nil {
 				s.log.Warn("cannot trim", "error", err)
+			} else if len(behind) > 0 {
+				s.log.Warn("trimming waits for groups that have not read the old records", "topic", s.outputs[i].topic, "groups", behind)
 			}
 		}
 	}

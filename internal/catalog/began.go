@@ -140,7 +140,7 @@ func (c *Catalog) advanced(ctx context.Context, group string, topic *kafka.Topic
 		next, has := committed[topic.Name][p]
 		switch {
 		case began.IsPending(p):
-		case !has && c.Settings.Has(StartedKey(group, topic.Name, p)):
+		case !has && c.HadOffset(group, topic.Name, p, began):
 			return true, nil
 		case has && (began == nil || next < began.Offsets[p] || next > max(began.Offsets[p], seeds[p])):
 			return true, nil
@@ -185,4 +185,49 @@ func (c *Catalog) Enter(ctx context.Context, group string, topic *kafka.Topic, u
 		return began, err
 	})
 	return err
+}
+
+// HadOffset reports whether a stage was ever given an offset in a partition, so that a missing one has expired.
+func (c *Catalog) HadOffset(group, topic string, partition int32, began *Began) bool {
+	if began.IsPending(partition) {
+		return false
+	}
+	if began != nil {
+		if _, placed := began.Offsets[partition]; placed {
+			return true
+		}
+	}
+	return c.Settings.Has(StartedKey(group, topic, partition))
+}
+
+// AcceptInput records that a stage goes on, from these offsets, in a topic that was deleted and created again.
+func (c *Catalog) AcceptInput(ctx context.Context, group string, topic *kafka.Topic, start Point, from Position) error {
+	began := &Began{Start: start, Offsets: map[int32]int64{}}
+	for _, offset := range from {
+		if offset.Topic == topic.Name {
+			began.Offsets[offset.Partition] = offset.At
+		}
+	}
+	_, err := kafka.Update(ctx, c.Settings, beganKey(group, topic.Name), func(*Began) (*Began, error) { return began, nil })
+	if err != nil {
+		return err
+	}
+	// The start's offsets mean nothing in a new topic.
+	_, err = kafka.Update(ctx, c.Settings, sourceKey, func(source *Source) (*Source, error) {
+		if source != nil && source.Original() == topic.Name {
+			source.Cutoffs, source.Trial = nil, nil
+		}
+		return source, nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.UpdateStage(ctx, group, func(stage *Stage) (*Stage, error) {
+		if stage != nil {
+			recorded := stage.Topics[topic.Name]
+			recorded.ID = topic.HexID()
+			stage.Topics[topic.Name] = recorded
+		}
+		return stage, nil
+	})
 }

@@ -8,9 +8,6 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -33,13 +30,13 @@ func (p Point) Place(ctx context.Context, cluster *kafka.Cluster, group string, 
 	} else if p == earlier && maps.Equal(first, placed) {
 		return false, nil
 	}
-	var offsets kadm.Offsets
+	var position Position
 	for partition, offset := range first {
-		offsets.Add(kadm.Offset{Topic: topic.Name, Partition: partition, At: offset, LeaderEpoch: -1, Metadata: startNote + string(p)})
+		position = append(position, Offset{topic.Name, partition, offset, startNote + string(p)})
 	}
-	err = cluster.Admin.CommitAllOffsets(ctx, group, offsets)
-	if !errors.Is(err, kerr.UnknownMemberID) && !errors.Is(err, kerr.IllegalGeneration) && !errors.Is(err, kerr.RebalanceInProgress) {
-		return err == nil, err
+	refusal := position.Commit(ctx, cluster, group)
+	if !errors.Is(refusal, kafka.ErrMembers) {
+		return refusal == nil, refusal
 	}
 	if len(placed) == 0 {
 		placed, _, _, err = placement(ctx, cluster, group, topic.Name)
@@ -47,25 +44,20 @@ func (p Point) Place(ctx context.Context, cluster *kafka.Cluster, group string, 
 			return false, err // another instance came first
 		}
 	}
-	return false, fmt.Errorf("--start would move group %s, which has committed nothing yet, but it has %w: "+
-		"stop them first (a killed one leaves after its session timeout)", group, kafka.ErrMembers)
+	return false, fmt.Errorf("--start would move a group that has committed nothing yet, but %w", refusal)
 }
 
 // placement returns a group's offsets, the point that they were placed at, and whether any was committed since.
 func placement(ctx context.Context, cluster *kafka.Cluster, group, topic string) (offsets map[int32]int64, at Point, advanced bool, err error) {
-	fetched, err := cluster.Admin.FetchOffsets(ctx, group)
-	err = cmp.Or(err, fetched.Error())
-	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, "", false, fmt.Errorf("fetch the offsets of group %s: %w", group, err)
-	}
+	position, err := PositionOf(ctx, cluster, group)
 	offsets = map[int32]int64{}
-	for partition, offset := range fetched[topic] {
-		if offset.At >= 0 {
+	for _, offset := range position {
+		if offset.Topic == topic {
 			point, noted := strings.CutPrefix(offset.Metadata, startNote)
-			offsets[partition], at, advanced = offset.At, Point(point), advanced || !noted
+			offsets[offset.Partition], at, advanced = offset.At, Point(point), advanced || !noted
 		}
 	}
-	return offsets, at, advanced, nil
+	return offsets, at, advanced, err
 }
 
 // Consumed reports whether a group that [Point.Place] starts has committed an offset of its own.

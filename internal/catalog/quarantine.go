@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -65,7 +64,7 @@ func (c *Catalog) resets(ctx context.Context) (map[string]map[int32]int64, error
 		mark, err := kafka.Setting[resetMark](c.Settings, key)
 		if err != nil {
 			return nil, err
-		} else if mark.TopicID == hex.EncodeToString(topic.ID[:]) {
+		} else if topic.HasID(mark.TopicID) {
 			resets[strings.TrimPrefix(key, resetPrefix)] = mark.Ends
 		}
 	}
@@ -136,7 +135,7 @@ func (c *Catalog) VoidQuarantine(ctx context.Context, group string) error {
 		return err
 	}
 	_, err = kafka.Update(ctx, c.Settings, resetPrefix+group, func(*resetMark) (*resetMark, error) {
-		return &resetMark{hex.EncodeToString(topic.ID[:]), ends[topic.Name]}, nil
+		return &resetMark{topic.HexID(), ends[topic.Name]}, nil
 	})
 	return err
 }

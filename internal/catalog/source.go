@@ -44,7 +44,7 @@ func (c Creation) RecordSource(ctx context.Context, cluster *kafka.Cluster, name
 func (c *Catalog) continued(want Source, recorded *Source) (*Source, error) {
 	if err := want.follows(recorded); err != nil {
 		return nil, fmt.Errorf("pipeline %q was started with other settings, which its state depends on:\n%w\n"+
-			"use those, or another --name, or start over with `orderly reset`", c.Name, err)
+			"use those, or another --name, or start over with `orderly reset --name %[1]s`", c.Name, err)
 	}
 	recorded.Schema, recorded.RouteTo = want.Schema, cmp.Or(recorded.RouteTo, want.RouteTo)
 	return recorded, nil
@@ -115,7 +115,7 @@ func (c *Catalog) requireUnused(ctx context.Context, recorded, next *Source) err
 	}
 	for _, stage := range stages {
 		if recorded.InPlace != next.InPlace {
-			return fmt.Errorf("stage %s already has its topics; remove them with `orderly reset`", stage.Group)
+			return fmt.Errorf("stage %s already has its topics; remove them with `orderly reset --name %s`", stage.Group, c.Name)
 		}
 		if err := c.Cluster.RequireStopped(ctx, stage.Group); err != nil {
 			return err

@@ -3,32 +3,51 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/orderly/orderly/internal/kafka"
 )
 
-// Trim deletes the records of a topic that are older than before and behind every stage that reads it.
-// A topic that no stage reads yet is left whole.
-func (c *Catalog) Trim(ctx context.Context, topic *kafka.Topic, before time.Time) error {
+// Trim deletes the records of a topic that are older than before, and behind every stage that reads it and every
+// other group that has offsets in it. It returns the groups that keep older records from being deleted.
+// A stream that no stage reads yet is left whole.
+func (c *Catalog) Trim(ctx context.Context, topic *kafka.Topic, before time.Time) (behind []string, err error) {
 	if err := c.Settings.Refresh(ctx); err != nil {
-		return err
+		return nil, err
 	}
-	readers, err := c.Readers(topic.Name)
-	if err != nil || len(readers) == 0 {
-		return err
+	stages, err := c.Readers(topic.Name)
+	if err != nil || len(stages) == 0 && !c.isJournal(topic.Name) {
+		return nil, err
+	}
+	starts, err := c.Cluster.Starts(ctx, topic.Name)
+	if err != nil {
+		return nil, err
 	}
 	cuts, err := c.Cluster.After(ctx, before, topic.Name)
-	if err != nil {
-		return err
+	if err != nil || maps.Equal(cuts[topic.Name], starts[topic.Name]) {
+		return nil, err
 	}
-	for _, reader := range readers {
-		committed, err := c.Cluster.CommittedIn(ctx, reader.Group, topic)
-		if err != nil {
-			return err
+	readers, err := c.Cluster.Readers(ctx, topic)
+	if err != nil {
+		return nil, fmt.Errorf("nothing is trimmed from %s: %w", topic.Name, err)
+	}
+	// A stage holds the topic even with no offsets: it is about to begin, or they have expired.
+	for _, stage := range stages {
+		if readers[stage.Group] == nil {
+			readers[stage.Group] = map[int32]int64{}
 		}
-		for p, cut := range cuts[topic.Name] {
-			cuts.Set(topic.Name, p, min(cut, committed[p]))
+	}
+	old := maps.Clone(cuts[topic.Name])
+	for group, offsets := range readers {
+		for p, oldEnd := range old {
+			next := max(offsets[p], starts[topic.Name][p])
+			if next < oldEnd {
+				behind = append(behind, group)
+				cuts.Set(topic.Name, p, min(cuts[topic.Name][p], next))
+			}
 		}
 	}
 	deleted, err := c.Cluster.Admin.DeleteRecords(ctx, cuts.Admin())
@@ -36,7 +55,14 @@ func (c *Catalog) Trim(ctx context.Context, topic *kafka.Topic, before time.Time
 		err = deleted.Error()
 	}
 	if err != nil {
-		return fmt.Errorf("trim %s: %w", topic.Name, err)
+		return nil, fmt.Errorf("trim %s: %w", topic.Name, err)
 	}
-	return nil
+	slices.Sort(behind)
+	return slices.Compact(behind), nil
+}
+
+// isJournal reports whether a topic is a stage's record of what it has delivered, which no stage has as an input.
+func (c *Catalog) isJournal(topic string) bool {
+	group, ok := strings.CutSuffix(topic, "-delivered")
+	return ok && c.Settings.Has(stagePrefix+group)
 }

@@ -62,7 +62,7 @@ func checkTakeOver(ctx context.Context, records *catalog.Catalog) error {
 	}
 	return fmt.Errorf("group %s has processed about %d more records since the rekey took over from it, and this new applier would deliver them too. "+
 		"If its destination is not that group's, give --start oldest. Otherwise, if no other applier has delivered anything, "+
-		"stop the stages and that group, run `orderly reset`, and take over again", old, repeats)
+		"stop the stages and that group, run `orderly reset --name %s`, and take over again", old, repeats, records.Name)
 }
 
 // withBareStart is withStart for --no-topics.

@@ -51,8 +51,13 @@ func (s *Seek) pass(ctx context.Context, streams *cli.IO) error {
 	if !s.Yes && !streams.Confirm("The record is never delivered, and nothing keeps a copy of it.", "yes") {
 		return errors.New("nothing was moved; answer yes, or give --yes")
 	}
-	offsets.Set(at.Topic, at.Partition, at.Offset+1)
-	if err := cluster.Admin.CommitAllOffsets(ctx, s.Group, offsets.Admin()); err != nil {
+	position, err := catalog.PositionOf(ctx, cluster, s.Group)
+	if err != nil {
+		return err
+	}
+	moved, _ := position.In(at.Topic, at.Partition) // with its metadata, which the applier depends on
+	moved.At = at.Offset + 1
+	if err := (catalog.Position{moved}).Commit(ctx, cluster, s.Group); err != nil {
 		return err
 	}
 	fmt.Fprintf(streams.Out, "Group %s goes on after %v.\n", cli.Text(s.Group), at)

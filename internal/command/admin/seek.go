@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,92 +17,120 @@ import (
 // except past the record that blocks an applier which has no quarantine.
 type Seek struct {
 	pipeline.Address
-	Group string        `required:"" help:"The stage's group, as its error names it."`
-	To    catalog.Point `required:"" xor:"where" placeholder:"POINT" help:"Where to go on: oldest, newest or time:TIME."`
-	Past  string        `required:"" xor:"where" placeholder:"TOPIC/PARTITION/OFFSET" help:"Give up the record that blocks an applier with --no-topics."`
-	Yes   bool          `help:"Do not ask."`
+	Group     string        `required:"" help:"The stage's group, as its error names it."`
+	To        catalog.Point `required:"" xor:"where" placeholder:"POINT" help:"Where to go on: oldest, newest or time:TIME."`
+	Past      string        `required:"" xor:"where" placeholder:"TOPIC/PARTITION/OFFSET" help:"Give up the record that blocks an applier with --no-topics."`
+	NewOutput string        `required:"" xor:"where" placeholder:"TOPIC" help:"Go on writing this output topic, although it was deleted with what the stage had written."`
+	Yes       bool          `help:"Do not ask."`
 }
 
 // Run runs the command.
 func (s *Seek) Run(ctx context.Context, streams *cli.IO) error {
-	if s.Past != "" {
+	switch {
+	case s.Past != "":
 		return s.pass(ctx, streams)
+	case s.To == "" && s.NewOutput == "":
+		return cli.Usage(errors.New("--to, --past or --new-output needs a value"))
 	}
-	records, err := catalog.Dial(ctx, s.Config, s.Pipeline())
+	if err := catalog.CheckName("--name", s.Pipeline()); err != nil {
+		return err
+	}
+	cluster, err := kafka.Dial(ctx, s.Config)
 	if err != nil {
 		return err
 	}
-	cluster := records.Cluster
 	defer cluster.Close()
-	stage, err := records.Stage(s.Group)
-	if err == nil && stage == nil {
-		err = fmt.Errorf("pipeline %q has no stage %s", records.Name, s.Group)
-	}
-	if err = errors.Join(err, cluster.RequireStopped(ctx, s.Group)); err != nil {
+	if err := cluster.RequireStopped(ctx, s.Group); err != nil {
 		return err
 	}
-	moves, rows := kafka.Offsets{}, [][]string{{"PARTITION", "PROBLEM", "GOES ON AT"}}
-	recreated := map[string]bool{}
+	records, err := catalog.Open(ctx, cluster, s.Pipeline())
+	if errors.Is(err, catalog.ErrNoPipeline) && s.To != "" && isApplier(s.Pipeline(), s.Group) {
+		return s.seekBare(ctx, streams, cluster)
+	} else if err != nil {
+		return err
+	}
+	stage, err := records.Stage(s.Group)
+	switch {
+	case err != nil:
+		return err
+	case stage == nil:
+		return fmt.Errorf("pipeline %q has no stage %s", records.Name, s.Group)
+	case s.NewOutput != "":
+		return s.acceptOutput(ctx, streams, records, stage)
+	default:
+		return s.seekStage(ctx, streams, records, stage)
+	}
+}
+
+func (s *Seek) seekStage(ctx context.Context, streams *cli.IO, records *catalog.Catalog, stage *catalog.Stage) error {
+	var inputs []input
+	var intact []string
 	for _, name := range slices.Sorted(maps.Keys(stage.Topics)) {
-		recorded := stage.Topics[name]
-		if !recorded.Read {
+		if !stage.Topics[name].Read {
 			continue
 		}
-		topic, err := cluster.Describe(ctx, name)
+		topic, err := records.Cluster.Describe(ctx, name)
 		if err != nil {
 			return err
 		}
-		id := hex.EncodeToString(topic.ID[:])
-		recreated[name], recorded.ID = recorded.ID != id, id
-		stage.Topics[name] = recorded
-		to := s.To
-		if name == catalog.RepairTopic(s.Group) {
-			to = "oldest" // a repair is safe to repeat
-		}
-		committed, errCommitted := cluster.CommittedIn(ctx, s.Group, topic)
-		spans, errSpans := cluster.Spans(ctx, name)
-		targets, errTargets := to.Resolve(ctx, cluster, topic)
-		if err := errors.Join(errCommitted, errSpans, errTargets); err != nil {
+		began, err := records.Began(s.Group, name)
+		if err != nil {
 			return err
 		}
-		for _, p := range topic.All() {
-			var problem string
-			switch next, ok := committed[p]; {
-			case recreated[name]:
-				problem = "the topic was created again"
-			case !ok && records.Settings.Has(catalog.StartedKey(s.Group, name, p)):
-				problem = "the offset has expired"
-			case ok && next < spans[p].From:
-				problem = fmt.Sprintf("offsets %d to %d are lost", next, spans[p].From-1)
-			case ok && next > spans[p].To:
-				problem = fmt.Sprintf("read up to %d, but it ends at %d", next, spans[p].To)
-			default:
-				continue
+		in := input{topic: topic, recreated: !topic.HasID(stage.Topics[name].ID)}
+		in.hadOffset = func(p int32) bool { return records.HadOffset(s.Group, name, p, began) }
+		if !in.recreated {
+			intact = append(intact, name)
+		}
+		inputs = append(inputs, in)
+	}
+	// An exact offset is better than any that the operator can name.
+	if _, err := records.RestorePosition(ctx, s.Group, intact); err != nil {
+		return err
+	}
+	moves, err := s.plan(ctx, streams, records.Cluster, inputs)
+	if err != nil || len(moves) == 0 {
+		return err
+	}
+	if err := records.DropPosition(ctx, s.Group); err != nil {
+		return err
+	}
+	if err := moves.Commit(ctx, records.Cluster, s.Group); err != nil {
+		return err
+	}
+	for _, in := range inputs {
+		if in.recreated {
+			if err := records.AcceptInput(ctx, s.Group, in.topic, s.To, moves); err != nil {
+				return err
 			}
-			moves.Set(name, p, targets[p])
-			rows = append(rows, []string{fmt.Sprintf("%s/%d", name, p), problem, fmt.Sprint(targets[p])})
 		}
 	}
-	if len(moves) == 0 {
-		fmt.Fprintf(streams.Out, "Every offset of %s is valid, so none was moved.\n", s.Group)
+	return nil
+}
+
+// acceptOutput forgets an output topic that is gone, so that the stage takes the next of that name for its own.
+func (s *Seek) acceptOutput(ctx context.Context, streams *cli.IO, records *catalog.Catalog, stage *catalog.Stage) error {
+	recorded, known := stage.Topics[s.NewOutput]
+	if !known || recorded.Own || recorded.Read {
+		return fmt.Errorf("stage %s has no output topic %s", s.Group, s.NewOutput)
+	}
+	found, err := records.Cluster.Find(ctx, s.NewOutput)
+	if err != nil {
+		return err
+	}
+	if topic := found[s.NewOutput]; topic != nil && topic.HasID(recorded.ID) {
+		fmt.Fprintf(streams.Out, "Topic %s is the one that %s has written, so nothing was changed.\n", cli.Text(s.NewOutput), cli.Text(s.Group))
 		return nil
 	}
-	if err := streams.Table(rows); err != nil {
-		return err
+	if !s.Yes && !streams.Confirm("What the stage wrote to the deleted topic is not written again.", "yes") {
+		return errors.New("nothing was changed; answer yes, or give --yes")
 	}
-	if !s.Yes && !streams.Confirm("Unread records before these offsets are skipped, and records from them on are processed even if they were before.", "yes") {
-		return errors.New("nothing was moved; answer yes, or give --yes")
+	err = records.UpdateStage(ctx, s.Group, func(*catalog.Stage) (*catalog.Stage, error) {
+		delete(stage.Topics, s.NewOutput)
+		return stage, nil
+	})
+	if err == nil {
+		fmt.Fprintf(streams.Out, "Stage %s goes on in the new topic %s.\n", cli.Text(s.Group), cli.Text(s.NewOutput))
 	}
-	if err := cluster.Admin.CommitAllOffsets(ctx, s.Group, moves.Admin()); err != nil {
-		return err
-	}
-	if source, err := records.Source(); err != nil {
-		return err
-	} else if source != nil && recreated[source.Original()] {
-		// The start's offsets mean nothing in a new topic.
-		if err := records.ChangeSource(ctx, func(s *catalog.Source) { s.Cutoffs = nil }); err != nil {
-			return err
-		}
-	}
-	return records.UpdateStage(ctx, s.Group, func(*catalog.Stage) (*catalog.Stage, error) { return stage, nil })
+	return err
 }

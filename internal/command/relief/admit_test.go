@@ -79,6 +79,7 @@ func TestEventsBeforeTheStartUseNoQuota(t *testing.T) {
 	r := newRig(t, inPlace, 1)
 	r.Produce(r.typed("a", 1, "seen"), r.typed("a", 2, "seen"))
 	r.events.Start = "newest"
+	r.start(r.Apply()).Drain().Stop()
 	r.admit(r.Apply(), "--quota t=0 --delay seen=1h")
 	r.Produce(r.Event("t", "a", 3))
 	stages := r.start(r.Apply())
