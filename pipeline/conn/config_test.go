@@ -15,7 +15,10 @@ import (
 func TestFlags(t *testing.T) {
 	t.Setenv(conn.PasswordVariable, "")
 	t.Setenv(conn.ClientSecretVariable, "")
+	t.Setenv("AWS_REGION", "")
+	t.Setenv("AWS_DEFAULT_REGION", "")
 	const (
+		bearer   = "--brokers localhost:9092 --sasl oauthbearer --oauth-token-file f --oauth-extension "
 		local    = "--brokers localhost:9092,127.0.0.1:9092,[::1]:9092 "
 		remote   = "--brokers localhost:9092,kafka.invalid:9092 "
 		login    = " --sasl-user u --sasl-password-file p"
@@ -45,6 +48,21 @@ func TestFlags(t *testing.T) {
 		remote + "--sasl plain --allow-cleartext-secrets" + login: "",
 		remote + "--sasl scram-sha-512" + login:                   "",
 
+		bearer + "logicalCluster=lkc-1 --oauth-extension identityPoolId=pool-a": "",
+		bearer + "a=1,a=2":              "entry 2 must be NAME=VALUE",
+		bearer + "auth=s3cr3t":          "entry 1 must be NAME=VALUE",
+		bearer + "a=b\x01c=d":           "entry 1 must be NAME=VALUE",
+		local + "--oauth-extension a=b": "--oauth-extension needs --sasl oauthbearer",
+
+		local + "--sasl aws-msk-iam":                               "needs --aws-region",
+		remote + "--sasl aws-msk-iam --aws-region eu-west-1":       "unencrypted to kafka.invalid:9092",
+		remote + "--sasl aws-msk-iam --aws-region eu-west-1 --tls": "",
+		remote + "--sasl gssapi":                                   "needs --sasl-user or --kerberos-ccache",
+		remote + "--sasl gssapi --sasl-user u":                     "needs --kerberos-keytab",
+		remote + "--sasl gssapi --kerberos-keytab k" + login:       "give only one",
+		remote + "--sasl gssapi --kerberos-ccache c --sasl-user u": "leave out --sasl-user",
+		remote + "--sasl gssapi --kerberos-keytab k --sasl-user u": "",
+
 		endpoint + "https://login.invalid --oauth-scopes a,b":       "",
 		endpoint + "https://login.invalid --oauth-token-file f":     "give only one",
 		endpoint + "login.invalid":                                  "not an https:// URL",
@@ -69,8 +87,13 @@ func TestFlags(t *testing.T) {
 
 func TestUnusableSettingsAreRefusedByBothClients(t *testing.T) {
 	one, other := newIdentity(t, "one"), newIdentity(t, "other")
+	realms := file(t, "[libdefaults]\ndns_lookup_kdc = false\n")
 	for refusal, config := range map[string]conn.Config{
-		`--sasl "gssapi" is unknown`:                     {SASL: "gssapi"},
+		`--sasl "ntlm" is unknown`:                       {SASL: "ntlm"},
+		"--kerberos-config must name a krb5.conf":        {SASL: conn.GSSAPI, KerberosConfig: one.certFile + "-missing", KerberosCCache: one.certFile},
+		"--kerberos-keytab names a file that is damaged": {SASL: conn.GSSAPI, KerberosConfig: realms, SASLUser: user, KerberosKeytab: file(t, "\x05\x02\x00\x00\x01\x00"+password)},
+		"--kerberos-ccache names a file that is damaged": {SASL: conn.GSSAPI, KerberosConfig: realms, KerberosCCache: file(t, "")},
+		"--sasl-user needs a realm":                      {SASL: conn.GSSAPI, KerberosConfig: realms, SASLUser: user, SASLPasswordFile: file(t, password)},
 		"--sasl-password-file must name a readable file": {SASL: conn.Plain, SASLUser: user, SASLPasswordFile: password},
 		"--sasl-password-file names an empty file":       {SASL: conn.ScramSHA256, SASLUser: user, SASLPasswordFile: file(t, "\n")},
 		"--oauth-token-file must name a readable file":   {SASL: conn.OAuthBearer, OAuthTokenFile: token(0)},

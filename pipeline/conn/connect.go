@@ -86,8 +86,13 @@ func is[E error](err error) bool {
 func (c Config) likelyCause(err error) string {
 	op, _ := errors.AsType[*net.OpError](err)
 	credentials := "--sasl-user and the password"
-	if c.SASL == OAuthBearer {
-		credentials = "that the token is current and meant for this cluster"
+	switch c.SASL {
+	case OAuthBearer:
+		credentials = "that the token is current and meant for this cluster, and --oauth-extension"
+	case AWSMSKIAM:
+		credentials = "--aws-region, and that the AWS identity is allowed kafka-cluster:Connect"
+	case GSSAPI:
+		credentials = "--kerberos-service, the clocks, and that the broker's keytab is current"
 	}
 	switch {
 	case c.TLS && errors.Is(err, context.DeadlineExceeded):

@@ -42,14 +42,17 @@ func (c Config) Franz(opts ...kgo.Opt) (*kgo.Client, error) {
 // mechanisms returns the one chosen mechanism, or none.
 func (c Config) mechanisms() ([]sasl.Mechanism, error) {
 	switch {
-	case c.SASL == OAuthBearer:
-		tokens, err := c.tokens()
+	case c.SASL == GSSAPI:
+		_, err := c.kerberosSettings()
+		return []sasl.Mechanism{gssapi{config: c}}, err
+	case c.usesToken():
+		bearer, err := c.bearer()
 		return []sasl.Mechanism{oauth.Oauth(func(context.Context) (oauth.Auth, error) {
-			token, err := tokens.Token()
+			token, err := bearer.tokens.Token()
 			if err != nil {
 				return oauth.Auth{}, err
 			}
-			return oauth.Auth{Token: token.AccessToken}, nil
+			return oauth.Auth{Token: token.AccessToken, Extensions: bearer.extensions}, nil
 		})}, err
 	case c.SASL == Plain:
 		password, err := c.password()

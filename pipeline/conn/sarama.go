@@ -6,7 +6,6 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/sasl"
-	"golang.org/x/oauth2"
 )
 
 // Sarama returns a new sarama configuration with the connection settings and protocol version 2.8. It never
@@ -29,14 +28,21 @@ func (c Config) Sarama() (*sarama.Config, error) {
 		return nil, err
 	}
 
+	if c.SASL == "" || c.SASL == None {
+		return config, nil
+	}
 	auth := &config.Net.SASL
+	auth.Mechanism = sarama.SASLMechanism(strings.ToUpper(string(c.SASL)))
 	switch {
-	case c.SASL == OAuthBearer:
-		tokens, err := c.tokens()
-		if err != nil {
+	case c.SASL == GSSAPI:
+		if auth.GSSAPI, err = c.kerberosSettings(); err != nil {
 			return nil, err
 		}
-		auth.TokenProvider = tokenProvider{tokens}
+	case c.usesToken():
+		auth.Mechanism = sarama.SASLTypeOAuth
+		if auth.TokenProvider, err = c.bearer(); err != nil {
+			return nil, err
+		}
 	case c.usesPassword():
 		password, err := c.password()
 		if err != nil {
@@ -46,21 +52,18 @@ func (c Config) Sarama() (*sarama.Config, error) {
 		if c.SASL != Plain {
 			auth.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{mechanism: c.scram(password)} }
 		}
-	default:
-		return config, nil
 	}
-	auth.Enable, auth.Mechanism = true, sarama.SASLMechanism(strings.ToUpper(string(c.SASL)))
+	auth.Enable = true
 	return config, nil
 }
 
-type tokenProvider struct{ tokens oauth2.TokenSource }
-
-func (p tokenProvider) Token() (*sarama.AccessToken, error) {
-	token, err := p.tokens.Token()
+// Token makes a bearer sarama's token provider.
+func (b bearer) Token() (*sarama.AccessToken, error) {
+	token, err := b.tokens.Token()
 	if err != nil {
 		return nil, err
 	}
-	return &sarama.AccessToken{Token: token.AccessToken}, nil
+	return &sarama.AccessToken{Token: token.AccessToken, Extensions: b.extensions}, nil
 }
 
 // scramClient lends franz-go's SCRAM to sarama, which has none, so both treat a password alike.

@@ -47,11 +47,14 @@ func (c Config) password() (string, error) {
 	return fileOrVariable("--sasl-password-file", c.SASLPasswordFile, PasswordVariable)
 }
 
-// tokenError is a failure to obtain a bearer token, which no broker is to blame for.
+// tokenError is a failure to obtain a bearer token or a Kerberos ticket, which no broker is to blame for.
 type tokenError struct{ error }
 
 // tokens returns the source that a client asks whenever it authenticates or re-authenticates.
 func (c Config) tokens() (oauth2.TokenSource, error) {
+	if c.SASL == AWSMSKIAM {
+		return c.iamTokens(), nil
+	}
 	if c.OAuthTokenFile != "" {
 		file := tokenFile(c.OAuthTokenFile)
 		_, err := file.Token()
@@ -60,6 +63,21 @@ func (c Config) tokens() (oauth2.TokenSource, error) {
 	endpoint := tokenEndpoint{c}
 	_, err := endpoint.clientSecret()
 	return oauth2.ReuseTokenSource(nil, endpoint), err
+}
+
+// bearer is what a client sends with OAUTHBEARER.
+type bearer struct {
+	tokens     oauth2.TokenSource
+	extensions map[string]string
+}
+
+func (c Config) bearer() (bearer, error) {
+	tokens, err := c.tokens()
+	if err != nil {
+		return bearer{}, err
+	}
+	extensions, err := c.extensions()
+	return bearer{tokens: tokens, extensions: extensions}, err
 }
 
 type tokenFile string

@@ -51,8 +51,10 @@ func TestKafkaSecurity(t *testing.T) {
 	t.Parallel()
 	const modules = "org.apache.kafka.common.security."
 	l := listeners{broker: newIdentity(t, "broker"), client: newIdentity(t, "client")}
+	realm := startKDC(t)
 	cluster, kafka := testenv.OwnKafka(t, servers.KafkaOptions{
-		Listeners: map[string]string{"TLS": "SSL", "MUTUAL": "SSL", "LOGIN": "SASL_SSL"},
+		JavaOptions: []string{"-Djava.security.krb5.conf=" + realm.Config},
+		Listeners:   map[string]string{"TLS": "SSL", "MUTUAL": "SSL", "LOGIN": "SASL_SSL"},
 		Properties: map[string]string{
 			"ssl.keystore.type":                    "PEM",
 			"ssl.keystore.key":                     l.broker.key,
@@ -62,7 +64,10 @@ func TestKafkaSecurity(t *testing.T) {
 			"listener.name.mutual.ssl.client.auth": "required",
 			"connections.max.reauth.ms":            "3600000",
 
-			"listener.name.login.sasl.enabled.mechanisms":        "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+			"listener.name.login.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER,GSSAPI",
+			"sasl.kerberos.service.name":                  "kafka",
+			"listener.name.login.gssapi.sasl.jaas.config": fmt.Sprintf("com.sun.security.auth.module.Krb5LoginModule required "+
+				"useKeyTab=true storeKey=true isInitiator=false keyTab=%q principal=%q;", realm.brokerKeytab, brokerPrincipal+"@"+servers.Realm),
 			"listener.name.login.plain.sasl.jaas.config":         fmt.Sprintf("%splain.PlainLoginModule required user_%s=%q;", modules, user, password),
 			"listener.name.login.scram-sha-256.sasl.jaas.config": modules + "scram.ScramLoginModule required;",
 			"listener.name.login.scram-sha-512.sasl.jaas.config": modules + "scram.ScramLoginModule required;",
@@ -82,6 +87,7 @@ func TestKafkaSecurity(t *testing.T) {
 
 	l.testTLSAndPasswords(t)
 	l.testTokens(t)
+	l.testKerberos(t, realm)
 	l.testTokenRefresh(t)
 	// The embedded broker takes a TLS greeting for the start of a long request, and only times out.
 	expect(t, "TLS unwanted", l.over(l.plain, conn.Config{}), "not use --tls")
@@ -120,6 +126,9 @@ func (l listeners) withTokenEndpoint(t *testing.T, lifetime time.Duration, secre
 
 func (l listeners) testTokens(t *testing.T) {
 	expect(t, "token file", l.withTokenFile(file(t, token(time.Hour)+"\n")), "")
+	extended := l.withTokenFile(file(t, token(time.Hour)))
+	extended.OAuthExtensions = []string{"logicalCluster=lkc-1"}
+	expect(t, "token with an extension", extended, "")
 	expect(t, "expired token", l.withTokenFile(file(t, token(-time.Hour))), "token is current")
 	expect(t, "malformed token", l.withTokenFile(file(t, wrongPassword)), "token is current")
 	expect(t, "client credentials", l.withTokenEndpoint(t, time.Hour, password), "")

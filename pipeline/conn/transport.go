@@ -16,7 +16,7 @@ const dialTimeout = 10 * time.Second
 
 // loopbackOnly reports whether the settings put a readable secret on the wire without the user's consent.
 func (c Config) loopbackOnly() bool {
-	return (c.SASL == Plain || c.SASL == OAuthBearer) && !c.TLS && !c.AllowCleartextSecrets
+	return (c.SASL == Plain || c.usesToken()) && !c.TLS && !c.AllowCleartextSecrets
 }
 
 func (c Config) cleartextError(broker string) error {
