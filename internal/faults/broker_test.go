@@ -108,14 +108,15 @@ func TestLeadersAndCoordinatorsMoveMidOrder(t *testing.T) {
 
 func TestTheSinkIsDownForMinutes(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testenv.Kafka(t), testenv.OwnPostgres(t), 20_000, 1)
+	postgres := testenv.OwnPostgres(t)
+	s := newScene(t, testenv.Kafka(t), postgres.URL(), 20_000, 1)
 	s.startAll()
-	if err := s.postgres.Stop(); err != nil {
+	if err := postgres.Stop(); err != nil {
 		t.Fatal(err)
 	}
 	s.produce()()
 	lasts(t, 2*time.Minute)
-	if err := s.postgres.Start(t.Context()); err != nil {
+	if err := postgres.Start(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	s.verify()

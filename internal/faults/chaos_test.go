@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -24,7 +23,7 @@ import (
 
 var (
 	events = flag.Int64("events", 100_000, "events in TestChaos")
-	count  = flag.Int("faults", 12, "faults in TestChaos")
+	count  = flag.Int("faults", 11, "faults in TestChaos")
 	seed   = flag.Uint64("seed", 1, "seed of TestChaos")
 )
 
@@ -35,48 +34,88 @@ const (
 )
 
 func TestChaos(t *testing.T) {
-	cluster := testenv.Kafka(t)
-	var brokers *servers.Kafka
-	var postgres *servers.Postgres
-	if cluster.Real {
-		cluster, brokers = testenv.OwnKafka(t, servers.KafkaOptions{Brokers: 3})
-		postgres = testenv.OwnPostgres(t)
-	} else if *count = min(*count, 5); testing.Short() {
-		t.Skip("takes a quarter of a minute")
+	c := newChaos(t)
+	faults := c.faults()
+	if c.brokers == nil {
+		*count = min(*count, len(faults))
 	}
-	s := newScene(t, cluster, postgres, *events, 2, "--workers", "4", "--session-timeout", chaosSession.String())
-	s.spec.Seed = *seed
-	random := rand.New(rand.NewPCG(*seed, 0))
-	faults := s.faults(random, brokers)
-	s.startAll()
+	for _, i := range c.instances {
+		c.start(i)
+	}
+	for _, i := range c.instances {
+		i.await(running)
+	}
 	// Each fault gets an equal part of the events, sent while it happens, however long that takes.
 	parts, made := make(chan int64, *count), map[string]int{}
-	sent := s.produceInParts(parts)
-	var order []int
+	sent := c.produceInParts(parts)
+	var round []fault
 	for n := range *count {
-		if len(order) == 0 {
-			order = random.Perm(len(faults)) // every kind comes in each round, unless a broker is still away
+		if len(round) == 0 {
+			round = c.shuffled(faults, n > 0)
 		}
-		f, victim, began := faults[order[0]], s.instances[random.IntN(len(s.instances))], time.Now()
-		if order = order[1:]; f.name == brokerRestart && !s.replicated() {
-			f = faults[0]
+		f, victim, began := round[0], c.instances[c.random.IntN(len(c.instances))], time.Now()
+		round = round[1:]
+		if f.name == brokerRestart && n >= len(faults) && !c.replicated() {
+			f = faults[0] // two brokers down would only stop everything
+		}
+		if f.prepare != nil {
+			f.prepare()
 		}
 		parts <- *events / int64(*count)
 		f.make(victim)
 		made[f.name]++
-		lasts(t, max(calm-time.Since(began), 0)+time.Duration(random.Int64N(int64(time.Second))))
-		t.Logf("fault %d: %s, %.0f s; %s", n+1, f.name, time.Since(began).Seconds(), s.progress())
-		for _, i := range s.instances {
+		lasts(t, max(calm-time.Since(began), 0))
+		c.upTo(time.Second)
+		t.Logf("fault %d: %s, %.0f s; %s", n+1, f.name, time.Since(began).Seconds(), c.progress())
+		for _, i := range c.instances {
 			if !i.alive() {
 				t.Fatalf("%v has died", i.args)
 			}
 		}
 	}
 	close(parts)
-	testenv.Eventually(t, "every broker is back", s.replicated)
+	testenv.Eventually(t, "every broker is back", c.replicated)
 	sent()
 	t.Log("faults made:", made)
-	s.verify()
+	if c.database != nil {
+		c.drain()
+		// Kafka's offsets do not show rows that the last failover has lost, until the applier has noticed.
+		testenv.Eventually(t, "the database has caught up", func() bool { return c.currentRows() == c.spec.Orders() })
+	}
+	c.verify()
+	if made["throttling"] > 0 && !c.wasThrottled() {
+		t.Error("no stage says that it was throttled")
+	}
+}
+
+func newChaos(t *testing.T) *chaos {
+	c := &chaos{random: rand.New(rand.NewPCG(*seed, 0)), links: map[*instance]*proxy{}}
+	cluster, url := testenv.Kafka(t), ""
+	if cluster.Real {
+		cluster, c.brokers = testenv.OwnKafka(t, servers.KafkaOptions{Brokers: 3})
+		c.database = testenv.FailoverPostgres(t)
+		url = c.database.URL()
+	} else if testing.Short() {
+		t.Skip("takes a quarter of a minute")
+	}
+	c.scene = newScene(t, cluster, url, *events, 2, "--workers", "4", "--session-timeout", chaosSession.String(), "--client-id", chaosClient)
+	c.spec.Seed = *seed
+	for _, i := range c.instances {
+		c.links[i] = newProxy(t, c.Conn.Brokers)
+	}
+	return c
+}
+
+// shuffled returns a round of faults: each kind once, or by its weight.
+func (c *chaos) shuffled(faults []fault, weighted bool) []fault {
+	round := slices.Clone(faults)
+	for _, f := range faults {
+		if weighted {
+			round = append(round, slices.Repeat([]fault{f}, f.weight-1)...)
+		}
+	}
+	c.random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
+	return round
 }
 
 // progress is only for the log, so it does not wait for a broker that is away.
@@ -90,61 +129,6 @@ func (s *scene) progress() string {
 	}
 	return fmt.Sprintf("rekey has read %d records of %d", kafka.Unread(read, nil), kafka.Unread(ends[s.Source], nil))
 }
-
-type fault struct {
-	name string
-	make func(victim *instance)
-}
-
-func (s *scene) faults(random *rand.Rand, brokers *servers.Kafka) []fault {
-	t, addrs := s.T, s.Conn.Brokers
-	upTo := func(d time.Duration) { lasts(t, time.Duration(random.Int64N(int64(d)))) }
-	faults := []fault{
-		{"kill", func(i *instance) {
-			i.kill()
-			i.start(addrs)
-		}},
-		{"pause", func(i *instance) {
-			i.signal(syscall.SIGSTOP)
-			upTo(2 * chaosSession)
-			i.signal(syscall.SIGCONT)
-		}},
-		{"leave and join", func(i *instance) {
-			i.await("msg=starting").stop()
-			upTo(time.Second)
-			i.start(addrs)
-		}},
-		{"wiped state", func(i *instance) {
-			i.kill()
-			i.wipe(random.IntN(2) == 0)
-			i.start(addrs)
-		}},
-	}
-	if brokers == nil {
-		return faults
-	}
-	return append(slices.Concat(faults, faults[:1], faults[:1], faults[2:]),
-		fault{"sink outage", func(*instance) {
-			s.check(s.postgres.Stop())
-			upTo(4 * time.Second)
-			s.check(s.postgres.Start(t.Context()))
-		}},
-		// The other faults go on while the broker is away. Two brokers down would only stop everything.
-		fault{brokerRestart, func(*instance) {
-			n := random.IntN(3)
-			stop := []func(int) error{brokers.StopBroker, brokers.KillBroker}[random.IntN(2)]
-			s.brokerAway.Store(true)
-			go func() {
-				defer s.brokerAway.Store(false)
-				if err := errors.Join(stop(n), brokers.StartBroker(t.Context(), n)); err != nil && t.Context().Err() == nil {
-					t.Error(err)
-				}
-			}()
-		}},
-	)
-}
-
-const brokerRestart = "broker restart"
 
 func (s *scene) replicated() bool {
 	ctx, cancel := context.WithTimeout(s.T.Context(), time.Second)
@@ -163,7 +147,7 @@ func (s *scene) replicated() bool {
 // Here kcat is the producer and the reader, so neither end shares code with the stages.
 func TestAMillionEventsThroughTenKills(t *testing.T) {
 	postgres := testenv.OwnPostgres(t)
-	s := newScene(t, testenv.Kafka(t), postgres, 1_000_000, 1)
+	s := newScene(t, testenv.Kafka(t), postgres.URL(), 1_000_000, 1)
 	s.spec.Disorder = 1
 	kcat := func(args ...string) *exec.Cmd {
 		cmd := exec.Command("kcat", append([]string{"-b", strings.Join(s.Conn.Brokers, ",")}, args...)...)

@@ -16,7 +16,7 @@ import (
 // an immediate restart, of either stage. The target is under 2 s for each.
 func BenchmarkPause(b *testing.B) {
 	const rate, settle = 2000, 3 * time.Second
-	s := newScene(b, testenv.Kafka(b), nil, int64(b.N)*rate*60, 2)
+	s := newScene(b, testenv.Kafka(b), "", int64(b.N)*rate*60, 2)
 	s.spec.Rate, s.spec.Disorder = rate, 0
 	s.instances[0].start(s.Conn.Brokers)
 	s.instances[1].start(s.Conn.Brokers).await(running)

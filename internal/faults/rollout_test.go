@@ -12,7 +12,7 @@ import (
 func TestRollingRestartAndAGrowingSource(t *testing.T) {
 	t.Parallel()
 	const events, reserve = 12_000, 2000
-	s := newScene(t, testenv.Kafka(t), nil, events, 2)
+	s := newScene(t, testenv.Kafka(t), "", events, 2)
 	client, err := s.kafka.NewClient(kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)), kgo.MetadataMinAge(50*time.Millisecond), kgo.MetadataMaxAge(100*time.Millisecond))
 	s.check(err)
 	defer client.Close()

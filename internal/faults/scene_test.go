@@ -17,7 +17,6 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/load"
-	"github.com/orderly/orderly/internal/servers"
 	"github.com/orderly/orderly/internal/stagetest"
 	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/sink"
@@ -28,19 +27,19 @@ import (
 type scene struct {
 	*stagetest.Pipeline
 	kafka      *kafka.Cluster
-	postgres   *servers.Postgres
+	sinkURL    string // of Postgres, or empty
 	spec       load.Spec
 	instances  []*instance
 	brokerAway atomic.Bool
 }
 
-func newScene(t testing.TB, cluster *testenv.Cluster, postgres *servers.Postgres, events int64, copies int, flags ...string) *scene {
-	s := &scene{Pipeline: stagetest.On(t, cluster, 24), postgres: postgres, spec: load.Default()}
+func newScene(t testing.TB, cluster *testenv.Cluster, sinkURL string, events int64, copies int, flags ...string) *scene {
+	s := &scene{Pipeline: stagetest.On(t, cluster, 24), sinkURL: sinkURL, spec: load.Default()}
 	s.kafka = &kafka.Cluster{Conn: s.Conn, Client: s.Client, Admin: s.Admin}
 	s.spec.Events, s.spec.Disorder, s.spec.Duplicates, s.spec.Live = events, 0.2, 0.05, int(min(events/50, 10_000))
 	stages := [][]string{{command(t, "rekey"), "--source", s.Source, "--start", "oldest"}, {command(t, "apply"), "--to-topic", s.Output}}
-	if postgres != nil {
-		stages = append(stages, []string{command(t, "apply"), "--id", "sql", "--sink", postgres.URL()})
+	if sinkURL != "" {
+		stages = append(stages, []string{command(t, "apply"), "--id", "sql", "--sink", sinkURL})
 	}
 	for range copies {
 		for _, stage := range stages {
@@ -115,7 +114,7 @@ func (s *scene) drain() {
 		{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)},
 		{Topic: catalog.SequencedTopic(name), Group: catalog.ApplyGroup(name, "main")},
 	}
-	if s.postgres != nil {
+	if s.sinkURL != "" {
 		hops = append(hops, kafka.Hop{Topic: catalog.SequencedTopic(name), Group: catalog.ApplyGroup(name, "sql")})
 	}
 	s.check(s.kafka.AwaitHops(ctx, hops...))
@@ -132,9 +131,9 @@ func (s *scene) verify() {
 	}))
 	s.check(checker.Err())
 	config := audit.Config{Address: s.Config.Address, Source: s.Source}
-	if s.postgres != nil {
+	if s.sinkURL != "" {
 		s.verifyRows()
-		config.Sink = sink.Config{URL: s.postgres.URL()}
+		config.Sink = sink.Config{URL: s.sinkURL}
 	}
 	report, err := audit.Run(ctx, config)
 	s.check(err)
@@ -149,21 +148,25 @@ func (s *scene) verify() {
 }
 
 func (s *scene) verifyRows() {
-	ctx := s.T.Context()
-	db, err := pgx.Connect(ctx, s.postgres.URL())
-	s.check(err)
-	defer db.Close(ctx)
-	rows, err := db.Query(ctx, "SELECT order_id, version FROM "+pgx.Identifier{"orderly_" + s.Config.Name}.Sanitize())
+	if current := s.currentRows(); current != s.spec.Orders() {
+		s.T.Errorf("Postgres has the last version of %d orders of %d", current, s.spec.Orders())
+	}
+}
+
+// currentRows counts the orders of which Postgres has the last version.
+func (s *scene) currentRows() (current int64) {
+	db := s.connect(s.sinkURL)
+	defer db.Close(s.T.Context())
+	rows, err := db.Query(s.T.Context(), "SELECT order_id, version FROM "+s.table())
 	s.check(err)
 	var order string
-	var version, current int64
+	var version int64
 	_, err = pgx.ForEachRow(rows, []any{&order, &version}, func() error {
 		if version == s.spec.LastVersion(order) {
 			current++
 		}
 		return nil
 	})
-	if s.check(err); current != s.spec.Orders() {
-		s.T.Errorf("Postgres has the last version of %d orders of %d", current, s.spec.Orders())
-	}
+	s.check(err)
+	return current
 }
