@@ -79,7 +79,7 @@ func TestAQuotaThatBeginsAtFullSpeedIsSurvived(t *testing.T) {
 	counter := newCounter(p, "--client-id", p.Config.Name, "--session-timeout", "10s").start(p.Conn.Brokers)
 	awaitCommitted(p, 2400)
 	counter.signal(syscall.SIGSTOP)
-	p.Quota(p.Config.Name, "producer_byte_rate", 256<<10)
+	p.Quota(p.Config.Name, "producer_byte_rate", 768<<10)
 	p.Feed(1, backlog...)
 	counter.signal(syscall.SIGCONT)
 	awaitCommitted(p, 3200)

@@ -48,7 +48,7 @@ const (
 	// A batch starts with its offset and length, and has its checksum at crcAt. A record's framing is at most
 	// its length, attributes, timestamp and offset.
 	lengthAt, crcAt, batchHeader, recordFraming = 8, 17, 61, 12
-	transactional                               = 0x10
+	transactional, codecBits                    = 0x10, 0x07
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

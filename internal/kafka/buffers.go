@@ -34,8 +34,7 @@ func (c *classes[T]) put(s []T) {
 // fetchBuffers lets franz-go reuse the memory of recycled records. Fresh memory costs more than
 // decoding into it does. It also learns how well the data compresses.
 type fetchBuffers struct {
-	ratio            atomic.Int64 // of the last compressed batch
-	fetched, decoded atomic.Int64 // since the last limit
+	ratio atomic.Int64 // of the last compressed batch
 }
 
 var (
@@ -45,26 +44,15 @@ var (
 
 // GetDecompressBytes guesses the size from the last batch's, since franz-go grows a buffer that is too small.
 func (b *fetchBuffers) GetDecompressBytes(compressed []byte, _ kgo.CompressionCodecType) []byte {
-	return byteSlices.get(min(len(compressed)*int(b.ratio.Load()+ratioOne/4)/ratioOne+1<<10, MaxRecordBytes))
+	return byteSlices.get(min(len(compressed)*int(b.ratio.Load()+ratioOne/4)/ratioOne+1<<10, wholeBatchBytes))
 }
 
 const ratioOne = 64
 
 func (b *fetchBuffers) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
-	const recordBytes = 256 // a kgo.Record and its headers
-	b.fetched.Add(int64(m.CompressedBytes))
-	b.decoded.Add(int64(m.UncompressedBytes + recordBytes*m.NumRecords))
 	if m.CompressionType != 0 && m.CompressedBytes > 0 {
 		b.ratio.Store(int64(min(m.UncompressedBytes*ratioOne/m.CompressedBytes, 32*ratioOne)))
 	}
-}
-
-// fetchLimit returns from time to time the size on the wire, by which Kafka limits a fetch, that comes to fetchBytes.
-func (b *fetchBuffers) fetchLimit() (limit int32, ok bool) {
-	if b.decoded.Load() < fetchBytes/4 {
-		return 0, false
-	}
-	return max(int32(fetchBytes*b.fetched.Swap(0)/b.decoded.Swap(0)), 16<<10), true
 }
 
 func (*fetchBuffers) PutDecompressBytes(s []byte)   { byteSlices.put(s) }

@@ -1,0 +1,95 @@
+package kafka
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+const (
+	// fetchBytes is about how much one fetch should hold once it is decompressed.
+	fetchBytes = 3 << 20
+	// pollBytes bounds what is decompressed between two polls, when a fetch expands more than the last ones did.
+	pollBytes = 16 << 20
+	// recordOverhead is the size of a kgo.Record and its headers.
+	recordOverhead = 256
+
+	firstFetchLimit, minFetchLimit = fetchBytes / 16, 1 << 10
+)
+
+// errPollFull makes franz-go leave a batch for a later fetch.
+var errPollFull = errors.New("enough is decompressed for now")
+
+// fetchSizer keeps a reader's fetches small enough for its memory and for its quota. Kafka limits a fetch by its
+// size on the wire, and answers one that would exceed a quota with no records at all.
+type fetchSizer struct {
+	decompressor kgo.Decompressor
+	client       atomic.Pointer[kgo.Client]
+	unpolled     atomic.Int64
+
+	mu               sync.Mutex
+	fetched, decoded int64 // since forMemory was set
+	// The lower of these is the limit.
+	forMemory, forQuota int64
+}
+
+// newFetchSizer takes the reader's options for decompression.
+func newFetchSizer(opts ...kgo.Opt) (*fetchSizer, error) {
+	// franz-go gives its bounded decompressor only to a client. This one never connects.
+	client, err := kgo.NewClient(append(opts, kgo.MaxDecompressBatchBytes(wholeBatchBytes), kgo.DisableClientMetrics())...)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	decompressor := client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
+	return &fetchSizer{decompressor: decompressor, forMemory: firstFetchLimit, forQuota: fetchBytes}, nil
+}
+
+func (s *fetchSizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if s.unpolled.Load() >= pollBytes {
+		return nil, errPollFull
+	}
+	return s.decompressor.Decompress(src, codec)
+}
+
+func (s *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
+	if m.NumRecords == 0 {
+		return // it was not decompressed
+	}
+	decoded := int64(m.UncompressedBytes + recordOverhead*m.NumRecords)
+	s.unpolled.Add(decoded)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fetched += int64(m.CompressedBytes)
+	s.decoded += decoded
+	s.forQuota = min(s.forQuota+int64(m.CompressedBytes)/4, fetchBytes)
+}
+
+func (s *fetchSizer) OnBrokerThrottle(kgo.BrokerMetadata, time.Duration, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forQuota = max(min(s.forQuota, s.forMemory)/2, 16<<10)
+	s.apply()
+}
+
+// polled follows each poll.
+func (s *fetchSizer) polled() {
+	s.unpolled.Store(0)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.decoded >= fetchBytes/4 {
+		s.forMemory = max(fetchBytes*s.fetched/s.decoded, minFetchLimit)
+		s.fetched, s.decoded = 0, 0
+	}
+	s.apply()
+}
+
+func (s *fetchSizer) apply() {
+	if client := s.client.Load(); client != nil {
+		limit := int32(min(s.forMemory, s.forQuota))
+		client.UpdateFetchMaxBytes(limit, limit/2)
+	}
+}
