@@ -32,6 +32,7 @@ type command struct {
 	Quarantine repair.Quarantine `cmd:"" group:"Repair" help:"List, show, replay and discard quarantined records."`
 	Resume     repair.Resume     `cmd:"" group:"Repair" help:"Let a parked order go on, in sequence."`
 	Skip       repair.Skip       `cmd:"" group:"Repair" help:"Give up an order's missing versions."`
+	Lower      repair.Lower      `cmd:"" group:"Repair" help:"Take an order back from an increasing version that is far too high."`
 	Seek       admin.Seek        `cmd:"" group:"Repair" help:"Let a stage go on after Kafka has lost its offsets or its unread records."`
 
 	Plan     admin.Plan      `cmd:"" group:"Operate" readonly:"" help:"List every topic, config, group and ACL that a pipeline needs."`

@@ -159,7 +159,7 @@ func (r Rules) judge(s *State, e *Event) Verdict {
 		return r.judgeRepeat(first, e)
 	case r.Mode == Arrival:
 		return s.judgePlace(e)
-	case isTime(e.Version) != isTime(s.Version):
+	case !SameKind(e.Version, s.Version):
 		return MixedKinds
 	}
 	switch ahead := Compare(e.Version, s.Version); {

@@ -95,6 +95,9 @@ func parseTime(text string) (time.Time, bool) {
 
 func isTime(version []byte) bool { return len(version) > 0 && version[len(version)-1] == 'Z' }
 
+// SameKind reports whether two canonical versions are both numbers or both times.
+func SameKind(a, b []byte) bool { return isTime(a) == isTime(b) }
+
 // Compare orders two canonical versions of one kind. Times all have one length.
 func Compare(a, b []byte) int { return cmp.Or(cmp.Compare(len(a), len(b)), bytes.Compare(a, b)) }
 

@@ -1,8 +1,9 @@
-// Package repair has the commands that inspect the quarantine and send repairs: quarantine, resume and skip.
+// Package repair has the commands that inspect the quarantine and send repairs: quarantine, resume, skip and lower.
 package repair
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -156,54 +157,11 @@ func (d *desk) isWorker(stage string) bool {
 	return strings.HasPrefix(stage, work.Team{Address: pipeline.Address{Name: d.Name}}.Stage())
 }
 
-// find visits the selected entries and notes, with the statuses that they have now. Of an entry that a worker's
-// crash wrote twice, it takes the first.
-func (d *desk) find(ctx context.Context, s Selector, visit func(Entry, *codecs.Quarantined)) error {
-	matches, err := s.matcher(d.Name)
-	if err := errors.Join(err, d.checkTenant(s.Tenant)); err != nil {
-		return err
+func (d *desk) describe(q *codecs.Quarantined, repaired catalog.Repaired) Entry {
+	entry := Entry{
+		ID: q.ID, Status: cmp.Or(statusAfter[repaired.Action], statusOpen), At: q.At.UTC(), RepairedAt: repaired.At,
+		Stage: q.Stage, Reason: q.Reason, Message: q.Message,
 	}
-	type repair struct {
-		status string
-		at     time.Time
-	}
-	repairs := map[string]repair{}
-	err = d.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
-		if status, ok := statusAfter[q.Repair]; ok {
-			repairs[q.ID] = repair{status, q.At}
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	seen := map[string]bool{}
-	err = d.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
-		if _, ok := statusAfter[q.Repair]; ok || q.Repair == "" && seen[q.ID] {
-			return nil
-		}
-		seen[q.ID] = seen[q.ID] || q.Repair == "" // a note is only known
-		e := d.describe(q)
-		if r, ok := repairs[q.ID]; ok {
-			e.Status, e.RepairedAt = r.status, r.at.UTC()
-		}
-		if matches(&e) {
-			visit(e, q)
-		}
-		return nil
-	})
-	unknown := slices.DeleteFunc(slices.Clone(s.IDs), func(id string) bool {
-		_, known := seen[id]
-		return known
-	})
-	if err == nil && len(unknown) > 0 {
-		err = fmt.Errorf("the quarantine has no entry %s; `orderly quarantine list` shows the ids", strings.Join(unknown, ", "))
-	}
-	return err
-}
-
-func (d *desk) describe(q *codecs.Quarantined) Entry {
-	entry := Entry{ID: q.ID, Status: statusOpen, At: q.At.UTC(), Stage: q.Stage, Reason: q.Reason, Message: q.Message}
 	var e codecs.Event
 	switch {
 	case q.Repair != "":
@@ -218,5 +176,3 @@ func (d *desk) describe(q *codecs.Quarantined) Entry {
 	entry.Origin, _, _ = strings.Cut(string(e.Origin), "@")
 	return entry
 }
-
-func oldestFirst(a, b Entry) int { return a.At.Compare(b.At) }

@@ -3,7 +3,6 @@ package repair
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -30,43 +29,49 @@ type View struct {
 	JSON     bool `name:"json" help:"Answer in JSON."`
 }
 
-func (v *View) each(ctx context.Context, visit func(Entry, *codecs.Quarantined)) error {
+// each visits the entries to show, a batch at a time and the oldest first.
+func (v *View) each(ctx context.Context, content bool, visit func([]selected) error) error {
 	d, err := dial(ctx, v.Address)
 	if err != nil {
 		return err
 	}
 	defer d.close()
-	return d.find(ctx, v.Selector, func(e Entry, q *codecs.Quarantined) {
-		if e.Status == statusOpen || len(v.IDs) > 0 || e.Status == statusNote && v.Notes || e.Status != statusNote && v.Repaired {
-			visit(e, q)
-		}
-	})
+	found, err := d.find(ctx, query{Selector: v.Selector, content: content, keep: func(e *Entry) bool {
+		return e.Status == statusOpen || len(v.IDs) > 0 || e.Status == statusNote && v.Notes || e.Status != statusNote && v.Repaired
+	}})
+	if err != nil {
+		return err
+	}
+	defer found.close()
+	return found.each(ctx, visit)
 }
+
+const noEntries = "No entries."
 
 // List is `orderly quarantine list`.
 type List struct{ View }
 
 // Run runs the command.
 func (l *List) Run(ctx context.Context, streams *cli.IO) error {
-	entries := []Entry{}
-	err := l.each(ctx, func(e Entry, _ *codecs.Quarantined) { entries = append(entries, e) })
-	if err != nil {
-		return err
+	out := cli.List[Entry]{
+		Streams: streams, JSON: l.JSON, None: noEntries,
+		Heading: []string{"ID", "TIME", "STATUS", "STAGE", "REASON", "TENANT", "ORDER", "VERSION", "MESSAGE"},
+		Rows: func(rows [][]string, e *Entry) [][]string {
+			return append(rows, []string{e.ID, e.At.Format(time.RFC3339), e.Status, e.Stage, e.Reason, e.Tenant, e.Order, e.Version, e.Message})
+		},
 	}
-	slices.SortStableFunc(entries, oldestFirst)
-	switch {
-	case l.JSON:
-		err = cli.JSON(streams, entries)
-	case len(entries) == 0:
-		_, err = fmt.Fprintln(streams.Out, "No entries.")
-	default:
-		rows := [][]string{{"ID", "TIME", "STATUS", "STAGE", "REASON", "TENANT", "ORDER", "VERSION", "MESSAGE"}}
-		for _, e := range entries {
-			rows = append(rows, []string{e.ID, e.At.Format(time.RFC3339), e.Status, e.Stage, e.Reason, e.Tenant, e.Order, e.Version, e.Message})
+	open := false
+	err := l.each(ctx, false, func(batch []selected) error {
+		entries := make([]Entry, len(batch))
+		for i := range batch {
+			entries[i], open = batch[i].Entry, open || batch[i].Status == statusOpen
 		}
-		err = streams.Table(rows)
+		return out.Write(entries)
+	})
+	if err == nil {
+		err = out.End()
 	}
-	if err == nil && slices.ContainsFunc(entries, func(e Entry) bool { return e.Status == statusOpen }) {
+	if err == nil && open {
 		return cli.ErrFindings
 	}
 	return err
@@ -124,29 +129,33 @@ func (s *Show) Run(ctx context.Context, streams *cli.IO) error {
 	if s.empty() {
 		return cli.Usage(errors.New("say which entries to show: give ids from `orderly quarantine list`, or a selector such as --order"))
 	}
-	entries := []Whole{}
-	err := s.each(ctx, func(e Entry, q *codecs.Quarantined) {
-		w := Whole{e, q.Record.String(), contentOf(q.Record.Key), []Header{}, contentOf(q.Record.Value)}
-		for _, h := range q.Record.Headers {
-			w.Headers = append(w.Headers, Header{h.Key, contentOf(h.Value)})
+	first := true
+	out := cli.List[Whole]{Streams: streams, JSON: s.JSON, None: noEntries, Rows: func(rows [][]string, w *Whole) [][]string {
+		if !first {
+			rows = append(rows, nil)
 		}
-		entries = append(entries, w)
+		first = false
+		return append(rows, w.rows()...)
+	}}
+	err := s.each(ctx, true, func(batch []selected) error {
+		entries := make([]Whole, len(batch))
+		for i := range batch {
+			entries[i] = wholeOf(batch[i].Entry, &batch[i].record)
+		}
+		return out.Write(entries)
 	})
 	if err != nil {
 		return err
 	}
-	slices.SortStableFunc(entries, func(a, b Whole) int { return oldestFirst(a.Entry, b.Entry) })
-	if s.JSON {
-		return cli.JSON(streams, entries)
+	return out.End()
+}
+
+func wholeOf(e Entry, r *codecs.Record) Whole {
+	w := Whole{e, r.String(), contentOf(r.Key), []Header{}, contentOf(r.Value)}
+	for _, h := range r.Headers {
+		w.Headers = append(w.Headers, Header{h.Key, contentOf(h.Value)})
 	}
-	rows := [][]string{{"No entries."}}
-	for i, w := range entries {
-		if rows = append(rows, nil); i == 0 {
-			rows = nil
-		}
-		rows = append(rows, w.rows()...)
-	}
-	return streams.Table(rows)
+	return w
 }
 
 func (w *Whole) rows() [][]string {

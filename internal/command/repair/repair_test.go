@@ -29,6 +29,7 @@ type commands struct {
 	Quarantine repair.Quarantine `cmd:""`
 	Resume     repair.Resume     `cmd:""`
 	Skip       repair.Skip       `cmd:""`
+	Lower      repair.Lower      `cmd:""`
 }
 
 type rig struct{ *stagetest.Pipeline }

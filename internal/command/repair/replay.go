@@ -1,14 +1,10 @@
 package repair
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
@@ -72,58 +68,37 @@ func (c *Change) run(ctx context.Context, streams *cli.IO, action codecs.Action,
 		return err
 	}
 	defer d.close()
-	var jobs []*job
-	err = d.find(ctx, c.Selector, func(e Entry, q *codecs.Quarantined) {
-		if e.Status == statusOpen || len(c.IDs) > 0 {
-			jobs = append(jobs, newJob(action, e, q))
-		}
-	})
+	found, err := d.find(ctx, query{Selector: c.Selector, content: action == codecs.Replay, asRead: true, keep: func(e *Entry) bool {
+		return e.Status == statusOpen || len(c.IDs) > 0
+	}})
 	if err != nil {
 		return err
 	}
-	if payload != nil && len(jobs) != 1 {
-		return cli.Usage(fmt.Errorf("--payload corrects one entry, but %d are selected; give its id", len(jobs)))
+	defer found.close()
+	if payload != nil && found.len() != 1 {
+		return cli.Usage(fmt.Errorf("--payload corrects one entry, but %d are selected; give its id", found.len()))
 	}
-	return c.repair(ctx, streams, d, jobs, payload, "No open entry is selected.")
+	return c.send(ctx, streams, d, repairs{payload: payload, none: "No open entry is selected.", each: func(visit func([]*job) error) error {
+		return found.each(ctx, func(entries []selected) error { return visit(newJobs(action, entries)) })
+	}})
 }
 
-func newJob(action codecs.Action, e Entry, q *codecs.Quarantined) *job {
-	j := &job{
-		Result: Result{ID: e.ID, Action: string(action), Stage: e.Stage, Tenant: e.Tenant, Order: e.Order},
-		repair: codecs.Repair{Action: action, ID: q.ID, Row: slices.Clone(q.Row), Record: codecs.Record{Position: q.Record.Position}},
-		reason: e.Reason,
-	}
-	switch {
-	case e.Status == statusNote:
-		j.end(outcomeRefused, "it is a note, which has no record")
-	case e.Status != statusOpen:
-		j.end(outcomeAlready, "it was "+e.Status+" before")
-	case action == codecs.Replay:
-		// A copy lets go of the fetch that the record came in.
-		j.repair.Record = q.Record
-		j.repair, _ = codecs.DecodeRepair(j.repair.Encode())
-	}
-	return j
-}
-
-// repair sends the repairs of entries, each stage's in the order in which it read them.
-func (s *Sending) repair(ctx context.Context, streams *cli.IO, d *desk, jobs []*job, payload []byte, none string) error {
-	slices.SortStableFunc(jobs, func(a, b *job) int {
-		x, y := &a.repair.Record, &b.repair.Record
-		return cmp.Or(strings.Compare(a.Stage, b.Stage), cmp.Compare(x.Partition, y.Partition), cmp.Compare(x.Offset, y.Offset))
-	})
-	for _, j := range jobs {
-		if j.Outcome != "" || j.repair.Action != codecs.Replay {
-			continue
+func newJobs(action codecs.Action, entries []selected) (jobs []*job) {
+	for i := range entries {
+		e := &entries[i]
+		j := &job{
+			Result: Result{ID: e.ID, Action: string(action), Stage: e.Stage, Tenant: e.Tenant, Order: e.Order},
+			repair: codecs.Repair{Action: action, ID: e.ID, Row: e.row, Record: e.record},
+			reason: e.Reason,
 		}
-		err := d.prepare(ctx, j, payload)
-		if why, ok := errors.AsType[refusal](err); ok {
-			j.end(outcomeRefused, string(why))
-		} else if err != nil {
-			return err
+		if e.Status == statusNote {
+			j.end(outcomeRefused, "it is a note, which has no record")
+		} else if e.Status != statusOpen {
+			j.end(outcomeAlready, "it was "+e.Status+" before")
 		}
+		jobs = append(jobs, j)
 	}
-	return s.send(ctx, streams, d, jobs, none)
+	return jobs
 }
 
 // Resume is `orderly resume`.
@@ -140,28 +115,30 @@ func (r *Resume) Run(ctx context.Context, streams *cli.IO) error {
 		return err
 	}
 	defer d.close()
-	var jobs []*job
 	selector, none := Selector{Order: r.Order, Tenant: r.Tenant}, "Nothing parks that order."
 	if d.tenantWide() && r.Tenant != nil {
 		selector.Order = "" // any of the tenant's orders can be what parks this one
 	} else if d.tenantWide() {
 		none = "No event of that order is parked. If it waits behind another order of its tenant, give --tenant."
 	}
-	err = d.find(ctx, selector, func(e Entry, q *codecs.Quarantined) {
-		if e.Status == statusOpen {
-			jobs = append(jobs, newJob(codecs.Replay, e, q))
-		}
-	})
+	found, err := d.find(ctx, query{Selector: selector, content: true, asRead: true, keep: func(e *Entry) bool { return e.Status == statusOpen }})
 	if err != nil {
 		return err
 	}
-	if jobs, err = d.parkers(ctx, jobs); err != nil {
+	defer found.close()
+	var jobs []*job
+	err = found.each(ctx, func(entries []selected) error {
+		parking, err := d.parkers(ctx, newJobs(codecs.Replay, entries))
+		jobs = append(jobs, parking...)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	if err := oneTenant(jobs); err != nil {
 		return err
 	}
-	return r.repair(ctx, streams, d, jobs, nil, none)
+	return r.send(ctx, streams, d, fewRepairs(jobs, none))
 }
 
 func oneTenant(jobs []*job) error {

@@ -39,7 +39,7 @@ const (
 
 // Result is what became of one repair.
 type Result struct {
-	// ID is the entry's, and empty for a skip.
+	// ID is the entry's, and empty for a skip or a lowering.
 	ID      string `json:"id"`
 	Action  string `json:"action"`
 	Stage   string `json:"stage"`
@@ -73,31 +73,92 @@ func hasOutcome(jobs []*job, outcomes ...string) bool {
 	return slices.ContainsFunc(jobs, func(j *job) bool { return slices.Contains(outcomes, j.Outcome) })
 }
 
-// send sends all the repairs or, if one is refused, none, and reports. With no jobs it says none.
-func (s *Sending) send(ctx context.Context, streams *cli.IO, d *desk, jobs []*job, none string) error {
+// repairs is what one command sends.
+type repairs struct {
+	// each visits the jobs a batch at a time, in the order in which to send them. It is called twice.
+	each func(visit func([]*job) error) error
+	// payload, unless nil, corrects a replay.
+	payload []byte
+	// none is the answer if there are no jobs.
+	none string
+}
+
+func fewRepairs(jobs []*job, none string) repairs {
+	return repairs{none: none, each: func(visit func([]*job) error) error { return visit(jobs) }}
+}
+
+// send checks all the repairs, sends them unless one is refused, and reports.
+func (s *Sending) send(ctx context.Context, streams *cli.IO, d *desk, all repairs) error {
+	var refused, findings, sent bool
+	check := func(jobs []*job) error {
+		err := d.check(ctx, jobs, all.payload)
+		refused = refused || hasOutcome(jobs, outcomeRefused)
+		return err
+	}
+	if err := all.each(check); err != nil {
+		return err
+	}
+	out := cli.List[Result]{
+		Streams: streams, JSON: s.JSON, None: all.none,
+		Heading: []string{"ID", "ACTION", "STAGE", "TENANT", "ORDER", "OUTCOME", "DETAIL"},
+		Rows: func(rows [][]string, r *Result) [][]string {
+			return append(rows, []string{r.ID, r.Action, r.Stage, r.Tenant, r.Order, r.Outcome, r.Detail})
+		},
+	}
+	patience := s.Wait
+	err := all.each(func(jobs []*job) error {
+		if err := check(jobs); err != nil {
+			return err
+		}
+		if ready := unfinished(jobs); refused || s.DryRun {
+			for _, j := range ready {
+				j.Outcome = outcomeNotSent
+			}
+		} else if len(ready) > 0 {
+			waited, err := d.deliver(ctx, ready, patience)
+			if err != nil {
+				return err
+			}
+			patience, sent = patience-waited, true
+		}
+		findings = findings || hasOutcome(jobs, outcomeAgain, outcomeParked, outcomeIgnored)
+		results := make([]Result, len(jobs))
+		for i, j := range jobs {
+			results[i] = j.Result
+		}
+		return out.Write(results)
+	})
+	if err == nil {
+		err = out.End()
+	}
+	switch {
+	case err != nil:
+		return err
+	case refused && sent:
+		return errors.New("a repair that had passed its check was refused later, so only those before it were sent")
+	case refused:
+		return errors.New("a repair was refused, so none was sent")
+	case findings:
+		return cli.ErrFindings
+	}
+	return nil
+}
+
+// check gives each job its record, or refuses it.
+func (d *desk) check(ctx context.Context, jobs []*job, payload []byte) error {
 	for _, j := range unfinished(jobs) {
-		err := d.encode(ctx, j)
+		var err error
+		if j.record == nil && j.repair.Action == codecs.Replay {
+			err = d.prepare(ctx, j, payload)
+		}
+		if j.record == nil && err == nil {
+			err = d.encode(ctx, j)
+		}
 		if why, ok := errors.AsType[refusal](err); ok {
 			j.end(outcomeRefused, string(why))
 		} else if err != nil {
 			return err
 		}
-	}
-	refused, ready := hasOutcome(jobs, outcomeRefused), unfinished(jobs)
-	if refused || s.DryRun {
-		for _, j := range ready {
-			j.Outcome = outcomeNotSent
-		}
-	} else if err := d.deliver(ctx, ready, s.Wait); err != nil {
-		return err
-	}
-	switch err := s.report(streams, jobs, none); {
-	case err != nil:
-		return err
-	case refused:
-		return errors.New("a repair was refused, so none was sent")
-	case hasOutcome(jobs, outcomeAgain, outcomeParked, outcomeIgnored):
-		return cli.ErrFindings
 	}
 	return nil
 }
@@ -116,21 +177,20 @@ func (d *desk) encode(ctx context.Context, j *job) error {
 	return d.checkSize(ctx, topic.Name, codecs.Size(nil, j.record.Value, nil))
 }
 
-func (d *desk) deliver(ctx context.Context, jobs []*job, wait time.Duration) error {
-	if len(jobs) == 0 {
-		return nil
-	}
+// deliver sends jobs and gives each an outcome. It returns how long it has waited for those.
+func (d *desk) deliver(ctx context.Context, jobs []*job, wait time.Duration) (time.Duration, error) {
 	w, err := d.watch(ctx, jobs)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if err := d.produce(ctx, jobs); err != nil {
-		return fmt.Errorf("send the repairs (some may have been sent, and sending them again is safe): %w", err)
+		return 0, fmt.Errorf("send the repairs (some may have been sent, and sending them again is safe): %w", err)
 	}
+	began := time.Now()
 	if err := w.await(ctx, wait); err != nil {
-		return fmt.Errorf("the repairs were sent, but their outcome is unknown: %w", err)
+		return 0, fmt.Errorf("the repairs were sent, but their outcome is unknown: %w", err)
 	}
-	return nil
+	return time.Since(began), nil
 }
 
 // produce keeps each batch within its topic's limit, which the client does not know.
@@ -149,18 +209,4 @@ func (d *desk) produce(ctx context.Context, jobs []*job) error {
 		}
 	}
 	return nil
-}
-
-func (s *Sending) report(streams *cli.IO, jobs []*job, none string) error {
-	results, rows := []Result{}, [][]string{{"ID", "ACTION", "STAGE", "TENANT", "ORDER", "OUTCOME", "DETAIL"}}
-	for _, j := range jobs {
-		results = append(results, j.Result)
-		rows = append(rows, []string{j.ID, j.Action, j.Stage, j.Tenant, j.Order, j.Outcome, j.Detail})
-	}
-	if s.JSON {
-		return cli.JSON(streams, results)
-	} else if len(jobs) == 0 {
-		rows = [][]string{{none}}
-	}
-	return streams.Table(rows)
 }

@@ -1,18 +1,14 @@
 package repair
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
-	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/state/order"
 )
@@ -25,13 +21,6 @@ type Skip struct {
 	To     *uint64 `placeholder:"VERSION" help:"Go on at this version. The default, and the furthest, is the lowest held one."`
 }
 
-// gap is what the table has of an order.
-type gap struct {
-	state   order.State
-	blocked codecs.Queue
-	held    map[uint64]bool
-}
-
 // Run runs the command.
 func (s *Skip) Run(ctx context.Context, streams *cli.IO) error {
 	d, err := dial(ctx, s.Address)
@@ -41,13 +30,11 @@ func (s *Skip) Run(ctx context.Context, streams *cli.IO) error {
 	defer d.close()
 	if _, err := d.RequireSource(); err != nil {
 		return err
-	} else if err := d.checkTenant(s.Tenant); err != nil {
-		return err
 	} else if d.parser.Versions != order.Dense {
 		return fmt.Errorf("pipeline %q has --versions %s, and only dense versions have gaps", d.Name, d.parser.Versions)
 	}
 	group := d.source.OrderGroup(d.Name)
-	gaps, err := s.readGaps(ctx, d, group)
+	gaps, err := d.readOrders(ctx, s.Order, s.Tenant)
 	if err != nil {
 		return err
 	}
@@ -60,12 +47,11 @@ func (s *Skip) Run(ctx context.Context, streams *cli.IO) error {
 	if err := oneTenant(jobs); err != nil {
 		return err
 	}
-	return s.send(ctx, streams, d, jobs, "That order has no such gap.")
+	return s.send(ctx, streams, d, fewRepairs(jobs, "That order has no such gap."))
 }
 
-func (s *Skip) job(d *desk, group string, at rowAt, g *gap) *job {
-	_, tenant, _ := codecs.SplitOrderKey([]byte(at.key))
-	if len(g.held) == 0 || s.Tenant != nil && *s.Tenant != string(tenant) {
+func (s *Skip) job(d *desk, group string, at rowAt, g *stored) *job {
+	if len(g.held) == 0 {
 		return nil
 	}
 	from, to := d.parser.Rules().Next(&g.state), slices.Min(slices.Collect(maps.Keys(g.held)))
@@ -76,66 +62,12 @@ func (s *Skip) job(d *desk, group string, at rowAt, g *gap) *job {
 		return nil
 	}
 	j := &job{
-		Result: Result{Action: "skip", Stage: group, Tenant: string(tenant), Order: s.Order, Detail: fmt.Sprintf("versions %d to %d", from, to-1)},
+		Result: Result{Action: "skip", Stage: group, Tenant: g.tenant, Order: s.Order, Detail: fmt.Sprintf("versions %d to %d", from, to-1)},
 		// The command names its version, so it needs no id to be safe to repeat.
 		repair: codecs.Repair{Action: codecs.Command, ID: rand.Text(), Row: []byte(at.key), Record: codecs.Record{
 			Position: codecs.Position{Partition: at.partition}, Value: sequence.SkipCommand(to),
 		}},
 	}
-	if g.blocked.ParkedBy != "" {
-		j.end(outcomeRefused, fmt.Sprintf("the order is parked by entry %s; replay or discard that first", g.blocked.ParkedBy))
-	}
+	g.refuseIfParked(j)
 	return j
-}
-
-// readGaps returns the orders that have the id, in every tenant.
-func (s *Skip) readGaps(ctx context.Context, d *desk, group string) (map[rowAt]*gap, error) {
-	topic, err := d.topic(ctx, catalog.TableTopic(group))
-	if err != nil {
-		return nil, err
-	}
-	table := tail{cluster: d.Cluster, topic: topic.Name}
-	if d.source.InPlace == "" { // in place, the source's producers chose the partition
-		table.only = map[int32]bool{kafka.Murmur2.Partition([]byte(s.Order), topic.Partitions): true}
-	}
-	prefix := codecs.AppendOrderKey(nil, []byte(s.Order), nil)
-	heads, entries := codecs.Blocked.AppendQueueKey(nil, nil), codecs.Held.AllEntries()
-	gaps, blocked := map[rowAt]*gap{}, map[rowAt]codecs.Queue{}
-	err = table.read(ctx, func(r *codecs.Record) (err error) {
-		if scope, isHead := bytes.CutPrefix(r.Key, heads); isHead {
-			if at := (rowAt{r.Partition, string(scope)}); r.Value == nil {
-				delete(blocked, at)
-			} else if d.tenantWide() || bytes.HasPrefix(scope, prefix) {
-				blocked[at], err = codecs.DecodeQueue(r.Value)
-			}
-			return err
-		}
-		key, isEntry := bytes.CutPrefix(r.Key, entries)
-		if isEntry {
-			size, n := binary.Uvarint(key)
-			key = key[n:][:size]
-		}
-		if !bytes.HasPrefix(key, prefix) {
-			return nil
-		}
-		at := rowAt{r.Partition, string(key)}
-		if gaps[at] == nil {
-			gaps[at] = &gap{held: map[uint64]bool{}}
-		}
-		g := gaps[at]
-		if !isEntry {
-			g.state = order.State{}
-			return g.state.Decode(r.Value)
-		}
-		if version, _ := codecs.EntryPosition(r.Key); r.Value == nil {
-			delete(g.held, version)
-		} else {
-			g.held[version] = true
-		}
-		return nil
-	})
-	for at, g := range gaps {
-		g.blocked = blocked[rowAt{at.partition, string(d.scopeOf(group, []byte(at.key)))}]
-	}
-	return gaps, err
 }
