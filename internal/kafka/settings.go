@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -33,6 +34,8 @@ type setting struct {
 	Format   int             `json:"format"`
 	Revision int             `json:"revision"`
 	Value    json.RawMessage `json:"value,omitempty"`
+
+	created, changed time.Time
 }
 
 // Settings reads the store on a topic. It returns [ErrNoTopic] if there is none.
@@ -60,7 +63,11 @@ func (s *Settings) Refresh(ctx context.Context) error {
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if proposed.Revision == s.values[string(r.Key)].Revision+1 {
+		if was := s.values[string(r.Key)]; proposed.Revision == was.Revision+1 {
+			proposed.created, proposed.changed = was.created, r.Timestamp
+			if was.Value == nil {
+				proposed.created = r.Timestamp
+			}
 			s.values[string(r.Key)] = proposed
 		}
 		s.next = max(s.next, r.Offset+1)
@@ -76,6 +83,15 @@ func (s *Settings) get(key string) setting {
 
 // Has reports whether a key has a value.
 func (s *Settings) Has(key string) bool { return s.get(key).Value != nil }
+
+// Written returns since when a key has had a value, and when that last changed. Both are zero if it has none.
+func (s *Settings) Written(key string) (created, changed time.Time) {
+	stored := s.get(key)
+	if stored.Value == nil {
+		return created, changed
+	}
+	return stored.created, stored.changed
+}
 
 // Keys returns the keys with a value that start with prefix, sorted.
 func (s *Settings) Keys(prefix string) (keys []string) {
@@ -151,7 +167,7 @@ func (s *Settings) Mark(ctx context.Context, present bool, keys ...string) error
 func (s *Settings) propose(ctx context.Context, value json.RawMessage, revisions map[string]int) error {
 	var records []*kgo.Record
 	for key, revision := range revisions {
-		data, err := json.Marshal(setting{settingsFormat, revision + 1, value})
+		data, err := json.Marshal(setting{Format: settingsFormat, Revision: revision + 1, Value: value})
 		if err != nil {
 			return err
 		}

@@ -92,10 +92,12 @@ func (m *Mirror) Hold(ctx context.Context, partitions []int32) error {
 }
 
 // Follow applies new records to the held partitions until ctx ends or reading fails.
-func (m *Mirror) Follow(ctx context.Context) error { return m.Tap(ctx, func(int32, []*kgo.Record) {}) }
+func (m *Mirror) Follow(ctx context.Context) error {
+	return m.Tap(ctx, func(_ int32, _ []*kgo.Record, load func() error) error { return load() })
+}
 
-// Tap is [Mirror.Follow] that shows records to see before any reader can find them in a table.
-func (m *Mirror) Tap(ctx context.Context, see func(partition int32, records []*kgo.Record)) error {
+// Tap is [Mirror.Follow] that hands new records to around, which calls load to put them in the table.
+func (m *Mirror) Tap(ctx context.Context, around func(partition int32, records []*kgo.Record, load func() error) error) error {
 	spans, err := m.cluster.Spans(ctx, m.Topic.Name)
 	if err != nil {
 		return err
@@ -105,8 +107,7 @@ func (m *Mirror) Tap(ctx context.Context, see func(partition int32, records []*k
 		spans[p] = kafka.Span{From: span.From, To: kafka.Forever}
 	}
 	return m.cluster.ReadChunks(ctx, m.Topic.Name, spans, func(p int32, records []*kgo.Record, next int64) error {
-		see(p, records)
-		return m.load(p, records, next, time.Now())
+		return around(p, records, func() error { return m.load(p, records, next, time.Now()) })
 	})
 }
 

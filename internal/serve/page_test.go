@@ -45,22 +45,23 @@ func TestPageShowsMarkupAsText(t *testing.T) {
 	t.Parallel()
 	const id, tenant, payload = "<b>order</b>", "<u>tenant</u>", "<em>not JSON</em>"
 	p := stagetest.New(t, 2)
-	p.Produce(p.Event(tenant, id, 1), p.Event(tenant, id, 4), p.Raw(tenant, payload))
+	p.Produce(p.Event(tenant, id, 1), p.Event(tenant, id, 4), p.Raw(tenant, payload),
+		p.Raw(tenant, fmt.Sprintf(`{"tenant_id":%q,"order_id":%q,"version":"<i>2</i>"}`, tenant, id)))
 	p.Start(p.Rekey(), p.Apply()).Drain().Stop()
 	s, _ := start(p, Config{})
 	await(t, s, "/api/orders?stuck", func(a query.Answer) bool { return len(a.Orders) == 1 })
 	await(t, s, "/api/status", func(s Status) bool { return s.Tenants.Sampled > 0 && len(s.History) > 1 })
-	await(t, s, "/api/quarantine", func(q Quarantine) bool { return q.Open == 1 })
+	await(t, s, "/api/quarantine", func(q Quarantine) bool { return q.Open == 2 })
 
 	dom := render(t, s.URL()+"/#id="+url.QueryEscape(id))
 	for panel, phrases := range map[string][]string{
-		"answer":     {html.EscapeString(id), html.EscapeString(tenant), "2–3", "main: applied"},
+		"answer":     {html.EscapeString(id), html.EscapeString(tenant), "2–3", "main: applied", "Quarantined", "version_invalid", "orderly quarantine show"},
 		"topology":   {p.Source, "sequence", "stopped", p.Output},
 		"before":     {"<rect"},
 		"after":      {"<rect"},
 		"lag":        {"<polyline"},
 		"tenants":    {html.EscapeString(tenant)},
-		"stuck":      {html.EscapeString(id), "missing 2–3"},
+		"stuck":      {html.EscapeString(id), "missing 2–3", "version_invalid in"},
 		"quarantine": {html.EscapeString(payload)},
 	} {
 		_, content, _ := strings.Cut(dom, fmt.Sprintf("id=%q", panel))
@@ -71,7 +72,7 @@ func TestPageShowsMarkupAsText(t *testing.T) {
 			}
 		}
 	}
-	for _, markup := range []string{id, tenant, payload} {
+	for _, markup := range []string{id, tenant, payload, "<i>2</i>"} {
 		if strings.Contains(dom, markup) {
 			t.Errorf("%s became an element", markup)
 		}

@@ -2,20 +2,23 @@ package serve
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/state/query"
 )
 
 const (
 	latestEntries = 100
-	previewBytes  = 300
+	// keptEntries leaves spare ones, so that a repair seldom makes the server read the topic again.
+	keptEntries  = 10 * latestEntries
+	previewBytes = 300
 )
 
 // Quarantine sums up a pipeline's quarantine.
@@ -40,96 +43,97 @@ type Entry struct {
 	Bytes   int        `json:"bytes"`
 }
 
-// quarantine follows the quarantine topic. Its memory grows with the repairs, not with the entries.
+// quarantine follows the quarantine topic. Only summary may be called beside follow.
 type quarantine struct {
-	cluster *kafka.Cluster
-	topic   string
-	topicID [16]byte
-	next    map[int32]int64
-	reader  codecs.QuarantineReader
-	// unreadable is about a record that was passed over, so that it hides none behind it.
-	unreadable error
+	watch   catalog.Watch
+	tail    catalog.QuarantineTail
+	reasons map[string]int
+	// newest are open entries, newest first. Every open entry that is left out is from cutAt or before.
+	newest []Entry
+	cutAt  time.Time
 
-	mu       sync.Mutex
-	sum      Quarantine
-	repaired map[string]bool
+	latest atomic.Pointer[Quarantine]
 }
 
-func (q *quarantine) summary() Quarantine {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	sum := Quarantine{max(q.sum.Open, 0), append([]Entry{}, q.sum.Latest...), map[string]int{}, q.sum.Problem}
-	maps.Copy(sum.Reasons, q.sum.Reasons)
-	return sum
+func newQuarantine(watch catalog.Watch) *quarantine {
+	q := &quarantine{watch: watch, reasons: map[string]int{}}
+	q.tail = catalog.QuarantineTail{Restart: q.restart, Entry: q.add, Repair: q.remove}
+	q.latest.Store(&Quarantine{Latest: []Entry{}, Reasons: map[string]int{}, Problem: "the quarantine has not been read yet"})
+	return q
 }
+
+func (q *quarantine) summary() Quarantine { return *q.latest.Load() }
 
 func (q *quarantine) follow(ctx context.Context) {
 	err := q.readOn(ctx)
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.sum.Problem = ""; err != nil {
-		q.sum.Problem = err.Error()
+	sum := Quarantine{Open: q.tail.Open(), Latest: append([]Entry{}, q.newest[:min(len(q.newest), latestEntries)]...), Reasons: maps.Clone(q.reasons)}
+	if err != nil {
+		sum.Problem = err.Error()
 	}
+	q.latest.Store(&sum)
 }
 
 func (q *quarantine) readOn(ctx context.Context) error {
-	found, err := q.cluster.Find(ctx, q.topic)
-	if err != nil {
+	records, err := q.watch.Latest(ctx)
+	if errors.Is(err, catalog.ErrNoPipeline) {
+		return q.tail.Forget()
+	} else if err != nil {
 		return err
 	}
-	topic := found[q.topic]
-	if topic == nil || topic.ID != q.topicID || q.next == nil {
-		q.mu.Lock()
-		q.sum, q.repaired = Quarantine{Reasons: map[string]int{}}, map[string]bool{}
-		q.mu.Unlock()
-		q.next, q.reader, q.unreadable = map[int32]int64{}, codecs.QuarantineReader{}, nil
-	}
-	if topic == nil {
-		return nil
-	}
-	q.topicID = topic.ID
-	spans, err := q.cluster.Spans(ctx, q.topic)
-	if err != nil {
+	if err := q.tail.ReadOn(ctx, records); err != nil {
 		return err
 	}
-	for p, span := range spans {
-		spans[p] = kafka.Span{From: max(span.From, q.next[p]), To: span.To}
+	if len(q.newest) < min(q.tail.Open(), latestEntries) {
+		err = q.refill(ctx, records)
 	}
-	err = q.cluster.Read(ctx, q.topic, spans, func(r *codecs.Record) error {
-		q.next[r.Partition] = r.Offset + 1
-		if entry, err := q.reader.Read(r); err != nil {
-			q.unreadable = err
-		} else if entry != nil {
-			q.add(entry)
+	return errors.Join(err, q.tail.Unreadable())
+}
+
+// refill finds the open entries that were left out for newer ones, which have been repaired since.
+func (q *quarantine) refill(ctx context.Context, records *catalog.Catalog) error {
+	q.newest, q.cutAt = nil, time.Time{}
+	return records.Entries(ctx, func(e *codecs.Quarantined, repaired catalog.Repaired) error {
+		if e.Repair == "" && repaired.Action == "" {
+			q.keep(e)
 		}
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	for p, span := range spans {
-		q.next[p] = span.To
-	}
-	return q.unreadable
 }
 
-func (q *quarantine) add(e *codecs.Quarantined) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	switch e.Repair {
-	case codecs.Replay, codecs.Discard:
-		q.sum.Open--
-		q.repaired[e.ID] = true // its entry may be in a partition that is read later
-		q.sum.Latest = slices.DeleteFunc(q.sum.Latest, func(entry Entry) bool { return entry.ID == e.ID })
-	case "":
-		q.sum.Open++
-		q.sum.Reasons[e.Reason]++
-		i, _ := slices.BinarySearchFunc(q.sum.Latest, e.At, func(entry Entry, at time.Time) int { return at.Compare(entry.At) })
-		if i < latestEntries && !q.repaired[e.ID] {
-			entry := Entry{e.ID, e.At.UTC(), e.Stage, e.Reason, query.Text(e.Message), preview(e.Record.Value), len(e.Record.Value)}
-			q.sum.Latest = slices.Insert(q.sum.Latest, i, entry)[:min(len(q.sum.Latest)+1, latestEntries)]
+func (q *quarantine) restart() error {
+	q.reasons, q.newest, q.cutAt = map[string]int{}, nil, time.Time{}
+	return nil
+}
+
+func (q *quarantine) add(e *codecs.Quarantined, repair codecs.Action) error {
+	q.reasons[e.Reason]++
+	if repair == "" {
+		q.keep(e)
+	}
+	return nil
+}
+
+func (q *quarantine) keep(e *codecs.Quarantined) {
+	if !e.At.After(q.cutAt) {
+		return
+	}
+	i, _ := slices.BinarySearchFunc(q.newest, e.At, func(entry Entry, at time.Time) int { return at.Compare(entry.At) })
+	for _, same := range q.newest[i:] {
+		if same.ID == e.ID {
+			return // refill was ahead of the tail
+		} else if !same.At.Equal(e.At) {
+			break
 		}
 	}
+	q.newest = slices.Insert(q.newest, i, Entry{e.ID, e.At.UTC(), e.Stage, e.Reason, query.Text(e.Message), preview(e.Record.Value), len(e.Record.Value)})
+	if len(q.newest) > keptEntries {
+		q.newest, q.cutAt = q.newest[:keptEntries], q.newest[keptEntries].At
+	}
+}
+
+func (q *quarantine) remove(id string, _ codecs.Action) error {
+	q.newest = slices.DeleteFunc(q.newest, func(entry Entry) bool { return entry.ID == id })
+	return nil
 }
 
 // preview does not cut a character in two, which would turn text into bytes.

@@ -76,7 +76,7 @@ func Open(ctx context.Context, c Config) (*Server, error) {
 	}
 	name := c.Copy.Pipeline()
 	s.monitor = &monitor{watch: catalog.Watch{Cluster: s.cluster, Name: name}, latest: Status{Name: name}}
-	s.quarantine = &quarantine{cluster: s.cluster, topic: catalog.QuarantineTopic(name)}
+	s.quarantine = newQuarantine(catalog.Watch{Cluster: s.cluster, Name: name})
 	s.http = &http.Server{
 		Handler: s.routes(token, append([]string{host}, c.AllowHosts...)), ReadHeaderTimeout: 10 * time.Second,
 		WriteTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 128 << 10,

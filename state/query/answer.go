@@ -2,6 +2,7 @@ package query
 
 import (
 	"encoding/json"
+	"slices"
 	"strconv"
 	"time"
 	"unicode/utf8"
@@ -9,7 +10,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 )
 
-// MaxListed is how many held events an [Order] lists.
+// MaxListed is how many held events, and how many quarantined ones, an [Order] lists.
 const MaxListed = 100
 
 // Order explains one order.
@@ -37,8 +38,11 @@ type Order struct {
 	HeldEvents []HeldEvent `json:"held_events,omitempty"`
 	Missing    []Gap       `json:"missing,omitempty"`
 
-	// Blocked has the stages where events of the order wait behind a failure.
+	// Blocked says where events of the order wait behind a failure, a quota or a delay.
 	Blocked []Block `json:"blocked,omitempty"`
+	// QuarantinedCount of its events have an open entry in the quarantine. Quarantined is the oldest [MaxListed].
+	QuarantinedCount int                `json:"quarantined_count,omitempty"`
+	Quarantined      []QuarantinedEvent `json:"quarantined,omitempty"`
 	// StuckSince is when the longest of the order's waits began.
 	StuckSince time.Time `json:"stuck_since,omitzero"`
 
@@ -48,17 +52,40 @@ type Order struct {
 	Cursor string `json:"cursor,omitempty"`
 }
 
-// Status says whether an order moves.
+// Status says whether an order's events have arrived, and else gives the gravest reason why not.
 type Status string
 
 const (
-	// OK is an order that waits for nothing.
-	OK Status = "ok"
+	// Parked is an order that waits behind a failure in some stage, for a retry or a repair.
+	Parked Status = "parked"
 	// Held is an order that waits for a missing version.
 	Held Status = "held"
-	// Parked is an order that waits behind a failure in some stage, for a retry or a repair. It may hold events too.
-	Parked Status = "parked"
+	// Quarantined is an order that has an event in quarantine, which its later events do not wait for.
+	Quarantined Status = "quarantined"
+	// Deferred is an order that waits on purpose: for a quota, a delay or a processor's own reason.
+	Deferred Status = "deferred"
+	// StatusPending is an order that an applier has not come to yet.
+	StatusPending Status = "pending"
+	// Unproven is an order of which an applier's state is [Unknown].
+	Unproven Status = "unknown"
+	// NeverSent is an order of which an applier's state is [BeforeStart].
+	NeverSent Status = "before_start"
+	// OK is an order that waits for nothing, and whose last version every applier has delivered or discarded.
+	OK Status = "ok"
 )
+
+// statuses has the gravest first.
+var statuses = []Status{Parked, Held, Quarantined, Deferred, StatusPending, Unproven, NeverSent, OK}
+
+func (s Status) stuck() bool { return s == Parked || s == Held || s == Quarantined || s == Deferred }
+
+// graver returns the graver of two statuses, of which the first may be empty.
+func graver(a, b Status) Status {
+	if a == "" || slices.Index(statuses, b) < slices.Index(statuses, a) {
+		return b
+	}
+	return a
+}
 
 // Delivery is what an applier has made of a version.
 type Delivery string
@@ -66,15 +93,18 @@ type Delivery string
 const (
 	// Applied means that the applier has delivered the version, and committed that.
 	Applied Delivery = "applied"
+	// Acknowledged is Applied for a destination that cannot be read back: an HTTP endpoint, or a sink of your own.
+	Acknowledged Delivery = "acknowledged"
 	// Pending means that the applier has not come to it yet, or is trying again.
 	Pending Delivery = "pending"
 	// DeliveryParked means that it, or an earlier version, is in quarantine and needs a repair.
 	DeliveryParked Delivery = "parked"
 	// Discarded means that an operator has given it up.
 	Discarded Delivery = "discarded"
-	// BeforeStart means that it is from before the pipeline's --start, so it was never sent.
+	// BeforeStart means that it was never sent: the pipeline or the applier began after it, or was moved past it.
 	BeforeStart Delivery = "before_start"
-	// Unknown means that only Kafka could tell, and it did not answer.
+	// Unknown means that there is no evidence: Kafka did not answer, or the record has been trimmed and is from
+	// before the applier was added.
 	Unknown Delivery = "unknown"
 )
 
@@ -92,11 +122,26 @@ type Gap struct {
 	To   Version `json:"to"`
 }
 
-// Block is an order's wait behind a failure in one stage.
+// QuarantinedEvent is an open entry of the quarantine.
+type QuarantinedEvent struct {
+	ID string `json:"id"`
+	// Stage is the group that refused the event.
+	Stage   string    `json:"stage"`
+	Reason  string    `json:"reason"`
+	Message Text      `json:"message"`
+	Version Version   `json:"version"`
+	Since   time.Time `json:"since"`
+}
+
+// ReasonFailing is the [Block.Reason] of a stage that cannot move on in the order's partition, as when its sink is down.
+const ReasonFailing = "failing"
+
+// Block is an order's wait in one stage.
 type Block struct {
 	// Stage is the stage's group.
 	Stage string `json:"stage"`
-	// Reason is the quarantine's reason code, or retrying, or why the stage has postponed the events.
+	// Reason is the quarantine's reason code, or retrying, [ReasonFailing], deferred for a quota, or why the stage has
+	// postponed the events.
 	Reason  string    `json:"reason"`
 	Message Text      `json:"message,omitempty"`
 	Since   time.Time `json:"since"`
@@ -104,6 +149,10 @@ type Block struct {
 	Waiting int `json:"waiting"`
 	// TenantWide is true if the queue is the whole tenant's, so that the failure may be another order's.
 	TenantWide bool `json:"tenant_wide,omitempty"`
+	// PartitionWide is true for [ReasonFailing], where the failure may be any order's in the partition. ReportedAt is
+	// when the stage last said so, which it does every second while it runs.
+	PartitionWide bool      `json:"partition_wide,omitempty"`
+	ReportedAt    time.Time `json:"reported_at,omitzero"`
 	// QuarantineID is the entry to replay or discard. Without one, the stage tries again at RetryAt.
 	QuarantineID string    `json:"quarantine_id,omitempty"`
 	Attempts     int       `json:"attempts,omitempty"`

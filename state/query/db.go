@@ -19,7 +19,6 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
@@ -44,7 +43,7 @@ type Config struct {
 
 	// Tables are the groups of the processors whose tables [DB.Table] reads.
 	Tables []string `kong:"-"`
-	// NoOrders leaves the sequencer's and the appliers' tables out.
+	// NoOrders leaves out what only questions about orders need: the stages' tables and the quarantine.
 	NoOrders bool `kong:"-"`
 	// Logger defaults to slog's.
 	Logger *slog.Logger `kong:"-"`
@@ -63,12 +62,13 @@ type DB struct {
 	problem atomic.Pointer[error]
 	loading atomic.Pointer[replica]
 
-	parkedMu sync.Mutex
-	parked   map[string]codecs.Record // by quarantine id
+	index    *waitIndex
+	backlogs *backlogs
 
 	refreshing sync.Mutex // guards the rest
 	watch      catalog.Watch
 	replicas   map[string]*replica
+	quarantine *quarantineIndexer
 }
 
 // Open connects, and returns once the copy has all that was committed before the call.
@@ -93,11 +93,17 @@ func Connect(ctx context.Context, c Config) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{config: c, cluster: cluster, watch: catalog.Watch{Cluster: cluster, Name: c.Name}, replicas: map[string]*replica{}, parked: map[string]codecs.Record{}}
-	if err := db.claimDir(); err != nil {
+	db := &DB{config: c, cluster: cluster, watch: catalog.Watch{Cluster: cluster, Name: c.Name}, replicas: map[string]*replica{}}
+	err = db.claimDir()
+	if err == nil {
+		db.index, err = openWaitIndex(filepath.Join(db.dir, "waits"))
+	}
+	if err != nil {
 		cluster.Close()
 		return nil, fmt.Errorf("--state-dir: %w", err)
 	}
+	db.backlogs = &backlogs{cluster: cluster, index: db.index, spans: map[lane]kafka.Span{}}
+	db.quarantine = newQuarantineIndexer(db.index, func() { db.current.Store(nil) })
 	return db, nil
 }
 
@@ -188,6 +194,7 @@ func (db *DB) Close() (err error) {
 	db.refreshing.Lock()
 	defer db.refreshing.Unlock()
 	defer db.cluster.Close()
+	err = db.index.close()
 	for _, r := range db.replicas {
 		if db.lock == nil {
 			err = errors.Join(err, r.Discard())

@@ -2,48 +2,50 @@ package query
 
 import (
 	"context"
-	"errors"
 	"math"
-	"slices"
-	"time"
+	"strings"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/mirror"
 )
 
-// searchTimeout bounds the search for a released record, which is all that a lookup can need Kafka for.
-const searchTimeout = 10 * time.Second
+// reader is an applier, or a user's processor that reads the sequenced events.
+type reader struct {
+	// id is empty for a processor.
+	id, group, input string
+	// table is nil until the stage has started.
+	table    *loaded
+	progress catalog.Progress
 
-// release identifies one released event.
-type release struct {
-	key, version string
-	tie          int64
-	partition    int32 // of the source
-	offset       int64
+	// The rest is for an applier. delivered is what an event is once the applier has committed it.
+	delivered Delivery
+	coverage  catalog.Coverage
 }
 
-// releaseOf returns the release that a record of NAME.sequenced is.
-func releaseOf(r *codecs.Record) release {
-	var e codecs.Event
-	e.Read(r)
-	_, origin, _ := codecs.SplitOrigin(e.Origin) // a foreign record matches no order
-	return release{string(codecs.OrderOf(nil, r)), string(e.Version), e.Tie, origin.Partition, origin.Offset}
+func (s *snapshot) reader(group string) *reader {
+	for _, r := range s.readers {
+		if r.group == group {
+			return r
+		}
+	}
+	return nil
 }
 
-// discards are the events that an operator has told one applier to give up.
-type discards struct {
-	entries  map[string]bool
-	releases map[release]bool
+// deliveredTo returns the most that can be said of an event that a destination has taken.
+func deliveredTo(a catalog.Applier) Delivery {
+	scheme, _, _ := strings.Cut(a.Sink, ":")
+	if scheme == "http" || scheme == "https" || scheme == "custom" {
+		return Acknowledged
+	}
+	return Applied
 }
 
 // readDeliveries completes what a snapshot needs to say where the appliers are.
-func (db *DB) readDeliveries(ctx context.Context, records *catalog.Catalog, s *snapshot) error {
-	sequenced := catalog.SequencedTopic(records.Name)
+func (db *DB) readDeliveries(ctx context.Context, s *snapshot) error {
+	sequenced := catalog.SequencedTopic(db.config.Name)
 	err := s.orders.releases.cut(func() (map[int32]int64, error) {
 		ends, err := db.cluster.Ends(ctx, sequenced)
-		return ends[sequenced], err
+		s.released = ends[sequenced]
+		return s.released, err
 	})
 	if err != nil {
 		return err
@@ -51,180 +53,103 @@ func (db *DB) readDeliveries(ctx context.Context, records *catalog.Catalog, s *s
 	for _, p := range s.orders.Topic.All() {
 		slowest := int64(math.MaxInt64 / 2)
 		for _, a := range s.appliers {
-			slowest = min(slowest, a.committed[p])
+			slowest = min(slowest, a.progress.Committed[p])
 		}
 		s.orders.releases.merge(p, slowest)
-	}
-	for _, a := range s.appliers {
-		if a.table == nil {
-			continue
-		}
-		before := new(applier)
-		if last := db.current.Load(); last != nil {
-			if i := slices.IndexFunc(last.appliers, func(b *applier) bool { return b.table != nil && b.table.replica == a.table.replica }); i >= 0 {
-				before = last.appliers[i]
-			}
-		}
-		if err := a.readDiscards(ctx, records, before); err != nil {
-			return err
-		}
 	}
 	return nil
 }
 
-// readDiscards reads the quarantine only after a new discard: the table has no more than its entry's id.
-func (a *applier) readDiscards(ctx context.Context, records *catalog.Catalog, before *applier) error {
-	a.discards = before.discards
-	if before.table != nil && slices.Equal(before.table.next, a.table.next) {
-		return nil
+// delivery says what an applier has made of an order's last release, as far as the copy can tell. Where it
+// says Unknown, the record's offset would tell.
+func (s *snapshot) delivery(a *reader, o *stored) (Delivery, error) {
+	switch {
+	case len(o.state.Version) == 0:
+		return Pending, nil
+	case s.source.Seed(s.origin(o)) != "":
+		return BeforeStart, nil
+	case s.source.InPlace != "":
+		return a.delivered, nil // the row commits with the delivery
 	}
-	found := discards{map[string]bool{}, map[release]bool{}}
-	prefix := codecs.AppendRepairedKey(nil, "")
-	for _, p := range a.table.Topic.All() {
-		t := a.table.Table(p)
-		if t == nil {
-			continue
-		}
-		err := t.Scan(prefix, nil, func(key, action []byte) bool {
-			if codecs.Action(action) == codecs.Discard {
-				found.entries[string(key[len(prefix):])] = true
-			}
-			return true
-		})
-		if err != nil {
-			return err
+	if s.index.hasDiscards.Load() {
+		discarded, err := s.index.discarded(a.group, o.lastRelease())
+		if discarded || err != nil {
+			return Discarded, err
 		}
 	}
-	if len(found.entries) == len(a.discards.entries) {
-		return nil
+	var waits stageWaits
+	if o.stages[a.group] != nil {
+		waits = *o.stages[a.group]
 	}
-	a.discards = found
-	return records.ReadQuarantine(ctx, func(q *codecs.Quarantined) error {
-		if q.Repair == "" && found.entries[q.ID] {
-			found.releases[releaseOf(&q.Record)] = true
-		}
-		return nil
-	})
+	committed, started := a.progress.Committed[o.partition]
+	switch {
+	case waits.blocked.ParkedBy != "" || waits.quarantined.count > 0:
+		return DeliveryParked, nil
+	case waits.blocked.Waiting() || waits.deferred.count > 0 || waits.unfinished.count > 0 || !started:
+		return Pending, nil // an order's events keep their sequence, so its last waits if any does
+	}
+	// The order has no event in the indexed backlog, so a release below its end is committed.
+	known := committed
+	if backlog, ok := s.indexed[lane{a.group, o.partition}]; ok {
+		known = max(committed, backlog.To)
+	}
+	if s.orders.releases.behind(o.partition, o.state.ReleasedAt, known) && a.coverage.Has(o.partition, timeOf(o.state.ReleasedAt)) {
+		return a.delivered, nil
+	}
+	return Unknown, nil
 }
 
-// deliveries says what each applier has made of an order's last release.
+// deliveries says what each applier has made of an order's last release, and asks Kafka where it must.
 func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[string]Delivery, error) {
 	states := map[string]Delivery{}
-	last := release{string(o.key), string(o.state.Version), o.state.Tie, o.state.Source.Partition, o.state.Source.Offset}
-	search := search{cluster: db.cluster, topic: catalog.SequencedTopic(db.config.Name), order: o, want: last}
+	search := search{cluster: db.cluster, topic: catalog.SequencedTopic(db.config.Name), order: o}
 	for _, a := range s.appliers {
-		blocked := o.blocked[a.group]
-		committed, started := a.committed[o.partition]
-		// A tenant's events pass its gate in order, so for them the applier stands at the first that waits there.
-		err := a.deferred(o, func(e codecs.Entry) bool {
-			committed = min(committed, e.Offset)
-			return false
-		})
-		switch {
-		case err != nil:
+		state, err := s.delivery(a, o)
+		if err != nil {
 			return nil, err
-		case last.version == "":
-			states[a.id] = Pending
-		case s.source.Seed(s.origin(o)) != "":
-			states[a.id] = BeforeStart
-		case s.source.InPlace != "":
-			states[a.id] = Applied // the row commits with the delivery
-		case a.discards.releases[last]:
-			states[a.id] = Discarded
-		case blocked.ParkedBy != "":
-			states[a.id] = DeliveryParked
-		case blocked.Waiting() || !started:
-			states[a.id] = Pending
-		case s.orders.releases.behind(o.partition, o.state.ReleasedAt, committed):
-			states[a.id] = Applied
-		default:
-			if states[a.id], err = search.at(ctx, a, committed); err != nil {
-				if db.only != nil || ctx.Err() != nil {
-					return nil, err
-				}
-				states[a.id] = Unknown
+		}
+		if state == Unknown {
+			state, err = search.delivery(ctx, a)
+			if err != nil && (db.only != nil || ctx.Err() != nil) {
+				return nil, err
+			}
+			if state == Pending {
+				o.at(a.group).unfinished = tally{1, o.state.ReleasedAt}
 			}
 		}
+		states[a.id] = state
 	}
 	return states, nil
 }
 
-// deferred visits in order, until visit returns false, the events of an order's tenant that wait at the gate.
-func (a *applier) deferred(o *stored, visit func(codecs.Entry) bool) error {
-	if a.table == nil || a.committed == nil {
-		return nil
-	}
-	_, tenant, _ := codecs.SplitOrderKey(o.key)
-	if head, err := a.table.head(o.partition, codecs.Deferred, tenant); err != nil || !head.Waiting() {
-		return err
-	}
-	t, err := a.table.part(o.partition)
-	if err != nil {
-		return err
-	}
-	return mirror.Entries(t, codecs.Deferred, codecs.Deferred.AppendEntryPrefix(nil, tenant), func(_ uint64, e codecs.Entry) bool { return visit(e) })
-}
-
-// search looks for a released record in NAME.sequenced.
-type search struct {
-	cluster *kafka.Cluster
-	topic   string
-	order   *stored
-	want    release
-	failed  error
-}
-
-// at says whether an applier with this committed offset has the record behind it.
-func (s *search) at(ctx context.Context, a *applier, committed int64) (Delivery, error) {
-	if s.failed != nil {
-		return "", s.failed
-	}
-	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
-	defer cancel()
-	var behind bool
-	if behind, s.failed = s.below(ctx, a, committed); behind {
-		return Applied, s.failed
-	}
-	return Pending, s.failed
-}
-
-func (s *search) below(ctx context.Context, a *applier, committed int64) (bool, error) {
-	// The record is not older than the release, and seldom more than a commit younger.
-	after, err := s.cluster.After(ctx, time.UnixMilli(s.order.state.ReleasedAt), s.topic)
-	if err != nil {
-		return false, err
-	}
-	spans, err := s.cluster.Spans(ctx, s.topic)
-	if err != nil {
-		return false, err
-	}
-	from, span := after[s.topic][s.order.partition], spans[s.order.partition]
-	if from > span.From || span.From == 0 {
-		return s.within(ctx, kafka.Span{From: from, To: committed})
-	}
-	// It may have been trimmed, so only its absence from what is unread proves anything.
-	ahead, err := s.within(ctx, kafka.Span{From: max(committed, span.From), To: span.To})
-	if !ahead && err == nil && committed < span.From { // the gate has events that the topic no longer has
-		err = a.deferred(s.order, func(e codecs.Entry) bool {
-			ahead = releaseOf(&e.Record) == s.want
-			return !ahead && e.Offset < span.From
-		})
-	}
-	return !ahead, err
-}
-
-var errFound = errors.New("found")
-
-func (s *search) within(ctx context.Context, span kafka.Span) (bool, error) {
-	id, _, _ := codecs.SplitOrderKey([]byte(s.want.key))
-	err := s.cluster.Read(ctx, s.topic, map[int32]kafka.Span{s.order.partition: span}, func(r *codecs.Record) error {
-		if slices.Equal(r.Key, id) && releaseOf(r) == s.want {
-			return errFound
+// status is an order's status, given what each applier has made of it.
+func (s *snapshot) status(o *stored, deliveries map[string]Delivery) Status {
+	status, _ := s.waiting(o)
+	for _, state := range deliveries {
+		switch state {
+		case Pending:
+			status = graver(status, StatusPending)
+		case Unknown:
+			status = graver(status, Unproven)
+		case BeforeStart:
+			status = graver(status, NeverSent)
 		}
-		return nil
-	})
-	if errors.Is(err, errFound) {
-		return true, nil
 	}
-	return false, err
+	return graver(status, OK)
+}
+
+// scannedStatus is [snapshot.status] for a scan, which cannot ask Kafka about each order.
+func (s *snapshot) scannedStatus(o *stored) (Status, error) {
+	states := make(map[string]Delivery, len(s.appliers))
+	for _, a := range s.appliers {
+		state, err := s.delivery(a, o)
+		if err != nil {
+			return "", err
+		}
+		if state == Unknown && !s.orders.releases.behind(o.partition, o.state.ReleasedAt, s.released[o.partition]) {
+			state = Pending // it was released as the offsets were read, or later
+		}
+		states[a.id] = state
+	}
+	return s.status(o, states), nil
 }

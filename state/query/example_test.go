@@ -22,7 +22,7 @@ func ExampleGet() {
 	check(err)
 	defer broker.Close()
 	address := pipeline.Address{Config: conn.Config{Brokers: broker.ListenAddrs()}, Name: "orders"}
-	sequence(ctx, address,
+	runSequencer(ctx, address,
 		`{"tenant_id":"acme","order_id":"o-17","version":1}`,
 		`{"tenant_id":"acme","order_id":"o-17","version":4}`)
 
@@ -34,8 +34,8 @@ func ExampleGet() {
 	// Output: o-17 of acme is held at version 1: [4] waits for 2 to 3
 }
 
-// sequence runs the pipeline on some events, and stops it.
-func sequence(ctx context.Context, address pipeline.Address, events ...string) {
+// runSequencer runs the pipeline on some events, and stops it.
+func runSequencer(ctx context.Context, address pipeline.Address, events ...string) {
 	client, err := address.Connect(ctx)
 	check(err)
 	defer client.Close()

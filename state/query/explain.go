@@ -1,15 +1,13 @@
 package query
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/mirror"
-	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -20,15 +18,19 @@ type stored struct {
 	hasRow    bool
 	state     order.State
 	held      codecs.Queue
-	blocked   map[string]codecs.Queue // by group
+	// stages has, by group, what keeps the order back in each. entries are some of its open ones in the quarantine.
+	stages  map[string]*stageWaits
+	entries []wait
+	// indexed is true if the index has an event of it.
+	indexed bool
 }
 
 // blockers returns the tables in which an order can wait behind a failure.
 func (s *snapshot) blockers() []*loaded {
 	tables := []*loaded{s.orders}
-	for _, a := range s.appliers {
-		if a.table != nil && a.table != s.orders {
-			tables = append(tables, a.table)
+	for _, r := range s.readers {
+		if r.table != nil && r.table != s.orders {
+			tables = append(tables, r.table)
 		}
 	}
 	return tables
@@ -50,39 +52,55 @@ func (l *loaded) head(p int32, line codecs.Line, key []byte) (codecs.Queue, erro
 	return codecs.DecodeQueue(row)
 }
 
-// load reads what the tables have under an order key. row, unless nil, is the order's own, as a scan found it.
-func (s *snapshot) load(p int32, key, row []byte) (o *stored, err error) {
-	o = &stored{key: key, partition: p, blocked: map[string]codecs.Queue{}}
-	scope := key
+// load reads what the copy has under an order key. row, unless nil, is the order's own, as a scan found it.
+func (s *snapshot) load(p int32, key, row []byte) (*stored, error) {
+	o := &stored{key: key, partition: p}
+	err := s.index.waitsOf(key, func(w wait) error {
+		if s.partitionOf(key, w) != p {
+			return nil
+		}
+		return s.addWait(o, w)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return o, s.addRows(o, row)
+}
+
+// addRows adds what the tables have under an order's key.
+func (s *snapshot) addRows(o *stored, row []byte) (err error) {
+	scope := o.key
 	if s.source.TenantWide {
-		scope = codecs.TenantScope(nil, key)
+		scope = codecs.TenantScope(nil, o.key)
 	}
 	for _, table := range s.blockers() {
-		if head, err := table.head(p, codecs.Blocked, scope); err != nil {
-			return nil, err
+		if head, err := table.head(o.partition, codecs.Blocked, scope); err != nil {
+			return err
 		} else if head.Waiting() {
-			o.blocked[table.stage.Group] = head
+			o.at(table.stage.Group).blocked = head
 		}
 	}
 	if row == nil {
-		if row, err = s.orders.get(p, key); err != nil {
-			return nil, err
+		if row, err = s.orders.get(o.partition, o.key); err != nil {
+			return err
 		}
 	}
 	if err := o.state.Decode(row); err != nil {
-		return nil, fmt.Errorf("%s/%d, key %q: %w", s.orders.Topic.Name, p, key, err)
+		return fmt.Errorf("%s/%d, key %q: %w", s.orders.Topic.Name, o.partition, o.key, err)
 	}
-	if o.hasRow = row != nil; o.state.Held > 0 {
-		o.held, err = s.orders.head(p, codecs.Held, key)
+	o.hasRow = row != nil
+	if o.state.Held > 0 {
+		o.held, err = s.orders.head(o.partition, codecs.Held, o.key)
 	}
-	return o, err
+	return err
 }
 
-func (o *stored) exists() bool { return o.hasRow || len(o.blocked) > 0 }
-
-// stuck tells a wait behind a failure from a queue that is postponed on purpose, or being worked off.
-func stuck(head codecs.Queue) bool {
-	return head.ParkedBy != "" || head.Reason == pipeline.ReasonRetrying
+// exists reports whether the copy has an event of an order. A tenant's queue proves that only for the tenant's own key.
+func (s *snapshot) exists(o *stored) bool {
+	if o.hasRow || o.indexed {
+		return true
+	}
+	return len(o.stages) > 0 && (!s.source.TenantWide || bytes.Equal(o.key, codecs.TenantScope(nil, o.key)))
 }
 
 // origin returns the source record of the order's last release.
@@ -94,61 +112,32 @@ func (s *snapshot) origin(o *stored) *codecs.Position {
 	return &codecs.Position{Topic: topic, Partition: from.Partition, Offset: from.Offset, Timestamp: timeOf(from.Millis)}
 }
 
-// status also returns when the order's longest wait began, or zero.
-func (o *stored) status() (status Status, since int64) {
-	status = OK
-	if o.state.Held > 0 {
-		status, since = Held, o.held.Since
-	}
-	for _, head := range o.blocked {
-		if !stuck(head) {
-			continue
-		}
-		if status = Parked; since == 0 || head.Since < since {
-			since = head.Since
-		}
-	}
-	return status, since
-}
-
-// explain reads an order, and again if its rows disagree: a commit comes into the copy row by row.
+// explain reads an order for [snapshot.addWaits] to complete, and again if its rows disagree: a commit comes into the copy row by row.
 func (s *snapshot) explain(p int32, key, row []byte) (o *stored, answer Order, err error) {
-	for wait := time.Millisecond; ; wait, row = 2*wait, nil {
+	for pause := time.Millisecond; ; pause, row = 2*pause, nil {
 		if o, err = s.load(p, key, row); err == nil {
 			answer, err = s.describe(o)
 		}
-		whole := len(answer.Held) == min(answer.HeldCount, MaxListed) && (answer.HeldCount == 0 || !answer.StuckSince.IsZero())
-		if err != nil || whole || wait > 4*time.Millisecond {
-			return o, answer, err
+		if err != nil {
+			return nil, answer, err
 		}
-		time.Sleep(wait)
+		whole := len(answer.Held) == min(answer.HeldCount, MaxListed) && (answer.HeldCount == 0 || o.held.Since != 0)
+		if whole || pause > 4*time.Millisecond {
+			return o, answer, nil
+		}
+		time.Sleep(pause)
 	}
 }
 
 func (s *snapshot) describe(o *stored) (Order, error) {
 	id, tenant, _ := codecs.SplitOrderKey(o.key)
-	status, since := o.status()
 	answer := Order{
-		Tenant: Text(tenant), ID: Text(id), Status: status, Partition: o.partition,
+		Tenant: Text(tenant), ID: Text(id), Partition: o.partition,
 		Version: Version(o.state.Version), Final: o.state.Final, Moved: o.state.Moved, HeldCount: o.state.Held, Held: []Version{},
-	}
-	if since != 0 {
-		answer.StuckSince = timeOf(since)
 	}
 	if answer.Version != "" {
 		answer.ReleasedAt = timeOf(o.state.ReleasedAt)
 		answer.Origin = s.origin(o)
-	}
-	for _, group := range slices.Sorted(maps.Keys(o.blocked)) {
-		head := o.blocked[group]
-		block := Block{
-			Stage: group, Reason: head.Reason, Message: Text(head.Message), Since: timeOf(head.Since),
-			Waiting: head.Len, QuarantineID: head.ParkedBy, Attempts: head.Attempts, TenantWide: s.source.TenantWide,
-		}
-		if head.Reason == pipeline.ReasonRetrying {
-			block.RetryAt = timeOf(head.WakeAt)
-		}
-		answer.Blocked = append(answer.Blocked, block)
 	}
 	if o.state.Held == 0 {
 		return answer, nil

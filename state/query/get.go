@@ -41,22 +41,22 @@ func (l Lookup) deferred() []byte {
 }
 
 // rows returns a test for the table keys that the lookup needs.
-func (l Lookup) rows(tenantWide bool) func(key []byte) bool {
-	order, repaired, entries := l.key(), codecs.AppendRepairedKey(nil, ""), codecs.Held.AllEntries()
+func (l Lookup) rows(sharedQueues bool) func(key []byte) bool {
+	order, entries := l.key(), codecs.Held.AllEntries()
 	held, blocked := codecs.Held.AppendQueueKey(nil, order), codecs.Blocked.AppendQueueKey(nil, order)
-	gates, deferred, queued := codecs.Deferred.AppendQueueKey(nil, nil), l.deferred(), codecs.Blocked.AllEntries()
-	if tenantWide {
-		blocked = codecs.Blocked.AppendQueueKey(nil, codecs.TenantScope(nil, order))
+	deferred, queued := l.deferred(), codecs.Blocked.AllEntries()
+	if sharedQueues {
+		blocked = codecs.Blocked.AppendQueueKey(nil, nil)
 	}
 	return func(key []byte) bool {
-		if bytes.HasPrefix(key, gates) || bytes.HasPrefix(key, deferred) || tenantWide && bytes.HasPrefix(key, queued) {
+		if bytes.HasPrefix(key, deferred) || sharedQueues && bytes.HasPrefix(key, queued) {
 			return true
 		}
 		if rest, ok := bytes.CutPrefix(key, entries); ok {
 			_, size := binary.Uvarint(rest)
 			key = rest[max(size, 0):]
 		}
-		return bytes.HasPrefix(key, order) || bytes.HasPrefix(key, held) || bytes.HasPrefix(key, blocked) || bytes.HasPrefix(key, repaired)
+		return bytes.HasPrefix(key, order) || bytes.HasPrefix(key, held) || bytes.HasPrefix(key, blocked)
 	}
 }
 
@@ -64,6 +64,9 @@ func (l Lookup) rows(tenantWide bool) func(key []byte) bool {
 type Answer struct {
 	Orders    []Order   `json:"orders"`
 	Freshness Freshness `json:"freshness"`
+	// LateAppliers are the ids of the appliers that never got some of the pipeline's events: they began after them,
+	// or were moved past them. Even an order whose last version they have may lack earlier ones there.
+	LateAppliers []string `json:"late_appliers,omitempty"`
 	// Next, as [Filter.After], gives a scan's next page. It is empty on the last.
 	Next string `json:"next,omitempty"`
 }
@@ -91,39 +94,56 @@ func (db *DB) Get(ctx context.Context, l Lookup) (Answer, error) {
 	if err = cmp.Or(l.Validate(), err); err != nil {
 		return Answer{}, err
 	}
-	answer := Answer{Orders: []Order{}, Freshness: db.freshness(s)}
+	answer := db.newAnswer(s)
 	if s.orders == nil {
 		return answer, nil
+	}
+	waiting, err := s.waitingKeys(l)
+	if err != nil {
+		return Answer{}, err
 	}
 	for _, p := range s.partitionsOf(s.orders.replica, l.Order) {
 		keys, err := s.keysOf(p, l)
 		if err != nil {
 			return Answer{}, err
 		}
-		queued, err := db.queued(ctx, s, p, l)
-		if err != nil {
-			return Answer{}, err
-		}
-		keys = append(keys, queued...)
+		keys = append(keys, waiting...)
 		slices.SortFunc(keys, bytes.Compare)
 		for _, key := range slices.CompactFunc(keys, bytes.Equal) {
 			o, order, err := s.explain(p, key, nil)
 			if err != nil {
 				return Answer{}, err
-			}
-			// A tenant's queue does not prove that it has this order.
-			inTables := o.hasRow || o.exists() && !s.source.TenantWide
-			if !inTables && !slices.ContainsFunc(queued, func(k []byte) bool { return bytes.Equal(k, key) }) {
+			} else if !s.exists(o) {
 				continue
 			}
 			if order.Appliers, err = db.deliveries(ctx, s, o); err != nil {
 				return Answer{}, err
 			}
+			s.addWaits(o, s.status(o, order.Appliers), &order)
 			answer.Orders = append(answer.Orders, order)
 		}
 	}
 	slices.SortStableFunc(answer.Orders, func(a, b Order) int { return cmp.Compare(a.Tenant, b.Tenant) })
 	return answer, nil
+}
+
+func (db *DB) newAnswer(s *snapshot) Answer {
+	answer := Answer{Orders: []Order{}, Freshness: db.freshness(s)}
+	for _, a := range s.appliers {
+		if a.coverage.Partial() {
+			answer.LateAppliers = append(answer.LateAppliers, a.id)
+		}
+	}
+	return answer
+}
+
+// waitingKeys returns the keys in the index that match a lookup without a tenant.
+func (s *snapshot) waitingKeys(l Lookup) (keys [][]byte, err error) {
+	if l.Tenant != "" {
+		return nil, nil
+	}
+	err = s.index.orders(l.key(), func(key []byte) { keys = append(keys, key) })
+	return keys, err
 }
 
 // orders returns the latest snapshot of a pipeline that has orders.

@@ -76,11 +76,15 @@ func TestAppliedIsExactAtEveryOffset(t *testing.T) {
 			must(p.Admin.DeleteRecords(t.Context(), at(2)))(t) // as trimming would
 		}
 		for id, r := range last {
-			state, record := query.Pending, codecs.FromKafka(r)
+			status, state, record := query.StatusPending, query.Pending, codecs.FromKafka(r)
 			if r.Offset < committed {
-				state = query.Applied
+				status, state = query.OK, query.Applied
 			}
-			expect(t, p, db, id, fmt.Sprintf("t/%s v%s ok [main:%s]", id, record.Header(codecs.HeaderVersion), state))
+			expect(t, p, db, id, fmt.Sprintf("t/%s v%s %s [main:%s]", id, record.Header(codecs.HeaderVersion), status, state))
+			listed := must(db.Orders(t.Context(), query.Filter{Prefix: id, Status: status}))(t).Orders
+			if len(listed) != 1 {
+				t.Errorf("at offset %d, a scan does not list %s as %s", committed, id, status)
+			}
 		}
 	}
 }
@@ -132,7 +136,7 @@ func TestInPlace(t *testing.T) {
 	applier.InPlace.Config = p.Rekey().Events
 	p.Start(applier).Drain().Stop()
 	db := open(t, query.Config{Address: p.Config.Address})
-	o := expect(t, p, db, "o", "0/o v1 ok [db:applied]; 1/o v1 ok [db:applied]; 2/o v1 held [db:applied]; 3/o v1 ok [db:applied]").Orders[2]
+	o := expect(t, p, db, "o", "0/o v1 ok [db:acknowledged]; 1/o v1 ok [db:acknowledged]; 2/o v1 held [db:acknowledged]; 3/o v1 ok [db:acknowledged]").Orders[2]
 	if from := o.HeldEvents[0].Origin.String(); from != p.Source+"/2/1" {
 		t.Errorf("the held event is from %s", from)
 	}
@@ -146,7 +150,7 @@ func TestSeededVersionWasNeverSent(t *testing.T) {
 	rekey := p.Rekey()
 	rekey.Events.Start = "newest"
 	p.Start(rekey, p.Apply()).Drain().Stop()
-	expect(t, p, open(t, query.Config{Address: p.Config.Address}), "old", "t/old v1 ok [main:before_start]")
+	expect(t, p, open(t, query.Config{Address: p.Config.Address}), "old", "t/old v1 before_start [main:before_start]")
 }
 
 func TestAbortedRowsAreUnseen(t *testing.T) {
@@ -196,7 +200,7 @@ func TestDeferredAndPostponedArePending(t *testing.T) {
 		&kgo.Record{Topic: table, Key: codecs.Blocked.AppendQueueKey(nil, codecs.AppendOrderKey(nil, []byte("postponed"), []byte("t"))), Value: head.Encode()},
 	)
 	db := open(t, query.Config{Address: p.Config.Address})
-	expect(t, p, db, "deferred", "t/deferred v1 ok [main:pending]")
-	expect(t, p, db, "postponed", "t/postponed v1 ok [main:pending]")
+	expect(t, p, db, "deferred", "t/deferred v1 deferred [main:pending]")
+	expect(t, p, db, "postponed", "t/postponed v1 deferred [main:pending]")
 	expect(t, p, db, "sent", "t/sent v1 ok [main:applied]")
 }

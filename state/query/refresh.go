@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
@@ -18,19 +17,18 @@ import (
 type snapshot struct {
 	freshness Freshness
 	source    *catalog.Source
-	parser    *codecs.Parser
+	identify  identifier
 	tables    map[string]*loaded
 	// orders is nil until the stage that sequences has started.
-	orders   *loaded
-	appliers []*applier
-}
+	orders *loaded
+	// readers are the appliers, and then the users' processors.
+	readers, appliers []*reader
+	// released are the ends of NAME.sequenced, which were read after the orders.
+	released map[int32]int64
 
-type applier struct {
-	id, group string
-	// table is nil until the applier's stage has started.
-	table     *loaded
-	committed map[int32]int64
-	discards  discards
+	index *waitIndex
+	// indexed says how much of each reader's backlog the index has.
+	indexed map[lane]kafka.Span
 }
 
 func (db *DB) refresh(ctx context.Context, follow bool) error {
@@ -52,7 +50,7 @@ func (db *DB) refresh(ctx context.Context, follow bool) error {
 }
 
 func (db *DB) read(ctx context.Context, follow bool) (*snapshot, error) {
-	s := &snapshot{freshness: Freshness{AsOf: time.Now().UTC()}, tables: map[string]*loaded{}}
+	s := &snapshot{freshness: Freshness{AsOf: time.Now().UTC()}, tables: map[string]*loaded{}, index: db.index}
 	records, err := db.watch.Latest(ctx)
 	if err != nil {
 		return nil, err
@@ -64,7 +62,8 @@ func (db *DB) read(ctx context.Context, follow bool) (*snapshot, error) {
 		}
 	}
 	if s.source != nil {
-		if s.parser, err = s.source.Schema.Parser(); err != nil {
+		s.identify = identifier{name: records.Name, source: s.source, only: db.only}
+		if s.identify.parser, err = s.source.Schema.Parser(); err != nil {
 			return nil, err
 		}
 		if err := s.readOffsets(ctx, records); err != nil {
@@ -72,8 +71,8 @@ func (db *DB) read(ctx context.Context, follow bool) (*snapshot, error) {
 		}
 		orderGroup = s.source.OrderGroup(records.Name)
 		groups = append(groups, orderGroup)
-		for _, a := range s.appliers {
-			groups = append(groups, a.group)
+		for _, r := range s.readers {
+			groups = append(groups, r.group)
 		}
 	}
 	if err := db.reconcile(ctx, records, groups); err != nil {
@@ -92,35 +91,90 @@ func (db *DB) read(ctx context.Context, follow bool) (*snapshot, error) {
 		}
 	}
 	s.orders = s.tables[orderGroup]
-	for _, a := range s.appliers {
-		a.table = s.tables[a.group]
+	for _, r := range s.readers {
+		r.table = s.tables[r.group]
 	}
-	if s.orders == nil || s.source.InPlace != "" {
+	if s.orders == nil {
 		return s, nil
 	}
-	return s, db.readDeliveries(ctx, records, s)
+	return s, db.readWaits(ctx, records, s, follow)
 }
 
-// readOffsets notes how far each stage is.
-func (s *snapshot) readOffsets(ctx context.Context, records *catalog.Catalog) error {
+// readWaits adds to a snapshot what is in no table.
+func (db *DB) readWaits(ctx context.Context, records *catalog.Catalog, s *snapshot, follow bool) error {
+	if s.source.InPlace == "" {
+		if err := db.readDeliveries(ctx, s); err != nil {
+			return err
+		}
+	}
+	if err := db.quarantine.readOn(ctx, records, s.identify); err != nil {
+		return err
+	}
+	if err := db.quarantine.tail.Unreadable(); err != nil {
+		s.freshness.Problem = err.Error()
+	}
+	if err := db.readBacklogs(ctx, s, follow); err != nil {
+		return err
+	}
+	return db.index.rest()
+}
+
+// readReaders finds the stages that pass events on to a destination, and notes how far they are.
+func (s *snapshot) readReaders(ctx context.Context, records *catalog.Catalog) error {
+	name, input := records.Name, catalog.SequencedTopic(records.Name)
 	appliers, err := records.Appliers()
 	if err != nil {
 		return err
 	}
-	name, cluster := records.Name, records.Cluster
-	byOrder, sequenced := catalog.ByOrderTopic(name), catalog.SequencedTopic(name)
-	topics, err := cluster.Find(ctx, append(s.source.Topics(), byOrder, sequenced)...)
+	stages, err := records.Readers(input)
 	if err != nil {
 		return err
 	}
-	for _, recorded := range appliers {
-		a := &applier{id: recorded.ID, group: catalog.ApplyGroup(name, recorded.ID)}
-		if topic := topics[sequenced]; topic != nil {
-			if a.committed, err = cluster.CommittedIn(ctx, a.group, topic); err != nil {
-				return err
-			}
+	if s.source.InPlace != "" {
+		input = s.source.Topic
+	}
+	for _, a := range appliers {
+		s.appliers = append(s.appliers, &reader{id: a.ID, group: catalog.ApplyGroup(name, a.ID), input: input, delivered: deliveredTo(a)})
+	}
+	s.readers = slices.Clone(s.appliers)
+	for _, stage := range stages {
+		if s.reader(stage.Group) == nil && stage.Group != catalog.RouteGroup(name) {
+			s.readers = append(s.readers, &reader{group: stage.Group, input: input})
 		}
-		s.appliers = append(s.appliers, a)
+	}
+	for _, r := range s.readers {
+		if r.progress, err = catalog.ReadProgress(ctx, records.Cluster, r.group, input); err != nil {
+			return err
+		}
+	}
+	if s.source.InPlace != "" {
+		return nil
+	}
+	// A start or a seek is recorded before its offsets, so it must be read after them.
+	if err := records.Settings.Refresh(ctx); err != nil {
+		return err
+	}
+	for _, a := range s.appliers {
+		if len(a.progress.Committed) == 0 {
+			continue
+		}
+		if a.coverage, err = records.Coverage(ctx, a.group, input); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readOffsets notes how far each stage is.
+func (s *snapshot) readOffsets(ctx context.Context, records *catalog.Catalog) error {
+	if err := s.readReaders(ctx, records); err != nil {
+		return err
+	}
+	name, cluster := records.Name, records.Cluster
+	byOrder := catalog.ByOrderTopic(name)
+	topics, err := cluster.Find(ctx, append(s.source.Topics(), byOrder)...)
+	if err != nil {
+		return err
 	}
 	for _, topic := range s.source.Topics() {
 		n, err := unread(ctx, cluster, s.source.Group(name), topics[topic])
@@ -160,7 +214,7 @@ func (db *DB) reconcile(ctx context.Context, records *catalog.Catalog, groups []
 		if !slices.ContainsFunc(stages, same) {
 			r.stop()
 			delete(db.replicas, group)
-			if err := r.Discard(); err != nil {
+			if err := errors.Join(r.Discard(), db.backlogs.forget(group), db.index.names(stageNames(inQueue, group), nil, nil, db.index.drop)); err != nil {
 				return err
 			}
 		}
@@ -187,12 +241,33 @@ func (db *DB) catchUp(ctx context.Context, s *snapshot, r *replica, follow, orde
 	db.loading.Store(r)
 	defer db.loading.Store(nil)
 	r.releases.seeUnknown()
-	if db.only != nil {
-		return r.Sift(ctx, s.partitionsOf(r, db.only.Order), db.only.rows(s.source.TenantWide))
+	if err := db.load(ctx, s, r); err != nil {
+		return err
 	}
-	err := r.Hold(ctx, r.Topic.All())
-	if err == nil && follow {
-		r.follow(ctx, orders)
+	queues := db.queueIndexer(s, r.stage.Group)
+	for _, p := range r.Topic.All() {
+		if r.Table(p) == nil {
+			continue
+		}
+		if err := queues.readAll(p, r.Table(p)); err != nil {
+			return err
+		}
 	}
-	return err
+	if follow {
+		r.follow(ctx, orders, queues)
+	}
+	return nil
+}
+
+// load reads a table in bulk: all of it, or what a single lookup needs.
+func (db *DB) load(ctx context.Context, s *snapshot, r *replica) error {
+	if db.only == nil {
+		return r.Hold(ctx, r.Topic.All())
+	}
+	orders := db.replicas[s.source.OrderGroup(db.config.Name)]
+	if orders == nil {
+		return nil
+	}
+	reader := s.reader(r.stage.Group)
+	return r.Sift(ctx, s.partitionsOf(orders, db.only.Order), db.only.rows(reader != nil && s.sharesQueues(reader)))
 }

@@ -35,16 +35,16 @@ func TestAFailureInTenantWideOrderShowsOnTheTenant(t *testing.T) {
 	p.Start(applier).Drain().Stop()
 	db := open(t, query.Config{Address: p.Config.Address})
 
-	expect(t, p, db, "before", "acme/before v1 parked [db:applied]")
+	expect(t, p, db, "before", "acme/before v1 parked [db:acknowledged]")
 	expect(t, p, db, "bad", "acme/bad v parked [db:pending]")
-	behind := expect(t, p, db, "behind", "acme/behind v parked [db:pending]; birch/behind v1 ok [db:applied]")
+	behind := expect(t, p, db, "behind", "acme/behind v parked [db:pending]; birch/behind v1 ok [db:acknowledged]")
 	if b := behind.Orders[0].Blocked[0]; !b.TenantWide || b.Waiting != 1 || b.QuarantineID != p.Quarantine()[0].ID {
 		t.Errorf("%+v", b)
 	}
 	if got := brief(must(db.Get(t.Context(), query.Lookup{Order: "absent", Tenant: "acme"}))(t)); got != "" {
 		t.Errorf("an order that never came is %q", got)
 	}
-	if got := brief(must(db.Orders(t.Context(), query.Filter{Stuck: true}))(t)); got != "acme/ v parked []" {
+	if got := brief(must(db.Orders(t.Context(), query.Filter{Stuck: true}))(t)); got != "acme/ v parked []; acme/bad v parked []; acme/behind v parked []" {
 		t.Errorf("stuck are %q", got)
 	}
 }
@@ -71,13 +71,13 @@ func TestDeferredAndPostponedEventsArePending(t *testing.T) {
 			})
 			db := follow(t, query.Config{Address: p.Config.Address})
 
-			expect(t, p, db, "free", "birch/free v1 ok [db:applied]")
-			expect(t, p, db, "deferred", "acme/deferred "+version+" ok [db:pending]")
-			if b := expect(t, p, db, "postponed", "birch/postponed "+version+" ok [db:pending]").Orders[0].Blocked; len(b) != 1 || b[0].Reason != apply.ReasonLowPriority {
+			expect(t, p, db, "free", "birch/free v1 ok [db:acknowledged]")
+			expect(t, p, db, "deferred", "acme/deferred "+version+" deferred [db:pending]")
+			if b := expect(t, p, db, "postponed", "birch/postponed "+version+" deferred [db:pending]").Orders[0].Blocked; len(b) != 1 || b[0].Reason != apply.ReasonLowPriority {
 				t.Errorf("%+v", b)
 			}
 			must(records.ChangeAdmission(t.Context(), "db", func(a *catalog.Admission) { clear(a.Quotas) }))(t)
-			await(t, db, "deferred", "acme/deferred v1 ok [db:applied]")
+			await(t, db, "deferred", "acme/deferred v1 ok [db:acknowledged]")
 		})
 	}
 }
@@ -97,10 +97,10 @@ func TestOnlyWhatWaitsAtATenantsGateIsPending(t *testing.T) {
 	check := func() {
 		t.Helper()
 		db := open(t, query.Config{Address: p.Config.Address})
-		expect(t, p, db, "early", "acme/early v1 ok [db:applied]")
-		expect(t, p, db, "first", "acme/first v1 ok [db:pending]")
-		expect(t, p, db, "free", "birch/free v1 ok [db:applied]")
-		expect(t, p, db, "last", "acme/last v1 ok [db:pending]")
+		expect(t, p, db, "early", "acme/early v1 ok [db:acknowledged]")
+		expect(t, p, db, "first", "acme/first v1 deferred [db:pending]")
+		expect(t, p, db, "free", "birch/free v1 ok [db:acknowledged]")
+		expect(t, p, db, "last", "acme/last v1 deferred [db:pending]")
 	}
 	check()
 	// The applier has read them all, so the topic may be trimmed while they wait.

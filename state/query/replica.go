@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"sync"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
@@ -18,6 +21,8 @@ type replica struct {
 	*mirror.Mirror
 	stage    *catalog.Stage
 	releases *releases
+	// taking is held while new records go into the table and the index.
+	taking sync.Mutex
 
 	cancel context.CancelFunc // nil unless it follows
 	ended  chan struct{}
@@ -25,16 +30,22 @@ type replica struct {
 }
 
 // follow applies new records in the background. With orders set, the table is the sequencer's.
-func (r *replica) follow(ctx context.Context, orders bool) {
+func (r *replica) follow(ctx context.Context, orders bool, queues *queueIndexer) {
 	ctx, r.cancel = context.WithCancel(ctx)
 	r.ended = make(chan struct{})
 	go func() {
 		defer close(r.ended)
-		if orders {
-			r.err = r.Tap(ctx, r.releases.see)
-		} else {
-			r.err = r.Follow(ctx)
-		}
+		r.err = r.Tap(ctx, func(p int32, records []*kgo.Record, load func() error) error {
+			r.taking.Lock()
+			defer r.taking.Unlock()
+			if orders {
+				r.releases.see(p, records)
+			}
+			if err := load(); err != nil {
+				return err
+			}
+			return queues.readChanges(p, r.Table(p), records)
+		})
 	}()
 }
 
@@ -71,6 +82,8 @@ func (r *replica) await(ctx context.Context, cluster *kafka.Cluster) error {
 }
 
 func (r *replica) position(p int32) (next int64) {
+	r.taking.Lock()
+	defer r.taking.Unlock()
 	if t := r.Table(p); t != nil {
 		next, _ = t.Position()
 	}

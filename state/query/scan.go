@@ -14,8 +14,8 @@ import (
 type Filter struct {
 	Tenant string // only this tenant's orders
 	Prefix string // only orders whose id starts with this
-	Status Status // only orders that are ok, held or parked
-	Stuck  bool   // only held and parked orders, the longest wait first
+	Status Status // only orders with this status
+	Stuck  bool   // only parked, held, quarantined and deferred orders, the longest wait first
 	After  string // go on after the order that has this cursor
 	// Limit is at most [MaxLimit]. Zero is [DefaultLimit].
 	Limit int
@@ -30,18 +30,30 @@ func (f Filter) Validate() error {
 // page keeps with each place the order's row, if the scan has come by it.
 func (f Filter) page() (*page[[]byte], error) {
 	switch {
-	case !slices.Contains([]Status{"", OK, Held, Parked}, f.Status):
-		return nil, fmt.Errorf("%w: the status is %q, and must be ok, held or parked", ErrInvalid, f.Status)
-	case f.Stuck && f.Status == OK:
-		return nil, fmt.Errorf("%w: no stuck order has the status ok", ErrInvalid)
+	case f.Status != "" && !slices.Contains(statuses, f.Status):
+		return nil, fmt.Errorf("%w: the status is %q, and must be one of %v", ErrInvalid, f.Status, statuses)
+	case f.Stuck && f.Status != "" && !f.Status.stuck():
+		return nil, fmt.Errorf("%w: no stuck order has the status %s", ErrInvalid, f.Status)
 	}
 	return newPage[[]byte](f.After, f.Limit, f.Stuck)
 }
 
-// matches checks what an order's key does not tell. One with several waits stands where its longest does.
-func (f Filter) matches(o *stored, at place) bool {
-	status, since := o.status()
-	return o.exists() && cmp.Or(f.Status, status) == status && (!f.Stuck || since == at.since)
+// onlyStuck reports whether every match has a wait, which makes the others' rows and the appliers' backlogs needless.
+func (f Filter) onlyStuck() bool { return f.Stuck || f.Status.stuck() }
+
+// admits checks what an order's key tells.
+func (f Filter) admits(key []byte) bool {
+	_, tenant, isOrder := codecs.SplitOrderKey(key)
+	return isOrder && (f.Tenant == "" || f.Tenant == string(tenant))
+}
+
+// match checks what the key does not tell, and returns the status. An order with several waits stands where its longest does.
+func (s *snapshot) match(f Filter, o *stored, at place) (status Status, ok bool, err error) {
+	status, since := s.waiting(o)
+	if !status.stuck() && !f.onlyStuck() {
+		status, err = s.scannedStatus(o)
+	}
+	return status, s.exists(o) && cmp.Or(f.Status, status) == status && (!f.Stuck || status.stuck() && since == at.since), err
 }
 
 // index is a range of a table whose keys, after a prefix, are orders' keys.
@@ -55,7 +67,7 @@ type index struct {
 func (s *snapshot) indexes(f Filter) (indexes []index) {
 	if f.Status == Held || f.Stuck {
 		indexes = append(indexes, index{s.orders, codecs.Held.AppendQueueKey(nil, nil)})
-	} else if f.Status != Parked {
+	} else if !f.onlyStuck() {
 		indexes = append(indexes, index{s.orders, nil})
 	}
 	if f.Status != Held {
@@ -85,9 +97,15 @@ func (db *DB) Orders(ctx context.Context, f Filter) (Answer, error) {
 	if err = cmp.Or(invalid, err); err != nil {
 		return Answer{}, err
 	}
-	answer := Answer{Orders: []Order{}, Freshness: db.freshness(s)}
+	answer := db.newAnswer(s)
 	if s.orders == nil {
 		return answer, nil
+	}
+	if !f.onlyStuck() {
+		s = db.withBacklogs(ctx, s)
+	}
+	if err := s.collectWaits(ctx, f, found); err != nil {
+		return Answer{}, err
 	}
 	for _, index := range s.indexes(f) {
 		for _, p := range s.orders.Topic.All() {
@@ -103,7 +121,13 @@ func (db *DB) Orders(ctx context.Context, f Filter) (Answer, error) {
 		if err != nil {
 			return Answer{}, err
 		}
-		if order.Cursor = at.cursor(); f.matches(o, at.place) { // it may have moved on since the scan
+		status, ok, err := s.match(f, o, at.place) // it may have moved on since the scan
+		if err != nil {
+			return Answer{}, err
+		}
+		if ok {
+			s.addWaits(o, status, &order)
+			order.Cursor = at.cursor()
 			answer.Orders = append(answer.Orders, order)
 		}
 	}
@@ -128,8 +152,7 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) 
 		} else if found.beyond(at) {
 			return false
 		}
-		_, tenant, isOrder := codecs.SplitOrderKey(key)
-		if !isOrder || f.Tenant != "" && f.Tenant != string(tenant) || !found.wants(at) {
+		if !f.admits(key) || !found.wants(at) {
 			return true
 		}
 		var row []byte
@@ -139,12 +162,75 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) 
 		// Most candidates are displaced by those of later partitions, so only a filter is worth a load.
 		if f.Status != "" || f.Stuck {
 			var o *stored
-			if o, failed = s.load(p, at.key, row); failed != nil || !f.matches(o, at) {
+			if o, failed = s.load(p, at.key, row); failed != nil {
+				return false
+			}
+			var ok bool
+			if _, ok, failed = s.match(f, o, at); !ok {
 				return failed == nil
 			}
 		}
 		found.add(at, row)
-		return true
+		return failed == nil
 	})
 	return cmp.Or(failed, err)
+}
+
+// collectWaits adds the matching orders of the index of waits to a page.
+func (s *snapshot) collectWaits(ctx context.Context, f Filter, found *page[[]byte]) (failed error) {
+	var from []byte
+	if !f.Stuck {
+		from = found.after.key
+	}
+	// An order's waits come together. In place, several partitions can each have an order of that key.
+	var orders []*stored
+	finish := func() {
+		for _, o := range orders {
+			failed = cmp.Or(failed, ctx.Err(), s.offer(f, o, found))
+		}
+		orders = orders[:0]
+	}
+	err := s.index.scan(codecs.AppendOrderPrefix(nil, []byte(f.Prefix)), from, func(key []byte, w wait) bool {
+		if len(orders) > 0 && !bytes.Equal(orders[0].key, key) {
+			finish()
+		}
+		if failed != nil || !f.Stuck && found.beyond(place{key: key}) {
+			return false
+		} else if !f.admits(key) {
+			return true
+		}
+		p := s.partitionOf(key, w)
+		i := slices.IndexFunc(orders, func(o *stored) bool { return o.partition == p })
+		if i < 0 {
+			i, orders = len(orders), append(orders, &stored{key: key, partition: p})
+		}
+		failed = s.addWait(orders[i], w)
+		return failed == nil
+	})
+	finish()
+	return cmp.Or(failed, err)
+}
+
+// offer adds an order, of which only the index has been read, to a page if it belongs there.
+func (s *snapshot) offer(f Filter, o *stored, found *page[[]byte]) error {
+	placeOf := func() place {
+		at := place{key: o.key, partition: o.partition}
+		if f.Stuck {
+			_, at.since = s.waiting(o)
+		}
+		return at
+	}
+	// An older wait in a queue of the order's own puts it on the page through that queue, but its tenant's does not.
+	if !o.indexed || !s.source.TenantWide && !found.wants(placeOf()) {
+		return nil
+	}
+	if err := s.addRows(o, nil); err != nil {
+		return err
+	}
+	at := placeOf()
+	_, ok, err := s.match(f, o, at)
+	if ok && found.wants(at) {
+		found.add(at, nil)
+	}
+	return err
 }

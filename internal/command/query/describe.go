@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/state/query"
 )
 
@@ -23,7 +24,7 @@ func freshness(f query.Freshness) string {
 	text := fmt.Sprintf("as of %s (%.1fs ago), with %s source records unread and %s not yet sequenced",
 		f.AsOf.Format(time.RFC3339), f.AgeSeconds, humanize.Comma(f.SourceUnread), humanize.Comma(f.Unsequenced))
 	if f.Problem != "" {
-		text += "; the server cannot refresh: " + f.Problem
+		text += "; the answer may be incomplete: " + f.Problem
 	}
 	return text
 }
@@ -60,18 +61,17 @@ func describe(answer query.Answer) (lines [][]string) {
 			say("held", humanize.Comma(int64(more))+" more")
 		}
 		for _, b := range o.Blocked {
-			say("blocked", fmt.Sprintf("in %s for %s, with %d events queued: %s", b.Stage, age(b.Since), b.Waiting, cause(b)))
-			if b.TenantWide {
-				say("", "the queue is the whole tenant's, so the event that holds it may be another order's")
-			}
-			if b.QuarantineID != "" {
-				say("", "see `orderly quarantine show "+b.QuarantineID+"`, then replay or discard it")
-			} else if !b.RetryAt.IsZero() {
-				say("", fmt.Sprintf("%d attempts so far, and the next at %s", b.Attempts, b.RetryAt.Format(time.RFC3339)))
-			}
+			describeBlock(say, b)
 		}
+		describeQuarantined(say, o)
 		for _, id := range slices.Sorted(maps.Keys(o.Appliers)) {
-			say("applier", fmt.Sprintf("%s: %s", id, o.Appliers[id]))
+			state := o.Appliers[id]
+			say("applier", fmt.Sprintf("%s: %s", id, state))
+			if meaning := meanings[state]; meaning != "" {
+				say("", meaning)
+			} else if slices.Contains(answer.LateAppliers, id) {
+				say("", "it did not get all of the pipeline's past, so it may lack earlier versions")
+			}
 		}
 		say("read", freshness(answer.Freshness))
 		lines = append(lines, nil)
@@ -79,11 +79,60 @@ func describe(answer query.Answer) (lines [][]string) {
 	return lines[:len(lines)-1]
 }
 
-func cause(b query.Block) string {
-	if b.Message == "" {
-		return b.Reason
+var meanings = map[query.Delivery]string{
+	query.BeforeStart: "this version was never sent to it: it began later, or was moved past it",
+	query.Unknown:     "nothing proves that it got this version; `orderly audit` checks the destination",
+}
+
+func describeBlock(say func(label, text string), b query.Block) {
+	switch {
+	case b.PartitionWide:
+		say("blocked", fmt.Sprintf("in %s for %s: %s", b.Stage, age(b.Since), cause(b.Reason, b.Message)))
+		say("", fmt.Sprintf("the whole partition waits, and goes on when a retry succeeds; last reported %s ago", age(b.ReportedAt)))
+		return
+	case b.Reason == pipeline.ReasonDeferred:
+		say("blocked", fmt.Sprintf("in %s for %s, with %d events queued: deferred by the tenant's quota", b.Stage, age(b.Since), b.Waiting))
+		return
 	}
-	return b.Reason + ": " + cli.Text(b.Message)
+	say("blocked", fmt.Sprintf("in %s for %s, with %d events queued: %s", b.Stage, age(b.Since), b.Waiting, cause(b.Reason, b.Message)))
+	if b.TenantWide {
+		say("", "the queue is the whole tenant's, so the event that holds it may be another order's")
+	}
+	if b.QuarantineID != "" {
+		say("", repairAdvice(b.QuarantineID))
+	} else if !b.RetryAt.IsZero() {
+		say("", fmt.Sprintf("%d attempts so far, and the next at %s", b.Attempts, b.RetryAt.Format(time.RFC3339)))
+	}
+}
+
+// describeQuarantined leaves out the entries that a block has named.
+func describeQuarantined(say func(label, text string), o query.Order) {
+	entries := o.Quarantined[:min(len(o.Quarantined), shown)]
+	for _, e := range entries {
+		if slices.ContainsFunc(o.Blocked, func(b query.Block) bool { return b.QuarantineID == e.ID }) {
+			continue
+		}
+		subject := "an event"
+		if e.Version != "" {
+			subject = "version " + string(e.Version)
+		}
+		say("quarantined", fmt.Sprintf("%s in %s for %s: %s", subject, e.Stage, age(e.Since), cause(e.Reason, e.Message)))
+		say("", repairAdvice(e.ID))
+	}
+	if more := o.QuarantinedCount - len(entries); more > 0 {
+		say("quarantined", humanize.Comma(int64(more))+" more, which `orderly quarantine list --order` shows")
+	}
+}
+
+func repairAdvice(id string) string {
+	return "see `orderly quarantine show " + id + "`, then replay or discard it"
+}
+
+func cause(reason string, message query.Text) string {
+	if message == "" {
+		return reason
+	}
+	return reason + ": " + cli.Text(message)
 }
 
 func missing(o query.Order, limit int) string {
@@ -105,14 +154,27 @@ func missing(o query.Order, limit int) string {
 
 // summary returns an order's line in a list.
 func summary(o query.Order) []string {
-	waited, why := "-", "-"
+	waited := "-"
 	if !o.StuckSince.IsZero() {
 		waited = age(o.StuckSince)
 	}
-	if len(o.Blocked) > 0 {
-		why = o.Blocked[0].Reason + " in " + o.Blocked[0].Stage
-	} else if len(o.Missing) > 0 {
-		why = "missing " + missing(o, 3)
+	var reasons []string
+	for _, b := range o.Blocked {
+		reason := b.Reason + " in " + b.Stage
+		if b.Message != "" && b.QuarantineID == "" { // the quarantine has the others' messages
+			reason += fmt.Sprintf(" (%.120s)", b.Message)
+		}
+		reasons = append(reasons, reason)
 	}
+	if len(o.Missing) > 0 {
+		reasons = append(reasons, "missing "+missing(o, 3))
+	}
+	for _, e := range o.Quarantined {
+		reason := e.Reason + " in " + e.Stage
+		if !slices.Contains(reasons, reason) {
+			reasons = append(reasons, reason)
+		}
+	}
+	why := cmp.Or(strings.Join(reasons, "; "), "-")
 	return []string{cmp.Or(string(o.Tenant), "-"), cmp.Or(string(o.ID), "(all)"), cmp.Or(string(o.Version), "-"), string(o.Status), fmt.Sprint(o.HeldCount), waited, why}
 }

@@ -28,7 +28,8 @@ Example: orderly get o-17 --brokers localhost:9092`
 // freshOrder is an order as get prints it.
 type freshOrder struct {
 	query.Order
-	Freshness query.Freshness `json:"freshness"`
+	Freshness    query.Freshness `json:"freshness"`
+	LateAppliers []string        `json:"late_appliers,omitempty"`
 }
 
 // Run runs the command.
@@ -40,7 +41,7 @@ func (g *Get) Run(ctx context.Context, streams *cli.IO) error {
 	if g.JSON {
 		orders := []freshOrder{}
 		for _, order := range answer.Orders {
-			orders = append(orders, freshOrder{order, answer.Freshness})
+			orders = append(orders, freshOrder{order, answer.Freshness, answer.LateAppliers})
 		}
 		err = cli.JSON(streams, orders)
 	} else if len(answer.Orders) > 0 {
@@ -49,7 +50,7 @@ func (g *Get) Run(ctx context.Context, streams *cli.IO) error {
 	if err != nil || len(answer.Orders) > 0 {
 		return err
 	}
-	fmt.Fprintf(streams.Err, "Order %s was not found %s.\nIf its events were refused, they are in `orderly quarantine list`.\n",
+	fmt.Fprintf(streams.Err, "Order %s was not found %s.\nA refused event whose order id cannot be read is only in `orderly quarantine list`.\n",
 		cli.Text(g.Order), cli.Text(freshness(answer.Freshness)))
 	return cli.ErrFindings
 }

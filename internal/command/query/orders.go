@@ -12,8 +12,8 @@ import (
 type Orders struct {
 	Tenant Bytes        `help:"Only this tenant's orders."`
 	Prefix Bytes        `help:"Only orders whose id starts with this."`
-	Status query.Status `help:"Only orders that are ok, held or parked."`
-	Stuck  bool         `help:"Only held and parked orders, the longest wait first."`
+	Status query.Status `help:"Only orders with this status: parked, held, quarantined, deferred, pending, unknown, before_start or ok."`
+	Stuck  bool         `help:"Only parked, held, quarantined and deferred orders, the longest wait first."`
 	After  string       `placeholder:"CURSOR" help:"Go on after the order that has this cursor."`
 	Paging
 	Remote
@@ -54,13 +54,20 @@ func (o *Orders) list(ctx context.Context, streams *cli.IO, from scanner, filter
 		filter.After, filter.Limit = after, limit
 		last, err = from.Orders(ctx, filter)
 		return last.Orders, last.Next, err
-	}, func(order query.Order) { lines = append(lines, summary(order)) })
+	}, func(orders []query.Order) error {
+		for _, order := range orders {
+			lines = append(lines, summary(order))
+		}
+		defer func() { lines = nil }()
+		return streams.Table(lines)
+	})
 	if err != nil {
 		return err
 	}
-	defer fmt.Fprintf(streams.Err, "%d orders %s.\n", n, cli.Text(freshness(last.Freshness)))
-	if o.JSON {
-		return nil
+	fmt.Fprintf(streams.Err, "%d orders %s.\n", n, cli.Text(freshness(last.Freshness)))
+	for _, id := range last.LateAppliers {
+		fmt.Fprintf(streams.Err, "Some events were never sent to applier %s, which began after them or was moved past them. "+
+			"--status before_start and --status unknown list the orders whose last version is, or may be, among them.\n", cli.Text(id))
 	}
-	return streams.Table(lines)
+	return nil
 }

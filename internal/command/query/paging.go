@@ -23,25 +23,25 @@ func (p Paging) Validate() error {
 }
 
 // scan reads pages up to the limit, returns how many rows they had, and says on standard error how to go on.
-// It prints JSON page by page, so that its memory stays flat. Otherwise it gives each row to keep.
-func scan[T any](streams *cli.IO, p Paging, after string, page func(after string, limit int) ([]T, string, error), keep func(T)) (n int, err error) {
+// It prints page by page, as JSON or through show, so that its memory stays flat.
+func scan[T any](streams *cli.IO, p Paging, after string, page func(after string, limit int) ([]T, string, error), show func([]T) error) (n int, err error) {
 	array := jsonArray[T]{streams: streams}
+	if p.JSON {
+		show = array.add
+	}
 	for more := true; more; more = after != "" && (p.Limit == 0 || n < p.Limit) {
 		limit := query.MaxLimit
 		if p.Limit > 0 {
 			limit = min(limit, p.Limit-n)
 		}
 		var rows []T
-		if rows, after, err = page(after, limit); err == nil && p.JSON {
-			err = array.add(rows)
-		} else {
-			for _, row := range rows {
-				keep(row)
-			}
-		}
-		if n += len(rows); err != nil {
+		if rows, after, err = page(after, limit); err != nil {
 			return n, err
 		}
+		if err := show(rows); err != nil {
+			return n, err
+		}
+		n += len(rows)
 	}
 	if p.JSON {
 		err = array.end()

@@ -97,9 +97,9 @@ func TestCommandsAnswerAlikeFromKafkaAndFromAServer(t *testing.T) {
 func TestBadUsage(t *testing.T) {
 	t.Setenv(serve.TokenVariable, "")
 	run(t, cli.BadUsage, []string{"get", "o-17"}, "--brokers")
-	run(t, cli.BadUsage, []string{"get", ""}, "order id is empty")
+	run(t, cli.BadUsage, []string{"get", ""}, "is empty")
 	run(t, cli.BadUsage, []string{"get", "o-17", "--server", "localhost"}, "must be a URL")
-	run(t, cli.BadUsage, []string{"orders", "--status", "lost"}, "ok, held or parked")
+	run(t, cli.BadUsage, []string{"orders", "--status", "lost"}, "must be one of", "quarantined")
 	run(t, cli.BadUsage, []string{"orders", "--limit=-1"}, "--limit")
 	run(t, cli.BadUsage, []string{"orders", "--after", "?"}, "cursor")
 	run(t, cli.BadUsage, []string{"serve", "--listen", "0.0.0.0:0"}, "needs a token") // without --brokers it could not listen anyway

@@ -49,17 +49,19 @@ func (t *Table) Run(ctx context.Context, streams *cli.IO) error {
 }
 
 func (t *Table) list(streams *cli.IO, filter query.RowFilter, read func(query.RowFilter) (query.Rows, error)) error {
-	var rows []query.Row
+	var headed, byOrder bool
 	n, err := scan(streams, t.Paging, t.After, func(after string, limit int) ([]query.Row, string, error) {
 		filter.After, filter.Limit = after, limit
 		page, err := read(filter)
 		return page.Rows, page.Next, err
-	}, func(row query.Row) { rows = append(rows, row) })
-	if err == nil && !t.JSON {
-		lines := [][]string{{"PARTITION", "KEY", "VALUE"}}
-		byOrder := slices.ContainsFunc(rows, func(row query.Row) bool { return row.Order != "" })
-		if byOrder {
-			lines[0] = []string{"PARTITION", "TENANT", "ORDER", "VALUE"}
+	}, func(rows []query.Row) error {
+		var lines [][]string
+		if !headed {
+			headed, byOrder = true, slices.ContainsFunc(rows, func(row query.Row) bool { return row.Order != "" })
+			lines = [][]string{{"PARTITION", "KEY", "VALUE"}}
+			if byOrder {
+				lines[0] = []string{"PARTITION", "TENANT", "ORDER", "VALUE"}
+			}
 		}
 		for _, row := range rows {
 			key := []string{string(row.Key)}
@@ -68,8 +70,8 @@ func (t *Table) list(streams *cli.IO, filter query.RowFilter, read func(query.Ro
 			}
 			lines = append(lines, slices.Concat([]string{fmt.Sprint(row.Partition)}, key, []string{string(row.Value)}))
 		}
-		err = streams.Table(lines)
-	}
+		return streams.Table(lines)
+	})
 	if err == nil && t.Key != "" && n == 0 {
 		fmt.Fprintf(streams.Err, "Group %s has no row %s.\n", cli.Text(t.Group), cli.Text(t.Key))
 		return cli.ErrFindings

@@ -7,7 +7,26 @@ function missing(order, limit) {
   return gaps.join(", ") + (order.missing.length > limit || order.held_count > order.held.length ? ", …" : "");
 }
 
-function explain(order) {
+const meanings = {
+  before_start: "This version was never sent to it: it began later, or was moved past it.",
+  unknown: "Nothing proves that it got this version.",
+};
+
+function blocked(block) {
+  const cause = [block.reason === "deferred" ? "deferred by the tenant's quota " : `${block.reason} `, block.message && code(block.message)];
+  if (!block.partition_wide) return [`in ${block.stage} for `, age(block.since), `, with ${count(block.waiting)} queued: `, ...cause, block.quarantine_id && advice(block.quarantine_id)];
+  return [`in ${block.stage} for `, age(block.since), ": ", ...cause, el("div", { class: "dim" }, "The whole partition waits. Last reported ", age(block.reported_at), " ago.")];
+}
+
+const advice = (id) => el("div", {}, code(`orderly quarantine show ${id}`));
+
+function reasons(order) {
+  const all = [...order.blocked ?? [], ...order.quarantined ?? []].map((wait) => `${wait.reason} in ${wait.stage}`);
+  return [...new Set(all), ...order.missing ? [`missing ${missing(order, 3)}`] : []].join("; ");
+}
+
+function explain(order, late) {
+  const entries = order.quarantined?.slice(0, 10) ?? [];
   const row = (label, ...content) => [el("dt", {}, label), el("dd", {}, ...content)];
   const held = order.held_events?.slice(0, 10) ?? [];
   return el("dl", {},
@@ -17,22 +36,25 @@ function explain(order) {
     order.missing && row("Missing", missing(order, 10)),
     held.length > 0 && row("Held", held.map((event) => el("div", {}, `${event.version} for `, age(event.since), ", from ", place(event.origin))),
       order.held_count > held.length && `and ${count(order.held_count - held.length)} more`),
-    order.blocked?.flatMap((block) => row("Blocked", `in ${block.stage} for `, age(block.since), `, with ${count(block.waiting)} queued: ${block.reason} `,
-      block.message && code(block.message), block.quarantine_id && el("div", {}, code(`orderly quarantine show ${block.quarantine_id}`)))),
-    row("Appliers", Object.entries(order.appliers).map(([id, state]) => pill(state, `${id}: ${state}`))));
+    order.blocked?.flatMap((block) => row("Blocked", ...blocked(block))),
+    entries.filter((entry) => !order.blocked?.some((block) => block.quarantine_id === entry.id)).flatMap((entry) => row("Quarantined",
+      `${entry.version === null ? "an event" : `version ${entry.version}`} in ${entry.stage} for `, age(entry.since), `: ${entry.reason} `, code(entry.message), advice(entry.id))),
+    order.quarantined_count > entries.length && row("Quarantined", `${count(order.quarantined_count - entries.length)} more`),
+    row("Appliers", Object.entries(order.appliers).map(([id, state]) => el("div", {}, pill(state, `${id}: ${state}`),
+      meanings[state] ?? (late.includes(id) && "It did not get all of the pipeline's past, so it may lack earlier versions.")))));
 }
 
-export function drawAnswer({ orders, freshness }) {
+export function drawAnswer({ orders, freshness, late_appliers: late = [] }) {
   byId("answer").hidden = false;
   const note = `${freshness.age_seconds.toFixed(1)} s old · ${count(freshness.source_unread)} source records unread · ${count(freshness.unsequenced)} not yet sequenced`;
-  show("answer", el("h2", {}, "Order lookup", el("small", {}, note)), orders.length ? orders.map(explain) : empty("No such order has been sequenced."));
+  show("answer", el("h2", {}, "Order lookup", el("small", {}, note)), orders.length ? orders.map((order) => explain(order, late)) : empty("No such order has been sequenced."));
 }
 
 export function drawStuck({ orders }) {
-  show("stuck", orders.length === 0 ? empty("No order is held or parked.") : table(["Order", "Tenant", "Status", "Waited", "Why"], orders.map((order) => [
+  show("stuck", orders.length === 0 ? empty("No order is parked, held, quarantined or deferred.") : table(["Order", "Tenant", "Status", "Waited", "Why"], orders.map((order) => [
     el("a", { href: `#id=${encode(order.order_id)}&tenant=${encode(order.tenant_id)}` }, code(order.order_id)),
     code(order.tenant_id), pill(order.status), age(order.stuck_since),
-    order.blocked ? `${order.blocked[0].reason} in ${order.blocked[0].stage}` : order.missing && `missing ${missing(order, 3)}`,
+    reasons(order),
   ])));
 }
 

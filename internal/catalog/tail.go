@@ -1,0 +1,95 @@
+package catalog
+
+import (
+	"context"
+	"maps"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// QuarantineTail follows a pipeline's quarantine, and reports each change once. All of its functions must be set.
+type QuarantineTail struct {
+	// Restart says that nothing reported so far counts, because the pipeline or a stage was reset.
+	Restart func() error
+	// Entry reports a new entry. Its repair can have come first, from another partition.
+	Entry func(q *codecs.Quarantined, repair codecs.Action) error
+	// Repair reports that an entry is closed.
+	Repair func(id string, repair codecs.Action) error
+
+	topicID    [16]byte
+	resets     map[string]map[int32]int64
+	next       map[int32]int64 // nil until something is read
+	reader     codecs.QuarantineReader
+	ledger     Ledger
+	unreadable error
+}
+
+// Open counts the open entries that have been read.
+func (t *QuarantineTail) Open() int { return t.ledger.Open() }
+
+// Unreadable is about a record that was passed over, so that it hides none behind it.
+func (t *QuarantineTail) Unreadable() error { return t.unreadable }
+
+// ReadOn reads what has been written since the last call.
+func (t *QuarantineTail) ReadOn(ctx context.Context, c *Catalog) error {
+	name := QuarantineTopic(c.Name)
+	found, err := c.Cluster.Find(ctx, name)
+	if err != nil {
+		return err
+	}
+	resets, err := c.resets(ctx)
+	if err != nil {
+		return err
+	}
+	topic := found[name]
+	if t.next != nil && (topic == nil || !kafka.SameID(topic.ID, t.topicID) || !maps.EqualFunc(resets, t.resets, maps.Equal)) {
+		if err := t.Forget(); err != nil {
+			return err
+		}
+	}
+	if topic == nil {
+		return nil
+	}
+	if t.next == nil {
+		t.topicID, t.resets, t.next = topic.ID, resets, map[int32]int64{}
+	}
+	spans, err := c.Cluster.Spans(ctx, name)
+	if err != nil {
+		return err
+	}
+	for p, span := range spans {
+		spans[p] = kafka.Span{From: max(span.From, t.next[p]), To: span.To}
+	}
+	if err := c.Cluster.Read(ctx, name, spans, t.read); err != nil {
+		return err
+	}
+	for p, span := range spans {
+		t.next[p] = span.To
+	}
+	return nil
+}
+
+// Forget has the next ReadOn begin at the oldest record.
+func (t *QuarantineTail) Forget() error {
+	if err := t.Restart(); err != nil {
+		return err
+	}
+	*t = QuarantineTail{Restart: t.Restart, Entry: t.Entry, Repair: t.Repair}
+	return nil
+}
+
+func (t *QuarantineTail) read(r *codecs.Record) error {
+	t.next[r.Partition] = r.Offset + 1
+	q, err := t.reader.Read(r)
+	switch {
+	case err != nil:
+		t.unreadable = err
+	case q == nil || r.Offset < t.resets[q.Stage][r.Partition] || !t.ledger.Add(q):
+	case q.Repair == "":
+		return t.Entry(q, t.ledger.Repaired(q.ID).Action)
+	case closes(q):
+		return t.Repair(q.ID, q.Repair)
+	}
+	return nil
+}

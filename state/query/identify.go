@@ -1,0 +1,53 @@
+package query
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/state/order"
+)
+
+// identifier tells which order a stage's input record belongs to.
+type identifier struct {
+	name   string
+	source *catalog.Source
+	parser *codecs.Parser
+	// only, if set, is the one order of interest.
+	only *Lookup
+}
+
+// order returns the key of a record's order, and the event as far as it can be read. The key is nil if the order is
+// unknown or of no interest, or if the event is from before the pipeline's start, since that is never sent.
+func (i identifier) order(r *codecs.Record) (key []byte, e codecs.Event) {
+	switch {
+	case r.Topic == catalog.SequencedTopic(i.name) || r.Topic == catalog.ByOrderTopic(i.name):
+		if !e.Read(r) {
+			return nil, e
+		}
+	case slices.Contains(i.source.Routes(), r.Topic) && i.source.Seed(&r.Position) == "":
+		i.parser.Parse(r, &e) // a refused record still has the fields that could be read
+	}
+	if len(e.Order) == 0 || i.only != nil && i.only.Order != string(e.Order) {
+		return nil, e
+	}
+	return codecs.AppendOrderKey(nil, e.Order, e.Tenant), e
+}
+
+// releaseOf identifies a record of NAME.sequenced among all releases.
+func releaseOf(r *codecs.Record) string {
+	var e codecs.Event
+	e.Read(r)
+	_, origin, _ := codecs.SplitOrigin(e.Origin) // a foreign record matches no order
+	return release(codecs.OrderOf(nil, r), e.Version, e.Tie, order.Source{Partition: origin.Partition, Offset: origin.Offset})
+}
+
+// lastRelease is [releaseOf] the order's last released event.
+func (o *stored) lastRelease() string {
+	return release(o.key, o.state.Version, o.state.Tie, o.state.Source)
+}
+
+func release(key, version []byte, tie int64, from order.Source) string {
+	return fmt.Sprintf("%d %d %d %s %s", from.Partition, from.Offset, tie, version, key)
+}
