@@ -76,7 +76,7 @@ func testACLs(t *testing.T, brokers []string) {
 	t.Run("the plan is enough", g.testEnough)
 	for i, missing := range []string{
 		"rekey Read Topic -source", "rekey Create Topic .by-order", "rekey Write Topic .sequenced", "rekey Read Topic .sequence-table",
-		"rekey Describe Group -old", "rekey Read Group .rekey", "rekey Write TransactionalId .sequence.", "apply Read Topic .settings", "apply Write Topic -output",
+		"rekey Read Group .rekey", "rekey Write TransactionalId .sequence.", "apply Read Topic .settings", "apply Write Topic -output",
 	} {
 		t.Run("without "+missing, func(t *testing.T) {
 			t.Parallel()

@@ -105,6 +105,9 @@ func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
 	fmt.Fprintf(streams.Out, "\nWith three brokers or more, give each topic 3 replicas and min.insync.replicas=2.\n\nGroups: %s\n\n", strings.Join(needs.Groups, ", "))
 	err = streams.Table(acls)
 	fmt.Fprintln(streams.Out, "\nA name that ends in * is a prefix. With --no-create, Create is not needed.")
+	if p.Group == "" && p.ToTopic == "" {
+		fmt.Fprintf(streams.Out, "Only an applier to a SQL database needs %s.\n", catalog.JournalTopic(catalog.ApplyGroup(p.Pipeline(), p.ID)))
+	}
 	if p.Group != "" {
 		fmt.Fprintln(streams.Out, "Nor is AlterConfigs, once each group has the settings that `orderly work check --no-create` asks for.")
 	}
@@ -118,7 +121,7 @@ func (p *Plan) For(partitions int32, maxBytes int) (*Needs, error) {
 	if err != nil {
 		return nil, err
 	}
-	to := apply.Target{Topic: p.ToTopic}
+	to := apply.Target{Topic: p.ToTopic, Journal: p.ToTopic == ""}
 	graphs := []*goka.GroupGraph{rekey.Graph(name, source), sequence.Graph(name, source.Rules(), sequence.Timeouts{}, nil), apply.Graph(name, p.ID, to, nil)}
 	if p.InPlace {
 		graphs = []*goka.GroupGraph{apply.InPlaceGraph(name, p.ID, sequence.Sequencer{Source: source}, to, nil, false)}
@@ -182,10 +185,13 @@ func (n *Needs) add(command, name string, plan pipeline.Plan) {
 			operations = append(operations, "Read")
 		case route.RequestsTopic(name):
 			operations = append(operations, "Read", "Delete")
+		case catalog.JournalTopic(plan.Group):
+			operations = append(operations, "Read")
+			fallthrough
 		case catalog.ByOrderTopic(name), catalog.SequencedTopic(name):
 			operations = append(operations, "Write", "Delete")
-			// Trimming asks each reader how far it is.
-			n.allow(ACL{command, "Group", name + ".", true, []string{"Describe"}})
+			// Trimming asks every group of the cluster how far it is.
+			n.allow(ACL{command, "Group", "*", false, []string{"Describe"}})
 		default:
 			operations = append(operations, "Write")
 		}
