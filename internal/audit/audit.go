@@ -83,7 +83,7 @@ func (c Config) appliers(ctx context.Context, records *catalog.Catalog) ([]catal
 		return nil, fmt.Errorf("pipeline %q has no applier %q; check --applier", records.Name, c.Applier)
 	}
 	if c.Sink.URL != "" {
-		given := c.Sink.ForReading(c.Sink.Mode)
+		given := c.Sink.Allowing(c.AllowCleartextSecrets).ForReading(c.Sink.Mode)
 		if _, err := sink.New(given); err != nil {
 			return nil, err
 		}
@@ -93,7 +93,7 @@ func (c Config) appliers(ctx context.Context, records *catalog.Catalog) ([]catal
 			if err != nil {
 				return nil, err
 			}
-			found = found || reader != nil || given.Matches(applier.Sink) && !given.SQL()
+			found = found || reader != nil || c.addressed(applier) != nil
 		}
 		if !found {
 			return nil, fmt.Errorf("no applier delivers to %s, only to %v; give --sink and --sql-table as apply has them", given.Destination(), chosen)

@@ -59,6 +59,8 @@ type fact struct {
 	version version
 	// millis is the source record's timestamp, or the time of its replay.
 	millis int64
+	// era rises each time an operator lowers the order's version. Only a released event has one.
+	era int64
 	// place is where a copy stands in the output, the sequence number of a replay, or how many versions were skipped.
 	place uint64
 	kind  kind
@@ -70,6 +72,8 @@ type fact struct {
 	identified bool
 	// released is set on a record that was seen in NAME.sequenced, and gone on one that the source no longer has.
 	released, gone bool
+	// content is a hash of the bytes of a record that has an event id, and otherwise zero.
+	content uint32
 	// class numbers the record's type among those that were ever coalesced, from 1.
 	class uint16
 }

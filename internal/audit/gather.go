@@ -35,6 +35,8 @@ type pass struct {
 	report           Output
 
 	routes []route
+	// otherBytes counts the records that were dropped as duplicates, but are not by the pipeline's rule.
+	otherBytes int64
 	// classes number the types that the applier has ever coalesced.
 	classes map[string]uint16
 	// sourceCut and outputCut say that records are gone from the start.
@@ -43,6 +45,12 @@ type pass struct {
 	latest bool
 	// keyed says that the output keeps only each event's idempotency key.
 	keyed bool
+	// lowered says that an operator has lowered some order's version.
+	lowered bool
+	// shared says that another applier also writes to the output, or did before a reset.
+	shared bool
+	// late is where an applier began that did not get all of NAME.sequenced.
+	late *lateStart
 	// unread says that the destination was not read.
 	unread bool
 	// proxy says that NAME.sequenced stands in for the output.
@@ -87,7 +95,7 @@ func (p *pass) gather(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(p.readClasses(ctx), p.readConsumed(ctx)); err != nil {
+	if err := errors.Join(p.readClasses(ctx), p.readConsumed(ctx), p.readLateStart()); err != nil {
 		return err
 	}
 	for _, hop := range p.hops() {
@@ -114,9 +122,10 @@ func (p *pass) gather(ctx context.Context) error {
 	return p.readReleased(ctx)
 }
 
-// readReleased takes NAME.sequenced as a witness for the records that the source has lost, and for their duplicates.
+// readReleased takes NAME.sequenced as a witness for the records that the source has lost, and for those that came
+// before a late applier.
 func (p *pass) readReleased(ctx context.Context) error {
-	if !p.sourceCut || p.proxy || p.source.InPlace != "" {
+	if p.source.InPlace != "" || !p.sourceCut && p.late == nil {
 		return nil
 	}
 	topic := catalog.SequencedTopic(p.Pipeline())
@@ -124,7 +133,18 @@ func (p *pass) readReleased(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return p.read(ctx, topic, spans, func(r *codecs.Record) { p.saw(r, released) })
+	err = p.read(ctx, topic, spans, func(r *codecs.Record) {
+		if p.late.missed(r.Partition, r.Offset) {
+			p.saw(r, beforeStart)
+		}
+		p.saw(r, released)
+	})
+	if err != nil || p.late == nil {
+		return err
+	}
+	starts, err := p.cluster.Starts(ctx, topic)
+	p.late.compare(starts[topic])
+	return err
 }
 
 // spans returns what a topic holds now, and nothing for one that its stage has yet to create.
@@ -165,7 +185,11 @@ func (p *pass) readBacklog(ctx context.Context, hop kafka.Hop) error {
 	for partition, span := range spans {
 		spans[partition] = kafka.Span{From: max(span.From, committed[partition]), To: span.To}
 	}
-	return p.read(ctx, hop.Topic, spans, func(r *codecs.Record) { p.saw(r, inFlight) })
+	return p.read(ctx, hop.Topic, spans, func(r *codecs.Record) {
+		if hop.Topic == catalog.ByOrderTopic(p.Pipeline()) || !p.late.missed(r.Partition, r.Offset) {
+			p.saw(r, inFlight)
+		}
+	})
 }
 
 func deleted(spans map[int32]kafka.Span) (offsets int64) {
@@ -204,7 +228,7 @@ func (p *pass) describe(r *codecs.Record, k kind) fact {
 }
 
 func (p *pass) factOf(e *codecs.Event, from origin, k kind) fact {
-	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), stored: p.hashStored(e)}
+	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), stored: p.hashStored(e), era: e.Era}
 	versioned := p.parser.Versions != order.Arrival
 	if versioned {
 		f.version = versionOf(e.Version)
@@ -219,6 +243,9 @@ func (p *pass) factOf(e *codecs.Event, from origin, k kind) fact {
 			f.identity = xxh3.Hash(e.Version) // in full, since f.version may be cut short
 		}
 		f.identity = xxh3.HashSeed(content, f.identity^p.names.seed) | 1
+		if e.ID != nil {
+			f.content = uint32(xxh3.HashSeed(e.Payload, p.names.seed)) | 1
+		}
 	}
 	return f
 }

@@ -26,7 +26,7 @@ func (p *pass) join(ctx context.Context) error {
 	begun := false
 	err := p.byOrigin.each(ctx, func(f *fact) {
 		if f.origin == nowhere {
-			p.emit(*f, noSource)
+			p.settleStranger(*f)
 			return
 		}
 		if !begun || f.origin != t.record.origin {
@@ -87,7 +87,7 @@ func (p *pass) settle(t *trail) {
 	r.gone = !t.inSource && (p.aged(r.origin) || p.routes[r.origin.route()].compacted)
 	if r.gone && r.released && r.kind == inOutput {
 		// A row of a table has less to say.
-		r.identified, r.identity = t.released.identified, t.released.identity
+		r.identified, r.identity, r.content = t.released.identified, t.released.identity, t.released.content
 		r.millis, r.class = t.released.millis, t.released.class
 	}
 	if copied {
@@ -100,19 +100,29 @@ func (p *pass) settle(t *trail) {
 	}
 }
 
+// settleStranger deals with a copy in the output that names no record of the source.
+func (p *pass) settleStranger(f fact) {
+	switch {
+	case !p.shared:
+		p.emit(f, noSource)
+	case p.latest:
+		p.emit(f, inOutput) // the other writer's state may be newer than this one's
+	}
+}
+
 func (p *pass) early(o origin) bool { return p.source.Seed(p.position(o)) != "" }
 
 // settleCopy checks a record's copy in the output.
 func (p *pass) settleCopy(t *trail, r fact) {
 	switch early := p.early(r.origin); {
-	case early && p.table != nil: // a table may have rows from the consumer before
+	case early && (p.table != nil || p.shared): // from the consumer before
 	case early || !t.inSource && !r.gone:
 		p.emit(t.copy, noSource)
 	default:
 		if t.inSource && (r.unusable || r.stored != t.copy.stored || r.order != t.copy.order || r.version != t.copy.version) {
 			p.emit(r, altered)
 		}
-		r.place = t.copy.place
+		r.place, r.era = t.copy.place, t.copy.era
 		p.emit(r, inOutput)
 	}
 }

@@ -31,6 +31,10 @@ type account struct {
 	twin, forgotten fact
 	// twinStands says that the twin, or one of its own, has a fate other than lost.
 	twinStands bool
+	// contents are the bytes of the records that account for the twin's identity.
+	contents contents
+	// ties follows the records that have neither a version of their own nor an id.
+	ties ties
 	// expiredFates counts records that the source no longer has, of whatever fate.
 	expiredFates int64
 }
@@ -43,6 +47,7 @@ func (p *pass) judge(ctx context.Context) error {
 	var a account
 	finish := func() {
 		a.checkGaps()
+		a.checkTies()
 		p.report.add(&a.Counts)
 		if a.split {
 			split++
@@ -62,7 +67,7 @@ func (p *pass) judge(ctx context.Context) error {
 			if a.pass != nil {
 				finish()
 			}
-			a = account{pass: p, Order: Order{hash: f.order}}
+			a = account{pass: p, Order: Order{hash: f.order}, ties: a.ties.emptied()}
 		}
 		a.count(f)
 	})
@@ -71,6 +76,9 @@ func (p *pass) judge(ctx context.Context) error {
 	}
 	if a.pass != nil {
 		finish()
+	}
+	if p.otherBytes > 0 {
+		p.need("%d lost records repeat an event id with other bytes; if such records are duplicates, start the stages with --duplicates id", p.otherBytes)
 	}
 	if split > 0 {
 		p.need("%d orders are in more than one partition of the output, so their sequence cannot be checked; an output topic must not gain partitions", split)
@@ -125,6 +133,7 @@ func (a *account) countRecord(f *fact) {
 		a.Records++
 		stands = a.countFate(f, duplicate) && stands
 	}
+	a.remember(f, duplicate)
 	a.twin, a.twinStands = *f, stands
 }
 
@@ -171,7 +180,7 @@ func (a *account) countFate(f *fact, duplicate bool) bool {
 		return duplicate
 	case missing:
 		if duplicate {
-			a.Duplicates++
+			a.countDuplicate(f)
 		} else if !a.excuse(f) {
 			a.violate(&a.Lost, "lost", f)
 			return false
@@ -197,6 +206,7 @@ func (a *account) excuse(f *fact) bool {
 	// The original of a duplicate may have been a seed, which leaves no trace once it expires.
 	blind := a.outputCut || a.sourceCut && len(a.source.Cutoffs) > 0 && !f.released
 	rivalled := f.identified && !f.released && a.forgotten.kind == expired && a.forgotten.version == f.version
+	trimmedAway := a.late != nil && !f.released && (a.outputs == 0 || !surelyAfter(f, &a.first))
 	hasRow := a.latest && a.outputs > 0
 	switch {
 	case f.unusable || a.stranded(f.origin):
@@ -204,11 +214,13 @@ func (a *account) excuse(f *fact) bool {
 	case a.unread && !a.proxy:
 		// An in-place applier commits a record's offset only after the sink has answered.
 		a.Acknowledged++
-	case hasRow && superseded(f, &a.last):
+	case hasRow && a.superseded(f):
 		a.Delivered++
+	case trimmedAway && !a.late.overtaken:
+		a.BeforeStart++
 	case rivalled && !a.keyed && a.forgotten.stored == f.stored:
 		a.Duplicates++
-	case rivalled,
+	case rivalled, trimmedAway,
 		hasRow && !surelyAfter(f, &a.last),
 		blind && (a.outputs == 0 || !surelyAfter(f, &a.first)),
 		blind && a.sourceCut && f.identified && f.version == a.first.version:
@@ -227,15 +239,24 @@ func surelyAfter(f, earlier *fact) bool {
 	return !earlier.late && f.origin.partition() == earlier.origin.partition() && f.origin > earlier.origin
 }
 
-// superseded reports whether last is a newer state than f: by version, by its place in the source, or else by time.
-func superseded(f, last *fact) bool {
-	switch {
-	case f.version != last.version:
-		return f.version.compare(last.version) < 0
-	case !last.late && f.origin.partition() == last.origin.partition():
-		return f.origin < last.origin
+// superseded reports whether the order's row is a newer state than f.
+func (a *account) superseded(f *fact) bool {
+	last := &a.last
+	earlier := f.millis <= last.millis
+	inOnePartition := !f.late && !last.late && f.origin.partition() == last.origin.partition()
+	if inOnePartition {
+		earlier = f.origin < last.origin
+	}
+	switch rise := last.version.compare(f.version); {
+	case rise == 0:
+		return earlier
+	case rise < 0:
+		return last.era > 0 && earlier
+	case a.parser.Versions == order.Dense:
+		return true
 	default:
-		return f.millis <= last.millis
+		// A lower version that came later was quarantined, unless an operator has lowered the order's since.
+		return earlier || !a.lowered || last.era > 0 && !inOnePartition
 	}
 }
 
@@ -244,7 +265,7 @@ func (a *account) follow(f *fact) {
 	if a.outputs++; a.outputs == 1 {
 		a.first, a.lowest = *f, f.version[1]
 	}
-	if a.aged(f.origin) {
+	if f.gone {
 		a.SourceExpired++
 	}
 	a.replacing = a.replacing || f.class != 0
@@ -253,7 +274,8 @@ func (a *account) follow(f *fact) {
 	case a.outputs == 1:
 	case a.table == nil && origin(f.place).partition() != origin(a.last.place).partition():
 		a.split, a.arrived = true, fact{}
-	case f.version.compare(a.last.version) < 0,
+	case f.era > a.last.era:
+	case f.era < a.last.era, f.version.compare(a.last.version) < 0,
 		!dense && !f.late && a.arrived.kind == inOutput && f.origin.partition() == a.arrived.origin.partition() && f.origin < a.arrived.origin:
 		a.violate(&a.Reordered, "reordered", f)
 	case dense && f.version == a.last.version && (f.identity != a.last.identity || f.gone || a.last.gone):

@@ -67,10 +67,13 @@ func (p *pass) matchKeys(ctx context.Context) error {
 		strays++
 	}
 	// A row names no order and no position, so only a whole source shows that it belongs to no record.
-	if p.sourceCut {
+	switch {
+	case p.sourceCut:
 		p.report.SourceExpired += strays
-	} else {
+	case !p.shared:
 		p.report.NoSource += strays
+	case strays > 0:
+		p.note("%d deduplication rows are another writer's", strays)
 	}
 	return err
 }

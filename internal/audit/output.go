@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io/fs"
 	"strings"
 
 	"github.com/zeebo/xxh3"
@@ -16,13 +17,11 @@ import (
 	"github.com/orderly/orderly/state/order"
 )
 
-// readerOf returns the reader of an applier's table, or nil if --sink is not where that delivers.
-func (c Config) readerOf(ctx context.Context, applier catalog.Applier, isJSON bool) (*sink.Reader, error) {
-	given, stream := c.Sink.Allowing(c.AllowCleartextSecrets), sink.Stream{Pipeline: c.Pipeline(), Applier: applier.ID, JSON: isJSON}
+// addressed returns --sink in the applier's mode, or nil if that is not the applier's recorded address.
+func (c Config) addressed(applier catalog.Applier) *sink.Config {
+	given := c.Sink.Allowing(c.AllowCleartextSecrets)
 	if given.URL == "" || applier.Sink == "" {
-		return nil, nil
-	} else if applier.Claim != "" {
-		return given.ReaderOf(ctx, stream, applier.Claim)
+		return nil
 	}
 	modes := []sink.Mode{given.Mode}
 	if given.Mode == "" {
@@ -30,10 +29,57 @@ func (c Config) readerOf(ctx context.Context, applier catalog.Applier, isJSON bo
 	}
 	for _, mode := range modes {
 		if in := given.ForReading(mode); in.Matches(applier.Sink) {
-			return in.Reader(stream)
+			return &in
 		}
 	}
-	return nil, nil
+	return nil
+}
+
+// readerOf returns the reader of an applier's table, or nil if --sink does not have that.
+func (c Config) readerOf(ctx context.Context, applier catalog.Applier, isJSON bool) (*sink.Reader, error) {
+	stream := sink.Stream{Pipeline: c.Pipeline(), Applier: applier.ID, JSON: isJSON}
+	addressed := c.addressed(applier)
+	switch {
+	case applier.Claim != "" && c.Sink.URL != "":
+		reader, err := c.Sink.Allowing(c.AllowCleartextSecrets).ReaderOf(ctx, stream, applier.Claim)
+		if addressed != nil && errors.Is(err, fs.ErrNotExist) {
+			return nil, nil
+		}
+		return reader, err
+	case addressed != nil:
+		return addressed.Reader(stream)
+	default:
+		return nil, nil
+	}
+}
+
+// checkPosition finds a database that has lost transactions, even if their events are gone from every topic.
+func (p *pass) checkPosition(ctx context.Context) error {
+	if p.applier.Claim == "" {
+		return nil
+	}
+	// Kafka comes first, since the database is ahead of it at every moment.
+	hops := p.hops()
+	last := hops[len(hops)-1]
+	acknowledged, err := apply.Acknowledged(ctx, p.cluster, last.Group, last.Topic)
+	if err != nil {
+		return err
+	}
+	positions, err := p.table.Positions(ctx)
+	if errors.Is(err, sink.ErrVanished) {
+		p.need("the applier's table has vanished from %s; restore a backup of the database", p.applier.Sink)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var behind int64
+	for part, writes := range acknowledged {
+		behind += max(writes-positions[part].Writes, 0)
+	}
+	if behind > 0 {
+		p.need("the database lacks %d transactions that it had committed, as after a restore; a running `apply` catches it up, or says why it cannot", behind)
+	}
+	return nil
 }
 
 func (p *pass) chooseOutput(ctx context.Context) (err error) {
@@ -42,7 +88,7 @@ func (p *pass) chooseOutput(ctx context.Context) (err error) {
 	}
 	switch {
 	case p.table != nil:
-		p.report.Read = p.applier.Sink
+		p.report.Read, p.shared = p.applier.Sink, p.table.Shared()
 		p.latest, p.keyed = p.table.Mode() == sink.Latest, p.table.Mode() == sink.Statement
 		if p.latest {
 			p.note("the table keeps each order's last event, so only the final versions are checked")
@@ -67,10 +113,12 @@ func (p *pass) standIn() {
 	switch {
 	case p.applier.ID == "":
 		p.need("the pipeline has no applier, so it has no destination to check; start `apply`")
-	case strings.HasPrefix(p.applier.Sink, "postgres") || strings.HasPrefix(p.applier.Sink, "sqlite:"):
-		p.need("%v was not read; give --applier %s, with --sink and --sql-table as `apply` has them", p.applier, p.applier.ID)
-	default:
+	case !strings.HasPrefix(p.applier.Sink, "postgres") && !strings.HasPrefix(p.applier.Sink, "sqlite:"):
 		p.need("%v cannot be read back, so its events are only acknowledged; check them at the receiver", p.applier)
+	case p.addressed(p.applier) != nil:
+		p.need("%v has no record of this applier, so its destination has vanished; give the database that has its rows, or restore a backup", p.applier)
+	default:
+		p.need("%v was not read; give --applier %s, with --sink and --sql-table as `apply` has them", p.applier, p.applier.ID)
 	}
 }
 
@@ -110,6 +158,9 @@ func (p *pass) readOutput(ctx context.Context) error {
 
 func (p *pass) readTable(ctx context.Context) error {
 	p.step("reading %s", p.report.Read)
+	if err := p.checkPosition(ctx); err != nil {
+		return err
+	}
 	if p.keyed {
 		return p.table.Keys(ctx, func(key []byte) error {
 			p.byKey.add(fact{kind: inOutput, origin: nowhere, stored: xxh3.Hash(key)})
@@ -120,10 +171,11 @@ func (p *pass) readTable(ctx context.Context) error {
 	return p.table.Read(ctx, func(row *sink.Row) error {
 		header = append(append(header[:0], row.Origin...), "@0"...) // the column has no timestamp
 		from, _ := p.originIn(header)
-		e := codecs.Event{Tenant: row.Tenant, Order: row.Order, Version: row.Version, Payload: row.Payload}
+		e := codecs.Event{Tenant: row.Tenant, Order: row.Order, Version: row.Version, Payload: row.Payload, Era: order.EraOf(string(row.Rank))}
 		f := p.factOf(&e, from, inOutput)
 		f.place = uint64(row.Seq)
 		f.identified, f.identity = false, 0 // a row has no event id
+		f.content = 0
 		p.byOrigin.add(f)
 		return p.byOrigin.err
 	})

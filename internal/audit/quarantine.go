@@ -36,6 +36,9 @@ func (p *pass) readQuarantine(ctx context.Context, settled map[int32]int64) erro
 	repairs := map[string]repair{}
 	err = p.eachEntry(ctx, spans, func(q *codecs.Quarantined, at *codecs.Position) {
 		var from, to uint64
+		if _, ok := codecs.ReadLowered(q); ok {
+			p.lowered = true
+		}
 		if q.Repair == codecs.Replay || q.Repair == codecs.Discard {
 			repairs[q.ID] = repair{q.Repair, at.Offset >= settled[at.Partition]}
 		} else if n, _ := fmt.Sscanf(q.Message, "skipped versions %d to %d", &from, &to); n == 2 && q.Repair == codecs.Command {
@@ -98,7 +101,10 @@ func (p *pass) readReplays(ctx context.Context, repairs map[string]repair) error
 			delete(repairs, r.ID) // a stage carries out only the first
 			sequence++
 			f := p.describe(&r.Record, k)
-			f.place, f.late, f.millis = sequence, k == replaced, record.Timestamp.UnixMilli()
+			if p.keepsKey(&r.Record) {
+				f.kind = amended
+			}
+			f.place, f.late, f.millis = sequence, f.kind == replaced, record.Timestamp.UnixMilli()
 			if f.origin != nowhere {
 				p.byOrigin.add(f)
 			}
@@ -109,4 +115,10 @@ func (p *pass) readReplays(ctx context.Context, repairs map[string]repair) error
 		}
 	}
 	return nil
+}
+
+// keepsKey reports whether a replayed source record stands in for the one that an in-place applier had released.
+func (p *pass) keepsKey(r *codecs.Record) bool {
+	var e codecs.Event
+	return p.source.InPlace != "" && p.parser.Parse(r, &e) == nil && e.Key != nil
 }

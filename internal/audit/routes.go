@@ -152,17 +152,12 @@ func (p *pass) readSource(ctx context.Context, r *route) error {
 		p.sourceCut = true
 		p.note("source %s has lost records to retention or compaction: those %s", r.topic, limited)
 	}
-	var records int64
-	err = p.read(ctx, r.topic, spans, func(record *codecs.Record) {
-		records++
-		p.byOrigin.add(p.describe(record, inSource))
-	})
-	p.needWholeSource(r, spans, records)
-	return err
+	p.needWholeSource(r, spans)
+	return p.read(ctx, r.topic, spans, func(record *codecs.Record) { p.byOrigin.add(p.describe(record, inSource)) })
 }
 
 // needWholeSource looks for records that the source had, or has, and that neither the pipeline nor the audit could read.
-func (p *pass) needWholeSource(r *route, spans map[int32]kafka.Span, records int64) {
+func (p *pass) needWholeSource(r *route, spans map[int32]kafka.Span) {
 	var offsets, overtaken, hidden int64
 	for partition, span := range spans {
 		offsets += span.To - span.From
@@ -171,9 +166,9 @@ func (p *pass) needWholeSource(r *route, spans map[int32]kafka.Span, records int
 			overtaken += max(span.From-next, 0)
 		}
 	}
-	if r.compacted && records < offsets {
-		p.need("source %s is compacted and %d of its offsets have no record, so events may have been removed before the pipeline read them; "+
-			"it needs cleanup.policy=delete", r.topic, offsets-records)
+	// Under an event's own key, compaction removes only duplicates.
+	if r.compacted && p.parser.EventIDField != "@key" {
+		p.need("source %s is compacted, so events can be removed before the pipeline or the audit reads them; it needs cleanup.policy=delete", r.topic)
 	}
 	if overtaken > 0 {
 		p.need("retention deleted %d offsets of %s before the pipeline read them; their producer must send them again", overtaken, r.topic)
@@ -181,7 +176,7 @@ func (p *pass) needWholeSource(r *route, spans map[int32]kafka.Span, records int
 	if hidden > 0 {
 		p.need("an open transaction of a producer hides %d offsets of %s; audit again once it has ended", hidden, r.topic)
 	}
-	if r.retired && r.consumed == nil && records > 0 {
+	if r.retired && r.consumed == nil && offsets > 0 {
 		p.need("nothing says how far the retired topic %s was read, so a record that came too late may not show", r.topic)
 	}
 }

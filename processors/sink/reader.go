@@ -19,7 +19,7 @@ type Reader struct {
 
 // Row is a stored event. Its bytes are valid only during the visit.
 type Row struct {
-	Tenant, Order, Version, Origin, Payload sql.RawBytes
+	Tenant, Order, Version, Rank, Origin, Payload sql.RawBytes
 	// Seq rises as an order's events are inserted. It is zero in mode Latest.
 	Seq int64
 }
@@ -58,9 +58,9 @@ func (r *Reader) Read(ctx context.Context, visit func(*Row) error) error {
 		seq = "seq"
 	}
 	var row Row
-	return r.scan(ctx, "tenant_id, order_id, version, origin, payload, "+seq, "", nil, func(rows *sql.Rows) error {
+	return r.scan(ctx, "tenant_id, order_id, version, version_rank, origin, payload, "+seq, "", nil, func(rows *sql.Rows) error {
 		row = Row{} // database/sql would write into the driver's bytes of the row before
-		if err := rows.Scan(&row.Tenant, &row.Order, &row.Version, &row.Origin, &row.Payload, &row.Seq); err != nil {
+		if err := rows.Scan(&row.Tenant, &row.Order, &row.Version, &row.Rank, &row.Origin, &row.Payload, &row.Seq); err != nil {
 			return err
 		}
 		return visit(&row)
@@ -85,17 +85,20 @@ func (r *Reader) scan(ctx context.Context, columns, where string, args []any, vi
 			err = fmt.Errorf("read %s: %w", r.sink.destination(), err)
 		}
 	}()
-	t, err := newTable(r.sink.config, r.stream, r.sink.engine.dialect())
-	if err != nil {
+	exists := false
+	err = r.look(ctx, func(ctx context.Context, tx *sql.Tx) (err error) {
+		exists, err = r.sink.exists(ctx, tx, r.sink.table)
 		return err
+	})
+	if err != nil || !exists {
+		return err // a table that was dropped has no rows
 	}
-	t.use(r.claim)
 	db, err := r.sink.engine.pool()
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	rows, err := db.QueryContext(ctx, fmt.Sprintf("SELECT %s FROM %s %s", columns, t, where), args...)
+	rows, err := db.QueryContext(ctx, fmt.Sprintf("SELECT %s FROM %s %s", columns, r.sink.table, where), args...)
 	if err != nil {
 		return err
 	}
