@@ -2,6 +2,7 @@ package sink
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,6 +41,17 @@ func (c Config) suits(stream Stream) error {
 		err = errors.New("a job has no tenant, order or version; --sql-statement can use @payload, @key and @origin")
 	}
 	return err
+}
+
+// writeBatch is write, but leaves the limit of a single job to the worker. A job whose batch has timed out runs alone next.
+func (s *sqlSink) writeBatch(ctx context.Context, batch []Event, work func(context.Context, *sql.Tx) error) error {
+	if len(batch) != 1 || s.table.stream.JobTime == 0 {
+		return s.write(ctx, work)
+	}
+	if err := s.transact(ctx, work); err != nil {
+		return s.classify(err, theEvent, rejected)
+	}
+	return nil
 }
 
 // byKey is the lock order of jobs.

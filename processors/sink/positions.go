@@ -62,7 +62,7 @@ func (s *sqlSink) WriteAt(ctx context.Context, batch []Event, at map[string]Posi
 	for part, position := range at {
 		steps[part] = Position{Writes: 1, Safe: position.Safe}
 	}
-	err = s.write(ctx, func(ctx context.Context, tx *sql.Tx) error {
+	err = s.writeBatch(ctx, batch, func(ctx context.Context, tx *sql.Tx) error {
 		if err := s.apply(ctx, tx, batch); err != nil {
 			return err
 		}

@@ -187,7 +187,7 @@ func (s *sqlSink) prepareTable(ctx context.Context, tx *sql.Tx) error {
 }
 
 func (s *sqlSink) Write(ctx context.Context, batch []Event) error {
-	return s.write(ctx, func(ctx context.Context, tx *sql.Tx) error { return s.apply(ctx, tx, batch) })
+	return s.writeBatch(ctx, batch, func(ctx context.Context, tx *sql.Tx) error { return s.apply(ctx, tx, batch) })
 }
 
 // write runs a transaction within the timeout, and says whether an event is to blame for its failure.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/fault"
 )
 
 func grant(operations, kind, name string) string {
@@ -33,8 +34,8 @@ func (in *inspection) topics(ctx context.Context) error {
 		if source, err = in.cluster.Describe(ctx, in.Source); err != nil {
 			return err
 		}
-		if source.Compacted() && !in.keyedByRecord(ctx) {
-			in.add("topic "+in.Source, false, Problem, "it is compacted, so a job is dropped when a later one has its record key",
+		if source.LosesToCompaction() && !in.keyedByRecord(ctx) {
+			in.add("topic "+in.Source, false, Problem, compacted,
 				"set cleanup.policy=delete; or, for a new group whose records with one key are one job, give --key-field @key")
 		}
 	} else if err != nil {
@@ -66,7 +67,21 @@ func (in *inspection) keyedByRecord(ctx context.Context) bool {
 			fields = recorded.KeyFields
 		}
 	}
-	return slices.Equal(fields, []string{"@key"})
+	return isRecordKey(fields)
+}
+
+func isRecordKey(fields []string) bool { return slices.Equal(fields, []string{"@key"}) }
+
+const compacted = "it is compacted, so a job is dropped when a later one has its record key"
+
+// watchSource returns an error if compaction is turned on for the source, and nil when ctx ends.
+func (r *runner) watchSource(ctx context.Context) error {
+	for !isRecordKey(r.KeyFields) && kafka.Sleep(ctx, r.SweepEvery) == nil {
+		if now, err := r.cluster.Describe(ctx, r.Source); err == nil && now.LosesToCompaction() {
+			return fault.Fatal(fmt.Errorf("topic %s: %s; set cleanup.policy=delete", r.Source, compacted))
+		}
+	}
+	return nil
 }
 
 // topicAccess reports whether the rights are there, or returns [kafka.ErrNoTopic].

@@ -65,6 +65,7 @@ func (r *runner) setAside(ctx context.Context, j *job, reason, message string) e
 		return nil
 	})
 	if err == nil {
+		r.health.noteQuarantined(entry.Message)
 		r.metrics.tally.add(func(t *Tally) { t.Quarantined++ })
 		r.Logger.Warn("quarantined a job", "record", j.Position, "id", entry.ID, "reason", reason)
 	}

@@ -2,7 +2,6 @@ package work
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -49,48 +48,48 @@ func (w *Worker) call(ctx context.Context, h *hand, batch []*job) (took time.Dur
 }
 
 func (w *Worker) conclude(j *job, res result) {
-	reason, permanent := fault.Reason(res.err)
-	switch {
+	switch reason, _ := fault.Reason(res.err); {
 	case res.err == nil:
 		j.lock.Settle(share.Accept)
-		if started := res.started.UnixNano(); !res.duplicate && started > w.lastSuccess.Load() {
-			w.lastSuccess.Store(started) // a lost race only delays the evidence
+		if j.probe {
+			w.line.reward(w.sideOf(j.feed))
 		}
-	case permanent:
+	case res.final:
 		w.aside(func() { w.reject(j, reason, res.err.Error()) })
 	default:
 		if fault.IsFatal(res.err) {
 			w.fail(fmt.Errorf("job %v: %w", j.Position, res.err))
 		}
+		w.line.rest(fault.Wait(res.err))
 		w.aside(func() { w.retry(j, res) })
 	}
 }
 
-// retry deals with a transient failure. In an outage every job fails, so a failure is a strike against its job
-// only if another job has succeeded since. The last strike needs that success before the attempt, so that the end of
-// an outage cannot supply it.
+// retry deals with a failure that may pass. A first failure also counts if another job succeeds during its backoff.
+// The last strike needs that success before the attempt, so that the end of an outage cannot supply it.
 func (w *Worker) retry(j *job, res result) {
-	failedAt := time.Now().UnixNano()
+	j.failedAt = time.Now()
 	ctx, cancel := context.WithCancelCause(w.running)
 	defer cancel(nil)
 	if !j.lock.Guard(cancel) {
 		return
 	}
-	_, own := errors.AsType[counted](res.err)
-	countable := res.alone && fault.Wait(res.err) == 0 && ctx.Err() == nil
-	struck := countable && (own || j.proven)
-	if struck {
-		if j.Strikes++; j.Strikes >= w.MaxAttempts {
-			w.reject(j, ReasonAttempts, fmt.Sprintf("gave up after %d attempts (--max-attempts): %v", j.Attempts, res.err))
-			return
-		}
+	struck := ctx.Err() == nil && j.strike(res)
+	if struck && j.Strikes >= w.MaxAttempts {
+		w.reject(j, ReasonAttempts, j.exhausted(res.err))
+		return
 	}
 	if ctx.Err() == nil {
 		w.warn("a job failed, and will be tried again", "record", j.Position, "attempt", j.Attempts, "error", res.err)
 	}
+	// The line has no room for a probe. A release would bring it straight back, so it goes to the end of the repair topic.
+	if j.probe && fault.Wait(res.err) == 0 && w.requeue(j) {
+		return
+	}
+	j.probe = false
 	stopped := kafka.Sleep(ctx, w.backoff(j, res.err)) != nil
-	j.proven = w.lastSuccess.Load() > failedAt
-	if countable && !struck && j.proven && j.tries == 1 && j.Strikes+1 < w.MaxAttempts {
+	j.proven = w.health.succeededSince(j.failedAt)
+	if !stopped && res.countable() && !struck && j.proven && j.tries == 1 && j.Strikes+1 < w.MaxAttempts {
 		j.Strikes, struck = j.Strikes+1, true
 	}
 	leave := struck && j.Strikes+1 < w.MaxAttempts || !j.proven && time.Since(j.acquired) > patience

@@ -2,6 +2,7 @@ package work
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -17,6 +18,8 @@ type boundary struct {
 	Ledger    string   `json:"ledger"`
 	// Scope starts each key of a team whose group's name another pipeline had taken first.
 	Scope string `json:"scope,omitempty"`
+	// QuotedKeys is false for a team that has sent Idempotency-Key bare, as stored format 1 did.
+	QuotedKeys bool `json:"quoted_keys,omitempty"`
 	// Unused is true until a job is done or quarantined. Until then the destination and the start can change.
 	Unused bool `json:"unused,omitempty"`
 }
@@ -29,10 +32,10 @@ func (r *runner) nextBoundary(ctx context.Context, old *boundary) (*boundary, er
 	if old == nil {
 		return r.firstBoundary(ctx, want)
 	}
-	want.Scope, want.Unused = old.Scope, old.Unused
+	want.Scope, want.QuotedKeys, want.Unused = old.Scope, old.QuotedKeys, old.Unused
 	sameKeys := slices.Equal(want.KeyFields, old.KeyFields)
 	switch {
-	case sameKeys && want.Sink == old.Sink && want.Ledger == old.Ledger:
+	case sameKeys && r.Sink.Matches(old.Sink) && want.Ledger == old.Ledger:
 		return want, nil
 	case sameKeys && old.Unused:
 		if err := r.requireAllStopped(ctx); err != nil {
@@ -50,7 +53,7 @@ func (r *runner) firstBoundary(ctx context.Context, want *boundary) (*boundary, 
 	if err != nil {
 		return nil, err
 	}
-	want.Unused = !at.started
+	want.Unused, want.QuotedKeys = !at.started, !at.started
 	hasKeys := func(name string) bool {
 		team := r.Team
 		team.Name = name
@@ -73,13 +76,12 @@ func (r *runner) requireAllStopped(ctx context.Context) error {
 }
 
 // checkBoundary refuses another destination before it is touched, and records nothing.
-func (r *runner) checkBoundary(ctx context.Context) error {
+func (r *runner) checkBoundary(ctx context.Context) (*boundary, error) {
 	recorded, err := kafka.Setting[boundary](r.records.Settings, r.boundaryKey())
-	if err != nil || recorded == nil {
-		return err
+	if err != nil {
+		return nil, err
 	}
-	_, err = r.nextBoundary(ctx, recorded)
-	return err
+	return r.nextBoundary(ctx, recorded)
 }
 
 // pin records the source and the boundary. It follows every check of a start, so that one that fails pins nothing.
@@ -92,6 +94,9 @@ func (r *runner) pin(ctx context.Context, m *Migration) (*boundary, error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	if stands.QuotedKeys != r.expected.QuotedKeys {
+		return nil, errors.New("another worker has set the group up during this start; start again")
 	}
 	r.fields.prefix = stands.Scope + r.Group
 	r.used.Store(!stands.Unused)

@@ -20,6 +20,8 @@ const (
 // stack, a timer and a child context together cost more than the rest of a short job.
 type hand struct {
 	batches chan []*job
+	// retrying is true if its batch is a job that has failed under its present lock. The line's mutex guards it.
+	retrying bool
 
 	mu sync.Mutex
 	// first is nil between calls.
@@ -48,9 +50,11 @@ func (w *Worker) serve(h *hand) {
 }
 
 // watchHands cancels the calls that take too long, and all of them once a stop has run out of patience.
+// It is also the line's clock.
 func (w *Worker) watchHands(ctx context.Context) {
 	for kafka.Sleep(ctx, handTick) == nil {
 		now, stopped := time.Now(), context.Cause(w.handlers)
+		w.line.tick(now, w.health.down())
 		for _, h := range w.line.hired() {
 			h.mu.Lock()
 			switch {

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/outage"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 	"github.com/orderly/orderly/processors/work/internal/share"
 )
@@ -21,7 +22,7 @@ type intake struct {
 	feed *feed
 }
 
-func (in intake) Reserve() int                 { return in.line.reserve() }
+func (in intake) Reserve() int                 { return in.line.reserve(in.sideOf(in.feed)) }
 func (in intake) Unreserve(n int)              { in.line.add(nil, n) }
 func (in intake) Settled(ack share.Ack, n int) { in.metrics.count(in.metrics.settled[ack], n) }
 func (in intake) Lost(n int)                   { in.metrics.count(in.metrics.timeouts, n) }
@@ -39,6 +40,7 @@ func (in intake) Take(records []*share.Record, reserved int) {
 	for i, r := range records {
 		j := &all[i]
 		j.Record, j.lock, j.acquired = original(r.Record), r, now
+		j.feed, j.partition, j.offset = in.feed, r.Partition, r.Offset
 		err := r.Err
 		if err == nil && in.feed.topic == in.repairs {
 			var repair codecs.Repair
@@ -61,11 +63,19 @@ func (in intake) Take(records []*share.Record, reserved int) {
 		})
 	}
 	in.metrics.count(in.metrics.acquired, len(records))
+	in.line.markProbes(in.sideOf(in.feed), jobs)
 	if !in.line.add(jobs, reserved) {
 		for _, j := range jobs {
 			in.aside(func() { in.giveBack(j) })
 		}
 	}
+}
+
+func (w *Worker) sideOf(f *feed) side {
+	if f == w.feeds[repairSide] {
+		return repairSide
+	}
+	return sourceSide
 }
 
 // admit reports whether a job may run, and otherwise starts saving it.
@@ -90,6 +100,9 @@ func (w *Worker) admit(j *job, unreadable error) bool {
 		})
 	default:
 		j.Strikes += earlier
+		if j.Attempts > 0 {
+			j.rejections = w.health.recall(j.id(w.Stage()))
+		}
 		return true
 	}
 	return false
@@ -118,6 +131,9 @@ func (w *Worker) reject(j *job, reason, message string) {
 
 // requeue accepts a job's record once the repair topic has its copy. It reports false if the job is too large.
 func (w *Worker) requeue(j *job) bool {
+	if j.rejections != (outage.Suspect{}) {
+		w.health.remember(j.id(w.Stage()), j.rejections)
+	}
 	record := w.requeued(j)
 	if record != nil && w.produce(w.writes, []*kgo.Record{record}) == nil {
 		j.lock.Settle(share.Moved)

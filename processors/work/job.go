@@ -12,7 +12,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work/internal/share"
 )
 
@@ -51,7 +55,44 @@ type job struct {
 	// tries counts the attempts under this lock.
 	tries int
 	// proven is true if another job has succeeded since this one last failed.
-	proven bool
+	proven   bool
+	failedAt time.Time
+	// rejections is the evidence that the job, and not its destination, is bad.
+	rejections outage.Suspect
+	// probe is true for a job that was acquired although the line was full of failed ones.
+	probe bool
+	// due is when the direct path tries it again.
+	due time.Time
+
+	// feed, partition and offset say where this delivery was read. A copy's Position is its original's.
+	feed      *feed
+	partition int32
+	offset    int64
+}
+
+// countable reports whether a failure could count towards the attempt limit.
+func (res result) countable() bool {
+	return res.alone && fault.Wait(res.err) == 0 && !fault.IsRejected(res.err)
+}
+
+// strike counts a failure if it is known to be the job's own. In an outage every job fails, so that takes another
+// job's success between this attempt and the last.
+func (j *job) strike(res result) bool {
+	_, own := errors.AsType[counted](res.err)
+	if !res.countable() || !own && !j.proven {
+		return false
+	}
+	j.Strikes++
+	return true
+}
+
+func (j *job) exhausted(last error) string {
+	return fmt.Sprintf("gave up after %d attempts (--max-attempts): %v", j.Attempts, last)
+}
+
+// jobFrom returns the job of a record that was read with a plain consumer.
+func jobFrom(f *feed, record *kgo.Record) *job {
+	return &job{Job: Job{Record: original(codecs.FromKafka(record))}, feed: f, partition: record.Partition, offset: record.Offset}
 }
 
 // id is the same whenever one life of a job ends in quarantine, so a repeated entry is one entry.

@@ -1,6 +1,7 @@
 package work
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -13,7 +14,7 @@ const (
 	// maxAhead is half of a partition's default locks.
 	maxAhead      = 1000
 	maxAheadBytes = 64 << 20
-	// spareWaiting jobs beyond the workers' may be in backoff before fetching stops.
+	// spareWaiting jobs beyond the workers' may be in backoff before only probes are fetched.
 	spareWaiting = 16
 )
 
@@ -21,6 +22,9 @@ const (
 //
 // Each job that it holds is ready, running or waiting. A suspect runs with nothing beside it, and nothing starts
 // while a job that is running out of deliveries is being saved, since any job might end the process.
+//
+// A line that is full of failed jobs acquires only probes: new jobs, which show whether the failed ones are bad or
+// the destination is. While the destination rejects every job, the line also makes only one call at a time.
 type line struct {
 	limits sink.Limits
 	// hire calls each batch that a new hand gets, and [line.end] after it.
@@ -28,9 +32,10 @@ type line struct {
 	// wake says that there is room.
 	wake func()
 
-	mu              sync.Mutex
-	ready, suspects []*job
-	hands, idle     []*hand
+	mu sync.Mutex
+	// again is the ready jobs that have failed under their present lock.
+	ready, again, suspects []*job
+	hands, idle            []*hand
 	// calls is the running batches. active is the ready and running jobs, and the room reserved for more.
 	calls, active, waiting, saving, bytes int
 	isolating, closed                     bool
@@ -38,21 +43,29 @@ type line struct {
 	fetching int
 	// pace is a moving average of a successful call's time.
 	pace time.Duration
+
+	// retrying is the running jobs that came from again, and retried says whether the last batch did.
+	retrying int
+	retried  bool
+	probes   probes
 }
 
 // change runs edit under the lock, and then starts what can start.
 func (l *line) change(edit func()) {
 	l.mu.Lock()
 	edit()
-	for !l.closed && l.saving == 0 && !l.isolating && l.calls < l.limits.Workers {
+	for !l.closed && l.saving == 0 && !l.isolating && l.calls < l.limits.Workers && l.probes.mayCall(l.calls) {
 		batch := l.next()
 		if batch == nil {
 			break
 		}
 		l.calls++
-		l.freeHand().batches <- batch
+		l.probes.called()
+		h := l.freeHand()
+		h.retrying = l.retried
+		h.batches <- batch
 	}
-	roomy := l.room() > 0
+	roomy := l.room(sourceSide) > 0 || l.room(repairSide) > 0
 	l.mu.Unlock()
 	if roomy {
 		l.wake()
@@ -79,13 +92,23 @@ func (l *line) hired() []*hand {
 func (l *line) next() (batch []*job) {
 	if len(l.suspects) > 0 {
 		if l.calls+l.fetching == 0 {
-			batch, l.suspects, l.isolating = l.suspects[:1:1], l.suspects[1:], true
+			batch, l.suspects, l.isolating, l.retried = l.suspects[:1:1], l.suspects[1:], true, false
 		}
 		return batch
 	}
-	n := min(len(l.ready), 1)
+	// The two queues take turns, except that an untried job tells more about a destination that seems to be down.
+	if len(l.again) > 0 && (len(l.ready) == 0 || !l.retried && !l.probes.paused) {
+		batch, l.retried = []*job{l.again[0]}, true
+		l.again[0], l.again, l.retrying = nil, l.again[1:], l.retrying+1
+		return batch
+	}
+	l.retried = false
+	n, most := min(len(l.ready), 1), l.limits.Batch
+	if l.probes.paused {
+		most = 1
+	}
 	// A job that has failed runs alone, so that its next failure is known to be its own.
-	for n > 0 && n < min(len(l.ready), l.limits.Batch) && l.ready[0].Attempts == 0 && l.ready[n].Attempts == 0 {
+	for n > 0 && n < min(len(l.ready), most) && l.ready[0].Attempts == 0 && l.ready[n].Attempts == 0 {
 		n++
 	}
 	batch = append(batch, l.ready[:n]...)
@@ -94,14 +117,35 @@ func (l *line) next() (batch []*job) {
 	return batch
 }
 
-func (l *line) room() int {
+// failed is the jobs that are held after a failure.
+func (l *line) failed() int { return l.waiting + len(l.again) + l.retrying }
+
+func (l *line) full() bool { return l.failed() >= l.limits.Workers*l.limits.Batch+spareWaiting }
+
+func (l *line) holdsFailed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.failed() > 0
+}
+
+func (l *line) room(from side) int {
 	slots := l.limits.Workers * l.limits.Batch
-	if l.closed || l.saving > 0 || l.isolating || len(l.suspects) > 0 || l.waiting >= slots+spareWaiting {
+	if l.closed || l.saving > 0 || l.isolating || len(l.suspects) > 0 {
 		return 0
 	}
 	extra := 0
 	if l.pace > 0 && l.bytes < maxAheadBytes {
 		extra = int(min(int64(slots)*int64(ahead)/int64(l.pace), maxAhead))
+	}
+	untried := l.active - len(l.again) - l.retrying
+	if l.probes.paused {
+		// One job of each side may wait for its turn.
+		slots, extra = len(l.probes.credit), 0
+	}
+	if l.full() {
+		return max(min(slots+extra-untried, l.probes.credit[from]), 0)
+	} else if l.probes.paused {
+		return max(slots-untried, 0)
 	}
 	if room := slots + extra - l.active; room > extra/2 {
 		return room
@@ -109,10 +153,10 @@ func (l *line) room() int {
 	return 0
 }
 
-func (l *line) reserve() int {
+func (l *line) reserve(from side) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	room := l.room()
+	room := l.room(from)
 	if room > 0 {
 		l.active, l.fetching = l.active+room, l.fetching+1
 	}
@@ -128,9 +172,12 @@ func (l *line) add(jobs []*job, reserved int) (open bool) {
 		}
 		for _, j := range jobs {
 			l.active, l.bytes = l.active+1, l.bytes+len(j.Value)
-			if j.Suspect {
+			switch {
+			case j.Suspect:
 				l.suspects = append(l.suspects, j)
-			} else {
+			case j.tries > 0:
+				l.again = append(l.again, j)
+			default:
 				l.ready = append(l.ready, j)
 			}
 		}
@@ -141,6 +188,9 @@ func (l *line) add(jobs []*job, reserved int) (open bool) {
 // end frees a call's worker. took is zero unless the call succeeded.
 func (l *line) end(h *hand, batch []*job, took time.Duration) {
 	l.change(func() {
+		if h.retrying {
+			l.retrying--
+		}
 		if l.closed {
 			close(h.batches)
 		} else {
@@ -161,11 +211,11 @@ func (l *line) end(h *hand, batch []*job, took time.Duration) {
 // close stops all starts, and returns the jobs that have not started.
 func (l *line) close() (unstarted []*job) {
 	l.change(func() {
-		l.closed, unstarted = true, append(l.suspects, l.ready...)
+		l.closed, unstarted = true, slices.Concat(l.suspects, l.ready, l.again)
 		for _, h := range l.idle {
 			close(h.batches)
 		}
-		l.ready, l.suspects, l.idle, l.active = nil, nil, nil, l.active-len(unstarted)
+		l.ready, l.again, l.suspects, l.idle, l.active = nil, nil, nil, nil, l.active-len(unstarted)
 	})
 	return unstarted
 }

@@ -3,7 +3,6 @@ package work
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"strconv"
 
@@ -51,6 +50,7 @@ func (c Config) open(ctx context.Context, path Path) (_ *runner, err error) {
 		return nil, err
 	}
 	r := &runner{Config: c.withDefaults(), id: rand.Text()}
+	r.health.log = r.Logger
 	if r.cluster, err = kafka.Dial(ctx, c.Config); err != nil {
 		return nil, err
 	}
@@ -75,10 +75,16 @@ func (c Config) open(ctx context.Context, path Path) (_ *runner, err error) {
 	if r.sink, err = r.newSink(); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(r.checkBoundary(ctx), r.checkRules(ctx, r.migration, path)); err != nil {
+	if r.expected, err = r.checkBoundary(ctx); err != nil {
 		return nil, err
 	}
-	stream := sink.Stream{Pipeline: r.Pipeline(), Applier: r.Group, JSON: !r.Binary, Workers: r.Workers, Jobs: true}
+	if err := r.checkRules(ctx, r.migration, path); err != nil {
+		return nil, err
+	}
+	stream := sink.Stream{
+		Pipeline: r.Pipeline(), Applier: r.Group, JSON: !r.Binary, Workers: r.Workers,
+		Jobs: true, JobTime: r.MaxJobTime, QuotedKeys: r.expected.QuotedKeys,
+	}
 	if r.limits, err = sink.Await(ctx, r.sink, stream, r.Logger); err != nil {
 		return nil, err
 	}

@@ -69,7 +69,7 @@ func (w *Worker) rescueOnce(ctx context.Context) (int64, error) {
 func (w *Worker) resend(ctx context.Context, records []*kgo.Record) error {
 	var copies []*kgo.Record
 	for _, record := range records {
-		j := &job{Job: Job{Record: original(codecs.FromKafka(record))}}
+		j := jobFrom(nil, record)
 		if record.Topic == w.repairs.Name {
 			copies = append(copies, &kgo.Record{Topic: record.Topic, Value: record.Value})
 		} else if copied := w.requeued(j); copied != nil {

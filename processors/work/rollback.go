@@ -69,18 +69,18 @@ func (r *Router) reclaim(ctx context.Context) error {
 		for p, span := range kept {
 			ends[p] = span.To
 		}
-		if err := r.sweep(ctx, f, kept, ends, func(records []*kgo.Record) error { return r.takeBack(ctx, records) }); err != nil {
+		if err := r.sweep(ctx, f, kept, ends, func(records []*kgo.Record) error { return r.takeBack(ctx, f, records) }); err != nil {
 			return err
 		}
 	}
 	return r.shortenReceipts(ctx)
 }
 
-func (r *Router) takeBack(ctx context.Context, records []*kgo.Record) error {
+func (r *Router) takeBack(ctx context.Context, f *feed, records []*kgo.Record) error {
 	var jobs []*job
 	var repairs []codecs.Repair
 	for _, record := range records {
-		j := &job{Job: Job{Record: original(codecs.FromKafka(record))}}
+		j := jobFrom(f, record)
 		if record.Topic == r.repairs.Name {
 			if repair, err := readRequeued(record.Value, j); err != nil {
 				return fault.Fatal(fmt.Errorf("%v: %w", j.Position, err))

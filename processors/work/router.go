@@ -18,11 +18,15 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/outage"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
 const pollRecords = 500
+
+// directLife stands in for the life of an outset, which the direct path's source has none of.
+const directLife = "direct"
 
 // RouterConfig is the settings of a migration's consumer. Those of the jobs and the destination are the workers'.
 type RouterConfig struct {
@@ -39,6 +43,10 @@ type Router struct {
 	state atomic.Pointer[Migration]
 	// reached is, by partition, the offset before which jobs may have been run or copied.
 	reached map[int32]int64
+	// direct is the source, which has no receipts: the group's offsets say what is finished.
+	direct *feed
+	// retrying is true while a job waits for another attempt.
+	retrying atomic.Bool
 }
 
 // Validate reports settings that cannot work, by flag.
@@ -65,6 +73,7 @@ func (c RouterConfig) Open(ctx context.Context) (*Router, error) {
 		return nil, err
 	}
 	router := &Router{runner: r, reached: map[int32]int64{}}
+	router.direct = &feed{group: c.FromGroup, topic: r.source, outset: outset{TopicID: fmt.Sprintf("%x", r.source.ID), Life: directLife}}
 	want := Migration{Source: c.Source, FromGroup: c.FromGroup, WorkTopic: cmp.Or(c.WorkTopic, c.Stage()+"-jobs"), Since: time.Now().UTC()}
 	if err := router.record(ctx, want); err != nil {
 		r.Close()
@@ -120,7 +129,7 @@ func (m *Migration) isOf(want Migration, group string) error {
 
 // Status is the router's state for a health check.
 func (r *Router) Status() pipeline.Status {
-	return pipeline.Status{Group: r.migration.FromGroup, State: "running"}
+	return r.health.status(r.migration.FromGroup, r.retrying.Load())
 }
 
 // Run routes until ctx ends, and then finishes its last poll within the drain timeout. It returns nil only if the
@@ -140,8 +149,9 @@ func (r *Router) Run(ctx context.Context) error {
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(running, func() { time.AfterFunc(r.DrainTimeout, stopWork) })()
 	var publishing sync.WaitGroup
-	publishing.Go(func() { r.publish(work, Direct) })
+	publishing.Go(func() { r.publish(work, Direct, r.Status) })
 	tasks.Go(func() error { return r.follow(running) })
+	tasks.Go(func() error { return r.watchSource(running) })
 	tasks.Go(func() error { return r.consume(running, work, consumer) })
 	r.Logger.Info("running", "group", r.migration.FromGroup, "work_topic", r.work.Name, "percent", r.migration.Percent)
 	err = tasks.Wait()
@@ -174,38 +184,96 @@ func (r *Router) confirmStop(ctx context.Context) error {
 	return nil
 }
 
+// consume reads on past the jobs that wait for another attempt, since the later ones show whose fault that is.
 func (r *Router) consume(running, work context.Context, consumer *kgo.Client) error {
-	for {
-		fetches := consumer.PollRecords(running, pollRecords)
-		if running.Err() != nil {
-			return nil
-		}
-		for _, e := range fetches.Errors() {
-			if _, passing := errors.AsType[*kgo.ErrGroupSession](e.Err); !passing || kafka.Denied(e.Err) {
-				return fmt.Errorf("read %s/%d as group %s: %w", r.Source, e.Partition, r.migration.FromGroup, e.Err)
-			}
-			r.warn("rejoining the consumer group", "error", e.Err)
-		}
-		records := fetches.Records()
-		for _, record := range records {
-			r.reached[record.Partition] = max(r.reached[record.Partition], record.Offset+1)
-		}
-		if err := r.route(work, records); err != nil {
+	var q retries
+	polled, committed := map[int32]int64{}, map[int32]int64{}
+	for running.Err() == nil {
+		records, err := r.poll(running, consumer, &q)
+		if err != nil {
 			return err
 		}
-		if err := consumer.CommitRecords(work, records...); err != nil {
-			r.warn("a commit failed, so some jobs may come again", "error", err)
+		for _, record := range records {
+			polled[record.Partition] = record.Offset + 1
+			r.reached[record.Partition] = max(r.reached[record.Partition], record.Offset+1)
 		}
+		direct, err := r.route(work, records)
+		if err != nil {
+			return err
+		}
+		if err := r.round(work, &q, direct); err != nil {
+			return err
+		}
+		r.retrying.Store(len(q.jobs) > 0)
+		r.commit(work, consumer, q.finished(polled), committed)
+	}
+	if err := r.exhaust(work, &q); err != nil {
+		return err
+	}
+	r.commit(work, consumer, polled, committed)
+	return nil
+}
+
+// poll returns in time for the next round of q, if need be with no records.
+func (r *Router) poll(running context.Context, consumer *kgo.Client, q *retries) ([]*kgo.Record, error) {
+	ctx, most := running, pollRecords
+	if q.stalled || q.full() {
+		most = 1
+		if kafka.Sleep(running, outage.ProbeEvery) != nil || q.full() {
+			return nil, nil
+		}
+	}
+	if len(q.jobs) > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(running, outage.ProbeEvery)
+		defer cancel()
+	}
+	fetches := consumer.PollRecords(ctx, most)
+	if running.Err() != nil {
+		return nil, nil
+	}
+	for _, e := range fetches.Errors() {
+		if ctx.Err() != nil && errors.Is(e.Err, ctx.Err()) {
+			continue
+		}
+		if _, passing := errors.AsType[*kgo.ErrGroupSession](e.Err); !passing || kafka.Denied(e.Err) {
+			return nil, fmt.Errorf("read %s/%d as group %s: %w", r.Source, e.Partition, r.migration.FromGroup, e.Err)
+		}
+		r.warn("rejoining the consumer group", "error", e.Err)
+	}
+	return fetches.Records(), nil
+}
+
+// commit moves the group to the offsets that differ from those in committed, and notes them there.
+func (r *Router) commit(ctx context.Context, consumer *kgo.Client, offsets, committed map[int32]int64) {
+	var last []*kgo.Record
+	for p, next := range offsets {
+		if next != committed[p] {
+			last = append(last, &kgo.Record{Topic: r.Source, Partition: p, Offset: next - 1, LeaderEpoch: -1})
+			committed[p] = next
+		}
+	}
+	if len(last) == 0 {
+		return
+	}
+	// A committed job's write is counted in Kafka first.
+	err := r.insist(ctx, func() error { return r.receipts.Flush(ctx) })
+	if err == nil {
+		err = consumer.CommitRecords(ctx, last...)
+	}
+	if err != nil {
+		r.warn("a commit failed, so some jobs may come again", "error", err)
 	}
 }
 
-// route gives a job the same place among a hundred every time, so a higher percentage only adds jobs.
-func (r *Router) route(ctx context.Context, records []*kgo.Record) error {
+// route copies the workers' jobs, and returns the others. It gives a job the same place among a hundred every time,
+// so a higher percentage only adds jobs.
+func (r *Router) route(ctx context.Context, records []*kgo.Record) (direct []*job, err error) {
 	percent := uint64(r.state.Load().Percent)
-	var direct []*job
 	var copies []*kgo.Record
 	for _, record := range records {
-		j := &job{Job: Job{Record: original(codecs.FromKafka(record))}, history: history{Deliveries: 1}}
+		j := jobFrom(r.direct, record)
+		j.Deliveries = 1
 		if r.fields.identify(j) == nil && xxh3.HashString(j.IdempotencyKey)%100 < percent {
 			headers := append(slices.Clip(j.Headers), codecs.Header{Key: headerOrigin, Value: j.AppendOrigin([]byte(r.work.Name + " "))})
 			if codecs.Size(j.Key, j.Value, headers) <= r.work.MaxBytes() {
@@ -216,51 +284,5 @@ func (r *Router) route(ctx context.Context, records []*kgo.Record) error {
 		}
 		direct = append(direct, j)
 	}
-	if err := r.produce(ctx, copies); err != nil {
-		return err
-	}
-	return r.finish(ctx, direct)
-}
-
-// finish returns once each job is done or quarantined. Like the applier, it retries for as long as it takes.
-func (r *Router) finish(ctx context.Context, jobs []*job) error {
-	var usable []*job
-	for _, j := range jobs {
-		if refusal := r.fields.identify(j); refusal == nil {
-			usable = append(usable, j)
-		} else if err := r.setAside(ctx, j, refusal.Reason, refusal.Message); err != nil {
-			return err
-		}
-	}
-	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(r.limits.Workers)
-	for batch := range slices.Chunk(usable, r.limits.Batch) {
-		calls.Go(func() error { return r.finishBatch(ctx, batch) })
-	}
-	return calls.Wait()
-}
-
-func (r *Router) finishBatch(ctx context.Context, batch []*job) (err error) {
-	for {
-		var again []*job
-		var failure error
-		attempt, cancel := context.WithTimeoutCause(ctx, r.MaxJobTime, ErrTooLong)
-		r.try(attempt, batch, func(j *job, res result) {
-			if reason, permanent := fault.Reason(res.err); permanent {
-				err = errors.Join(err, r.setAside(ctx, j, reason, res.err.Error()))
-			} else if fault.IsFatal(res.err) {
-				err = res.err
-			} else if res.err != nil {
-				again, failure = append(again, j), res.err
-			}
-		})
-		cancel()
-		if batch = again; err != nil || len(batch) == 0 {
-			return err
-		}
-		r.warn("a job failed, and will be tried again", "record", batch[0].Position, "attempt", batch[0].Attempts, "error", failure)
-		if err := kafka.Sleep(ctx, r.backoff(batch[0], failure)); err != nil {
-			return err
-		}
-	}
+	return direct, r.produce(ctx, copies)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,10 +31,14 @@ type runner struct {
 	// migration is nil unless one was recorded at the start.
 	migration *Migration
 
+	// expected is the boundary with which the sink was opened.
+	expected *boundary
+
 	fields  *fields
 	sink    sink.Sink
 	limits  sink.Limits
 	metrics *metrics
+	health  health
 	warned  atomic.Int64
 
 	// used is true once the boundary is known to say that a job has ended. marking is held while that is written.
@@ -49,6 +54,8 @@ type result struct {
 	// alone is false if the error may be another job's.
 	alone     bool
 	duplicate bool
+	// final is true for an error that sends the job to the quarantine.
+	final bool
 }
 
 // try makes one attempt at each job. A batch with a permanent error is halved until the job to blame stands alone.
@@ -62,6 +69,7 @@ func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, resul
 		}
 	}
 	res := result{started: time.Now(), alone: len(jobs) == 1}
+	call := r.health.begin(res.started)
 	res.err = r.write(ctx, jobs, events)
 	res.took = time.Since(res.started)
 	if res.err == nil {
@@ -77,7 +85,12 @@ func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, resul
 		r.try(ctx, jobs[len(jobs)/2:], conclude)
 		return
 	}
+	if res.err == nil {
+		tookEffect := slices.ContainsFunc(events, func(e sink.Event) bool { return !e.Duplicate })
+		r.health.succeeded(call, res.started, len(jobs), tookEffect)
+	}
 	for i, j := range jobs {
+		res.final = res.err != nil && r.health.failed(j, call, res.err)
 		j.Attempts++
 		j.tries++
 		res.duplicate = res.err == nil && events[i].Duplicate
@@ -135,6 +148,9 @@ func (r *runner) backoff(j *job, err error) time.Duration {
 	wait := min(r.Backoff, r.MaxBackoff)
 	for n := 1; n < j.Attempts && wait < r.MaxBackoff; n++ {
 		wait = min(2*wait, r.MaxBackoff)
+	}
+	if fault.IsRejected(err) {
+		wait = min(wait, time.Second) // its verdict waits for the next attempt
 	}
 	return max(wait, fault.Wait(err))
 }

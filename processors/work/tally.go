@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
 )
 
 // histogram counts durations in steps of 9%, from a millisecond up.
@@ -115,7 +116,7 @@ func (t Team) tallyTopic() string { return t.Stage() + "-tally" }
 
 // publish reports to the tally topic each second, and once more when ctx ends. A worker does so even when it is idle,
 // to show that it lives.
-func (r *runner) publish(ctx context.Context, path Path) {
+func (r *runner) publish(ctx context.Context, path Path, status func() pipeline.Status) {
 	for last := false; !last; {
 		last = kafka.Sleep(ctx, time.Second) != nil
 		var taken Tally
@@ -123,7 +124,9 @@ func (r *runner) publish(ctx context.Context, path Path) {
 		if taken.Attempts+taken.Quarantined == 0 && (last || path == Direct) {
 			continue
 		}
-		value, _ := json.Marshal(report{Format: reportFormat, Path: path, Tally: taken, Latency: taken.latency, Unready: last}) // plain fields
+		state := status().State
+		unready := last || state != running && state != joining
+		value, _ := json.Marshal(report{Format: reportFormat, Path: path, Tally: taken, Latency: taken.latency, Unready: unready}) // plain fields
 		send, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWrites)
 		r.cluster.Client.Produce(send, &kgo.Record{Topic: r.tallyTopic(), Value: value}, func(_ *kgo.Record, err error) {
 			if err != nil {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/orderly/orderly/internal/kafka"
@@ -29,8 +28,6 @@ type Worker struct {
 	// A stop ends these in turn: running at once, handlers after the drain, and writes last.
 	running, handlers, writes context.Context
 	fail                      context.CancelCauseFunc
-	// lastSuccess is the latest start, in Unix nanoseconds, of an attempt that took effect.
-	lastSuccess atomic.Int64
 }
 
 // Open checks the cluster as [Queue.Inspect] does, makes the topics, sets up the groups and waits for the sink.
@@ -109,9 +106,10 @@ func (w *Worker) Run(ctx context.Context) error {
 	background.Go(func() { w.watchHands(w.writes) })
 	background.Go(func() { w.writeReceipts(w.writes) })
 	background.Go(func() { w.rescue(w.running) })
+	background.Go(func() { w.failOn(w.watchSource(w.running)) })
 	background.Go(func() { w.watchPace(w.running) })
 	if w.migration != nil && w.migration.WorkTopic == w.Source {
-		background.Go(func() { w.publish(w.writes, Shared) })
+		background.Go(func() { w.publish(w.writes, Shared, w.Status) })
 	}
 	<-w.running.Done()
 	err = context.Cause(w.running)
@@ -135,18 +133,25 @@ func (w *Worker) Run(ctx context.Context) error {
 	return err
 }
 
+func (w *Worker) failOn(err error) {
+	if err != nil {
+		w.fail(err)
+	}
+}
+
 func (w *Worker) drain(limit time.Duration) {
 	for deadline := time.Now().Add(limit); !w.line.empty() && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
 	}
 }
 
-// Status says whether the broker has answered a fetch yet.
+// Status is "running" once the broker has answered a fetch, unless every job fails.
 func (w *Worker) Status() pipeline.Status {
+	status := w.health.status(w.Group, w.line.holdsFailed())
 	if w.members[0].Lock() == 0 {
-		return pipeline.Status{Group: w.Group, State: "joining"}
+		status.State = joining
 	}
-	return pipeline.Status{Group: w.Group, State: "running"}
+	return status
 }
 
 // watchPace warns when jobs depend on renewals, which a broker's restart or a long pause would cut short.

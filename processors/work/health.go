@@ -1,0 +1,142 @@
+package work
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/pipeline/fault"
+)
+
+const (
+	// A process is failing after this many failed attempts in a row while a job waits for another, or after this
+	// many jobs in a row have gone to the quarantine.
+	failingAfter, quarantiningAfter = 3, 10
+	// maxAbsent bounds the memory of rejected jobs that are on their way through the repair topic.
+	maxAbsent = 10_000
+)
+
+// health is what a process's attempts say about its destination.
+type health struct {
+	log *slog.Logger
+
+	mu       sync.Mutex
+	detector outage.Detector
+	// lastSuccess is the latest start of an attempt that took effect.
+	lastSuccess time.Time
+	// failures and quarantines count from the last job that was done, and cause is the last of them.
+	failures, quarantines int
+	cause                 string
+	// absent keeps the evidence against the jobs that this process has given back, by id.
+	absent map[string]outage.Suspect
+
+	records, retries, quarantined int64
+}
+
+func (h *health) begin(now time.Time) outage.Attempt {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.detector.Begin(now)
+}
+
+// succeeded notes a call that returned no error. Duplicates alone show nothing, since they skip the job's effect.
+func (h *health) succeeded(a outage.Attempt, started time.Time, jobs int, tookEffect bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.records += int64(jobs)
+	if !tookEffect {
+		return
+	}
+	h.failures, h.quarantines = 0, 0
+	if started.After(h.lastSuccess) {
+		h.lastSuccess = started
+	}
+	wasDown := h.detector.Down()
+	h.detector.Succeeded(a)
+	if wasDown && !h.detector.Down() {
+		h.log.Info("the destination takes jobs again")
+	}
+}
+
+// failed notes a job's failure, and reports whether it is final.
+func (h *health) failed(j *job, a outage.Attempt, err error) (final bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if errors.Is(err, ErrLockLost) || errors.Is(err, context.Canceled) {
+		return false
+	}
+	_, final = fault.Reason(err)
+	wasDown := h.detector.Down()
+	// A replayed job has been found bad before, so several of them on an idle worker are no sign of an outage.
+	if fault.IsRejected(err) && (j.Replays == "" || wasDown) {
+		final = h.detector.Rejected(j.IdempotencyKey, &j.rejections, a, time.Now()) != outage.Retry
+	}
+	if !wasDown && h.detector.Down() {
+		h.log.Warn("the destination rejects every job, so work is paused and it is probed; nothing is quarantined", "error", err)
+	}
+	h.failures, h.cause = h.failures+1, err.Error()
+	if !final {
+		h.retries++
+	}
+	return final
+}
+
+func (h *health) noteQuarantined(message string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.quarantined, h.quarantines, h.cause = h.quarantined+1, h.quarantines+1, message
+}
+
+func (h *health) down() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.detector.Down()
+}
+
+func (h *health) succeededSince(t time.Time) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.lastSuccess.After(t)
+}
+
+// remember keeps a job's rejections until recall. Forgetting them only delays its verdict.
+func (h *health) remember(id string, rejections outage.Suspect) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.absent == nil || len(h.absent) >= maxAbsent {
+		h.absent = map[string]outage.Suspect{}
+	}
+	h.absent[id] = rejections
+}
+
+func (h *health) recall(id string) outage.Suspect {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	rejections := h.absent[id]
+	delete(h.absent, id)
+	return rejections
+}
+
+// status describes a running process. retrying says whether it holds a job that has failed.
+func (h *health) status(group string, retrying bool) pipeline.Status {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	status := pipeline.Status{
+		Group: group, State: running,
+		Counts: map[string]int64{"records": h.records, "retries": h.retries, "quarantined": h.quarantined},
+	}
+	if retrying && h.failures >= failingAfter || h.quarantines >= quarantiningAfter {
+		status.State = fmt.Sprintf("failing every job: %s", h.cause)
+	}
+	if retrying && h.detector.Down() {
+		status.Paused = h.cause
+	}
+	return status
+}
+
+const running, joining = "running", "joining"
