@@ -2,6 +2,8 @@ package pipeline
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
@@ -20,6 +22,9 @@ type holdup struct {
 // publishFailures tells queries of failures that are retried in memory, which no table shows.
 // A lane that one holds commits its offsets unchanged, with the failure as their metadata.
 func (s *session) publishFailures() error {
+	if err := s.catalog.EndStall(s.admitting, s.group); err != nil {
+		return err
+	}
 	for {
 		if err := kafka.Sleep(s.admitting, publishEvery); err != nil {
 			return err
@@ -35,6 +40,15 @@ func (s *session) publishFailures() error {
 			l.publishFailure(shared)
 		}
 	}
+}
+
+// publishStop tells queries of the error, if there is one, that an instance stops with.
+func (st *Stage) publishStop(ctx context.Context, err error) {
+	if err == nil || st.config.Bare {
+		return
+	}
+	stalls := catalog.StallReporter{Cluster: st.cluster, Name: st.catalog.Name, Group: st.group, Input: st.main.Topic}
+	stalls.Report(context.WithoutCancel(ctx), fmt.Errorf("the stage has stopped: %w", err))
 }
 
 // firstError returns the last error of the oldest record in the window that has failed.

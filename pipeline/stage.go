@@ -115,6 +115,7 @@ func (st *Stage) Run(ctx context.Context) (err error) {
 	} else {
 		member.Leave()
 		st.keepPosition()
+		st.publishStop(ctx, err)
 	}
 	err = errors.Join(err, st.rows.Close())
 	for _, table := range st.foreign {

@@ -49,8 +49,7 @@ type Progress struct {
 	Failures  map[int32]Failure
 }
 
-// ReadProgress returns a group's latest offsets in a topic, and the failures that hold them.
-func ReadProgress(ctx context.Context, cluster *kafka.Cluster, group, topic string) (Progress, error) {
+func readProgress(ctx context.Context, cluster *kafka.Cluster, group, topic string) (Progress, error) {
 	progress := Progress{Committed: map[int32]int64{}, Failures: map[int32]Failure{}}
 	offsets, err := cluster.Admin.FetchOffsets(ctx, group)
 	if err == nil {

@@ -261,7 +261,8 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 			return to, err
 		}
 	}
-	limits, err := sink.Await(ctx, to.Sink, stream, c.logger())
+	t.stalls = &catalog.StallReporter{Cluster: cluster, Name: name, Group: catalog.ApplyGroup(name, c.id()), Input: t.input}
+	limits, err := sink.Await(ctx, reportingSink{to.Sink, t.stalls}, stream, c.logger())
 	if err != nil {
 		return to, err
 	}

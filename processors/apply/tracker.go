@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
@@ -34,6 +35,7 @@ type tracker struct {
 	input   string
 	keys    string
 	log     *slog.Logger
+	stalls  *catalog.StallReporter
 
 	behind chan struct{}
 	mu     sync.Mutex
@@ -219,6 +221,7 @@ func (t *tracker) awaitPositions(ctx context.Context) (map[string]sink.Position,
 			return stored, err
 		}
 		t.log.Warn("waiting for the sink", "error", err)
+		t.stalls.Report(ctx, err)
 		if err := kafka.Sleep(ctx, time.Second); err != nil {
 			return nil, err
 		}

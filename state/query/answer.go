@@ -150,7 +150,7 @@ type Block struct {
 	// TenantWide is true if the queue is the whole tenant's, so that the failure may be another order's.
 	TenantWide bool `json:"tenant_wide,omitempty"`
 	// PartitionWide is true for [ReasonFailing], where the failure may be any order's in the partition. ReportedAt is
-	// when the stage last said so, which it does every second while it runs.
+	// when the stage last said so: every second while it runs, and once if it has stopped or cannot start.
 	PartitionWide bool      `json:"partition_wide,omitempty"`
 	ReportedAt    time.Time `json:"reported_at,omitzero"`
 	// QuarantineID is the entry to replay or discard. Without one, the stage tries again at RetryAt.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -111,6 +112,13 @@ type switched struct {
 	down atomic.Pointer[error]
 }
 
+func (s *switched) Open(ctx context.Context, stream sink.Stream) (sink.Limits, error) {
+	if err := s.Write(ctx, nil); err != nil {
+		return sink.Limits{}, err
+	}
+	return s.picky.Open(ctx, stream)
+}
+
 func (s *switched) Write(context.Context, []sink.Event) error {
 	if err := s.down.Load(); err != nil {
 		return *err
@@ -147,6 +155,49 @@ func TestASinkThatIsDownShowsOnEveryWaitingOrder(t *testing.T) {
 
 		destination.down.Store(nil)
 		await(t, db, "begun", "t/begun v2 ok [db:acknowledged]")
+		expectStuck(t, p, db, "")
+	})
+}
+
+func TestAnApplierThatCannotRunSaysWhy(t *testing.T) {
+	inBothModes(t, order.Dense, func(t *testing.T, p *stagetest.Pipeline, stages func(apply.Config) []stagetest.Opener) {
+		destination := new(switched)
+		applier := pickyApplier(p)
+		applier.Custom = destination
+		all := stages(applier)
+		last := all[len(all)-1]
+		produce(p, "t", "o", 1)
+		if len(all) > 1 {
+			p.Start(all[0]).Drain()
+		}
+		running := p.Start(last).Drain()
+		db := follow(t, query.Config{Address: p.Config.Address})
+		awaitCause := func(cause string) {
+			t.Helper()
+			testenv.Eventually(t, "the order to wait for: "+cause, func() bool {
+				o := must(db.Get(t.Context(), query.Lookup{Order: "o"}))(t).Orders[0]
+				return o.Status == query.Parked && strings.Contains(string(o.Blocked[0].Message), cause)
+			})
+		}
+
+		fatal := fault.Fatal(errors.New("the table is gone"))
+		destination.down.Store(&fatal)
+		produce(p, "t", "o", 2)
+		running.Failure("the table is gone")
+		awaitCause("the table is gone")
+
+		refused := errors.New("connection refused")
+		destination.down.Store(&refused)
+		ctx, giveUp := context.WithCancel(t.Context())
+		var opening sync.WaitGroup
+		opening.Go(func() { _, _ = last.Open(ctx) }) // it waits for the sink until it is given up
+		awaitCause("connection refused")
+		giveUp()
+		opening.Wait()
+
+		destination.down.Store(nil)
+		p.Start(last)
+		await(t, db, "o", "t/o v2 ok [db:acknowledged]")
 		expectStuck(t, p, db, "")
 	})
 }
@@ -254,7 +305,7 @@ func TestWhatASeekSkipsWasNeverSent(t *testing.T) {
 	p.Start(p.Rekey()).Drain().Stop()
 	records, group, topic := catalogOf(t, p), catalog.ApplyGroup(p.Config.Name, "main"), catalog.SequencedTopic(p.Config.Name)
 	seek := func(to kafka.Offsets) {
-		from := must(catalog.ReadProgress(t.Context(), records.Cluster, group, topic))(t).Committed
+		from := must(records.Progress(t.Context(), group, topic))(t).Committed
 		if err := errors.Join(records.RecordSeek(t.Context(), group, topic, from, to[topic]), p.Admin.CommitAllOffsets(t.Context(), group, to.Admin())); err != nil {
 			t.Fatal(err)
 		}

@@ -143,7 +143,7 @@ func (s *snapshot) readReaders(ctx context.Context, records *catalog.Catalog) er
 		}
 	}
 	for _, r := range s.readers {
-		if r.progress, err = catalog.ReadProgress(ctx, records.Cluster, r.group, input); err != nil {
+		if r.progress, err = records.Progress(ctx, r.group, input); err != nil {
 			return err
 		}
 	}

@@ -88,7 +88,7 @@ func describeBlock(say func(label, text string), b query.Block) {
 	switch {
 	case b.PartitionWide:
 		say("blocked", fmt.Sprintf("in %s for %s: %s", b.Stage, age(b.Since), cause(b.Reason, b.Message)))
-		say("", fmt.Sprintf("the whole partition waits, and goes on when a retry succeeds; last reported %s ago", age(b.ReportedAt)))
+		say("", fmt.Sprintf("the whole partition waits for this; the stage last reported it %s ago", age(b.ReportedAt)))
 		return
 	case b.Reason == pipeline.ReasonDeferred:
 		say("blocked", fmt.Sprintf("in %s for %s, with %d events queued: deferred by the tenant's quota", b.Stage, age(b.Since), b.Waiting))
