@@ -110,6 +110,7 @@ func (l *lane) admitRecords() bool {
 		next = l.inbox[0]
 	}
 	l.mu.Unlock()
+	next.records = l.withinLimit(next)
 	const slice = 1024
 	n, gated, reached := 0, l.gated(next.input), int64(0)
 	for ; n < min(len(next.records), slice) && l.open(); n++ {

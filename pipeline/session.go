@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline/fault"
 )
@@ -23,7 +24,8 @@ type session struct {
 	// These end in turn: when no more turns may enter the windows, start, and finish.
 	admitting, starting, handlers               context.Context
 	stopAdmitting, stopStarting, cancelHandlers context.CancelFunc
-	running                                     sync.WaitGroup // lanes, workers and deferred turns
+	running                                     sync.WaitGroup                // lanes, workers and deferred turns
+	limit                                       atomic.Pointer[catalog.Limit] // set while a handback steers the stage to a safe point
 	failure                                     atomic.Pointer[error]
 
 	harvestable, drained chan struct{}
@@ -60,6 +62,9 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 	defer s.stopAdmitting()
 	defer s.cancelHandlers()
 	if err := s.restore(ctx, g.Lanes, writer); err != nil {
+		return err
+	}
+	if err := s.followHandback(ctx); err != nil {
 		return err
 	}
 	st.log.Info("running", "group", st.group, "partitions", g.Lanes)
@@ -171,6 +176,9 @@ func (s *session) run(generation context.Context, writer *kafka.Writer) error {
 	}
 	<-drained
 	helpers.Wait()
+	if err == nil {
+		s.reportSettled()
+	}
 	if failure := s.failure.Load(); failure != nil && !errors.Is(*failure, err) {
 		return errors.Join(*failure, err)
 	}
@@ -205,7 +213,7 @@ func (s *session) drain(generation context.Context) {
 // waiting too, unless that is a consumer that would not know a repeat.
 func (s *session) closeHoles(generation context.Context) {
 	patience := min(500*time.Millisecond, s.config.DrainTimeout)
-	if s.config.Bare {
+	if s.config.Bare || s.handsBackWithHoles() {
 		patience = s.config.DrainTimeout
 	}
 	deadline := time.Now().Add(patience)

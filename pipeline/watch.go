@@ -42,7 +42,7 @@ func (s *session) watch() error {
 			return err
 		case len(changed) > 0:
 			return errTopicsChanged
-		case !s.config.Bare && s.catalog.Settings.Refresh(s.admitting) == nil && s.standsBy():
+		case errors.Is(s.followHandback(s.admitting), errStandby):
 			return errStandby
 		case !s.config.Bare && len(s.lanes) > 0:
 			_ = s.catalog.DropPosition(s.admitting, s.group) // a copy that was made just as this instance joined
