@@ -1,7 +1,10 @@
 package sequence_test
 
 import (
+	"database/sql"
+	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +17,7 @@ import (
 	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -146,4 +150,25 @@ func TestABAInOneVersionWithNoIDs(t *testing.T) {
 		}
 		r.expect([]*kgo.Record{a(), b(), c}, "duplicate_unproven", "duplicate_unproven")
 	})
+}
+
+func TestWithNoTopicsTheSinkAloneGuards(t *testing.T) {
+	t.Parallel()
+	for mode, want := range map[sink.Mode]string{sink.Latest: "2", sink.Events: "1,2"} {
+		r := &rig{Pipeline: stagetest.New(t, 1), start: "oldest", schema: codecs.Schema{Versions: order.Increasing}}
+		r.Produce(r.event("o", 1, "a", ""), r.event("o", 2, "b", ""), r.event("o", 1, "a", ""))
+		file := filepath.Join(t.TempDir(), "db")
+		config := r.applier()
+		config.ToTopic, config.InPlace.NoTopics, config.Sink = "", true, sink.Config{URL: "sqlite:" + file, Mode: mode, Table: "rows"}
+		r.Start(config).Drain().Stop()
+		db, err := sql.Open("sqlite", file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got string
+		err = db.QueryRowContext(t.Context(), `SELECT group_concat(version ORDER BY version) FROM "rows"`).Scan(&got)
+		if err := errors.Join(err, db.Close()); err != nil || got != want {
+			t.Errorf("%s has the versions %s, want %s: %v", mode, got, want, err)
+		}
+	}
 }
