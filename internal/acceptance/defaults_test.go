@@ -26,7 +26,7 @@ import (
 func withUnsafeDefaults(t *testing.T, options servers.KafkaOptions) servers.KafkaOptions {
 	testenv.NeedKafka(t)
 	options.Plugins = t.TempDir()
-	classpath := must(servers.KafkaClasspath(t.Context()))(t)
+	classpath := must(servers.KafkaClasspath(t.Context(), options.Version))(t)
 	javac := exec.CommandContext(t.Context(), "javac", "-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", classpath, "-d", options.Plugins, "testdata/policy/Providers.java")
 	if output, err := javac.CombinedOutput(); err != nil {
 		t.Fatalf("javac: %v\n%s", err, output)

@@ -58,7 +58,7 @@ func StartKafka(ctx context.Context, options KafkaOptions) (*Kafka, error) {
 	if options.Brokers != 1 && options.Brokers != 3 {
 		return nil, fmt.Errorf("start Kafka: %d brokers asked for; use 1 or 3", options.Brokers)
 	}
-	classpath, err := kafkaClasspath(ctx, options.Version)
+	classpath, err := KafkaClasspath(ctx, options.Version)
 	if err != nil {
 		return nil, fmt.Errorf("start Kafka: %w", err)
 	}

@@ -23,9 +23,9 @@ var kafkaPOM []byte
 // kafkaReleases has the release that stands for each version.
 var kafkaReleases = map[string]string{"4.4": "4.4.0", "3.9": "3.9.1", "2.8": "2.8.2", "2.4": "2.4.1"}
 
-// kafkaClasspath returns a Java classpath with Apache Kafka's broker, tools and clients, and an slf4j
+// KafkaClasspath returns a Java classpath with Apache Kafka's broker, tools and clients, and an slf4j
 // binding. The first call on a machine fetches them with Maven.
-func kafkaClasspath(ctx context.Context, version string) (string, error) {
+func KafkaClasspath(ctx context.Context, version string) (string, error) {
 	release, ok := kafkaReleases[cmp.Or(version, "4.4")]
 	if !ok {
 		return "", fmt.Errorf("version %q is not one of %v", version, slices.Sorted(maps.Keys(kafkaReleases)))
