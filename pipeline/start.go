@@ -3,6 +3,9 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/orderly/orderly/internal/catalog"
 )
@@ -41,14 +44,32 @@ func (st *Stage) begin(ctx context.Context) error {
 	return nil
 }
 
-func (st *Stage) beginBare(ctx context.Context) error {
-	for _, topic := range st.startsAt() {
-		placed, err := catalog.Point(st.config.Start).Place(ctx, st.cluster, st.group, st.topics[topic])
+// beginBare is begin for a stage whose offsets are its only record in Kafka. A file in its directory has the start
+// that it was given, so that it does not begin there again when Kafka has expired them.
+func (st *Stage) beginBare(ctx context.Context, dir string) error {
+	start := catalog.Point(st.config.Start)
+	for _, name := range st.startsAt() {
+		topic := st.topics[name]
+		path := filepath.Join(dir, "start-"+topic.HexID())
+		committed, err := st.cluster.CommittedIn(ctx, st.group, topic)
+		if err != nil {
+			return err
+		}
+		earlier, _ := os.ReadFile(path) // a new directory has none
+		if len(committed) == 0 && start != "" && string(earlier) == name+" "+string(start) {
+			return fmt.Errorf("the offsets of group %s for %s are gone, most likely because it was stopped for longer than offsets.retention.minutes, "+
+				"and --start %s would skip or repeat records. Give --start time:TIME, with the time that it stopped; or to begin anew, delete %s",
+				st.group, name, start, path)
+		}
+		placed, err := start.Place(ctx, st.cluster, st.group, topic)
 		if err != nil {
 			return err
 		}
 		if placed {
-			st.log.Info("the group has committed nothing, so it begins at --start", "group", st.group, "start", cmp.Or(st.config.Start, "oldest"))
+			st.log.Info("the group has committed nothing, so it begins at --start", "group", st.group, "start", cmp.Or(start, "oldest"))
+		}
+		if err := os.WriteFile(path, []byte(name+" "+string(start)), 0o600); err != nil {
+			return fmt.Errorf("--state-dir: %w", err)
 		}
 	}
 	return nil

@@ -42,7 +42,7 @@ func (st *Stage) prepare(ctx context.Context, dir string) (err error) {
 	}
 	if st.config.Bare {
 		st.rows = mirror.New(st.cluster, &kafka.Topic{}, dir, 0)
-		return st.beginBare(ctx)
+		return st.beginBare(ctx, dir)
 	}
 	if err := st.cluster.RequireFencing(ctx); err != nil {
 		return err

@@ -127,7 +127,7 @@ func (c *Catalog) requireWhole(ctx context.Context, group string, topic *kafka.T
 }
 
 // advanced reports whether a group has committed a record of a topic, other than those below the seeds' offsets.
-// Without a record of where it began, any offset counts. So does one that has expired.
+// Without a record of where it began, any offset counts. So does one that has expired with no copy.
 func (c *Catalog) advanced(ctx context.Context, group string, topic *kafka.Topic, began *Began, seeds map[int32]int64, stable bool) (bool, error) {
 	if began != nil && began.Trial == nil && seeds == nil {
 		return true, nil
@@ -136,8 +136,15 @@ func (c *Catalog) advanced(ctx context.Context, group string, topic *kafka.Topic
 	if err != nil {
 		return false, err
 	}
+	kept, err := c.keptPosition(group)
+	if err != nil {
+		return false, err
+	}
 	for _, p := range topic.All() {
 		next, has := committed[topic.Name][p]
+		if copied, ok := kept.In(topic.Name, p); ok && !has {
+			next, has = copied.At, true
+		}
 		switch {
 		case began.IsPending(p):
 		case !has && c.HadOffset(group, topic.Name, p, began):

@@ -80,7 +80,9 @@ func (c *Catalog) KeepPosition(ctx context.Context, stage *Stage) error {
 		return err
 	}
 	kept, err := c.finalPosition(ctx, stage)
-	if err != nil || len(kept) == 0 {
+	if errors.Is(err, kafka.ErrMembers) {
+		return nil
+	} else if err != nil || len(kept) == 0 {
 		return err
 	}
 	_, err = kafka.Update(ctx, c.Settings, positionKey(stage.Group), func(*Position) (*Position, error) { return &kept, nil })
@@ -89,17 +91,15 @@ func (c *Catalog) KeepPosition(ctx context.Context, stage *Stage) error {
 	}
 	// An instance that joined meanwhile found no copy to remove.
 	now, err := c.finalPosition(ctx, stage)
-	if err == nil && !slices.Equal(now, kept) {
+	if errors.Is(err, kafka.ErrMembers) || len(now) > 0 && !slices.Equal(now, kept) {
 		return c.DropPosition(ctx, stage.Group)
 	}
 	return err
 }
 
-// finalPosition returns a stage's offsets in its inputs, or none if it has members.
+// finalPosition returns a stage's offsets in its inputs, or [kafka.ErrMembers].
 func (c *Catalog) finalPosition(ctx context.Context, stage *Stage) (Position, error) {
-	if err := c.Cluster.RequireStopped(ctx, stage.Group); errors.Is(err, kafka.ErrMembers) {
-		return nil, nil
-	} else if err != nil {
+	if err := c.Cluster.RequireStopped(ctx, stage.Group); err != nil {
 		return nil, err
 	}
 	inputs := map[string][]int32{}
@@ -116,6 +116,15 @@ func (c *Catalog) finalPosition(ctx context.Context, stage *Stage) (Position, er
 	return slices.DeleteFunc(position, func(o Offset) bool { return inputs[o.Topic] == nil }), err
 }
 
+// keptPosition returns the copy of a stage's offsets, as last read, or none.
+func (c *Catalog) keptPosition(group string) (Position, error) {
+	kept, err := kafka.Setting[Position](c.Settings, positionKey(group))
+	if kept == nil {
+		return nil, err
+	}
+	return *kept, nil
+}
+
 // DropPosition removes the copy of a stage's offsets, as last read, because they are about to move.
 func (c *Catalog) DropPosition(ctx context.Context, group string) error {
 	return c.Settings.Mark(ctx, false, positionKey(group))
@@ -124,7 +133,7 @@ func (c *Catalog) DropPosition(ctx context.Context, group string) error {
 // RestorePosition gives a stage back those of its offsets that Kafka has expired, and returns how many. It leaves
 // out topics that are not among inputs.
 func (c *Catalog) RestorePosition(ctx context.Context, group string, inputs []string) (int, error) {
-	kept, err := kafka.Setting[Position](c.Settings, positionKey(group))
+	kept, err := c.keptPosition(group)
 	if err != nil || kept == nil {
 		return 0, err
 	}
@@ -132,7 +141,7 @@ func (c *Catalog) RestorePosition(ctx context.Context, group string, inputs []st
 	if err != nil {
 		return 0, err
 	}
-	expired := slices.DeleteFunc(*kept, func(o Offset) bool {
+	expired := slices.DeleteFunc(kept, func(o Offset) bool {
 		_, has := present.In(o.Topic, o.Partition)
 		return has || !slices.Contains(inputs, o.Topic)
 	})

@@ -427,3 +427,27 @@ func TestSeekWorksWithNoTopics(t *testing.T) {
 		r.expect(r.run("newest"), "a1", "a3")
 	}, noTopics)
 }
+
+func TestWithNoTopicsExpiredOffsetsAreNoFirstStart(t *testing.T) {
+	inEachLayout(t, func(r *firstRun) {
+		r.send(1)
+		r.expect(r.run("oldest"), "a1")
+		_, err := r.Admin.DeleteGroup(r.T.Context(), catalog.ApplyGroup(r.Config.Name, "main"))
+		succeed(r.T, err)
+		r.run("oldest").Failure("offsets.retention.minutes", "--start time:TIME")
+		refusedToOpen(r.T, r.reader(""), "--start is needed")
+	}, noTopics)
+}
+
+func TestATakeOverThatDeliveredNothingIsStillOpenAfterItsOffsetsExpire(t *testing.T) {
+	inEachLayout(t, func(r *firstRun) {
+		r.send(1)
+		commit(r.Pipeline, r.old(), r.Source, 1)
+		r.expect(r.run("group:" + r.old()))
+		_, err := r.Admin.DeleteGroup(r.T.Context(), catalog.ApplyGroup(r.Config.Name, "main"))
+		succeed(r.T, err)
+		r.send(2, 3)
+		commit(r.Pipeline, r.old(), r.Source, 2)
+		r.expect(r.run("group:"+r.old()), "a3")
+	}, inPlace)
+}

@@ -57,7 +57,7 @@ func (c Config) checkTopic(ctx context.Context, records *catalog.Catalog, source
 
 func (c Config) isRecorded(records *catalog.Catalog) (bool, error) {
 	appliers, err := records.Appliers()
-	return slices.ContainsFunc(appliers, func(a catalog.Applier) bool { return a.ID == c.id() }), err
+	return slices.ContainsFunc(appliers, func(a catalog.Applier) bool { return a.ID == c.id() && a.Topic == c.ToTopic }), err
 }
 
 const shareAdvice = "Choose another --to-topic, or give --share if it should get this applier's events too, even those that it already has"

@@ -92,6 +92,9 @@ func (s *Seek) seekStage(ctx context.Context, streams *cli.IO, records *catalog.
 	if err != nil || len(moves) == 0 {
 		return err
 	}
+	if err := s.recordMoves(ctx, records, inputs, moves); err != nil {
+		return err
+	}
 	if err := records.DropPosition(ctx, s.Group); err != nil {
 		return err
 	}
@@ -103,6 +106,30 @@ func (s *Seek) seekStage(ctx context.Context, streams *cli.IO, records *catalog.
 			if err := records.AcceptInput(ctx, s.Group, in.topic, s.To, moves); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// recordMoves tells queries which records the stage will never read.
+func (s *Seek) recordMoves(ctx context.Context, records *catalog.Catalog, inputs []input, moves catalog.Position) error {
+	targets := kafka.Offsets{}
+	for _, move := range moves {
+		targets.Set(move.Topic, move.Partition, move.At)
+	}
+	for _, in := range inputs {
+		to := targets[in.topic.Name]
+		if len(to) == 0 {
+			continue
+		}
+		from, err := records.Cluster.CommittedIn(ctx, s.Group, in.topic)
+		if err != nil {
+			return err
+		} else if in.recreated {
+			from = nil
+		}
+		if err := records.RecordSeek(ctx, s.Group, in.topic.Name, from, to); err != nil {
+			return err
 		}
 	}
 	return nil
