@@ -60,7 +60,7 @@ func (w *Worker) conclude(j *job, res result) {
 		if fault.IsFatal(res.err) {
 			w.fail(fmt.Errorf("job %v: %w", j.Position, res.err))
 		}
-		w.line.rest(fault.Wait(res.err))
+		w.line.slow(fault.Wait(res.err), w.health.down())
 		w.aside(func() { w.retry(j, res) })
 	}
 }

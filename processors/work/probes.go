@@ -90,10 +90,11 @@ func (l *line) reward(from side) {
 	l.probes.credit[from] = min(l.probes.credit[from]+2, l.limits.Workers*l.limits.Batch+maxAhead)
 }
 
-// rest puts probes off for as long as the destination has asked.
-func (l *line) rest(wait time.Duration) {
+// slow follows a failure. It puts probes off for as long as the destination has asked, and pauses ahead of the next tick.
+func (l *line) slow(wait time.Duration, down bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.probes.paused = l.probes.paused || down
 	if until := time.Now().Add(wait); wait > 0 && until.After(l.probes.quietUntil) {
 		l.probes.quietUntil, l.probes.credit = until, [2]int{}
 	}

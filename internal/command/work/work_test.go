@@ -91,7 +91,7 @@ func TestTheLedgerHasAKeyBeforeItsCall(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		mu.Lock()
 		defer mu.Unlock()
-		key, rows := r.Header.Get("Idempotency-Key"), 0
+		key, rows := strings.Trim(r.Header.Get("Idempotency-Key"), `"`), 0
 		if err := db.QueryRow(`SELECT count(*) FROM "orderly_`+q.Name+`_applied" WHERE idempotency_key = ?`, key).Scan(&rows); err != nil || rows != 1 {
 			t.Errorf("the ledger has %d rows for %s: %v", rows, key, err)
 		}
