@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -21,11 +22,12 @@ import (
 	"github.com/orderly/orderly/internal/servers"
 )
 
-const everyScenario = "drain,incident,latency,hot,postgres,restore,memory,orders,idle,shapes,share,features"
+const everyScenario = "drain,incident,latency,hot,postgres,restore,memory,orders,idle,shapes,share,features,quota"
 
 var scenarios = map[string]func(context.Context, *rig) error{
 	"drain": drain, "incident": incident, "latency": latency, "hot": hot, "postgres": postgres,
 	"restore": restore, "memory": memory, "orders": orders, "idle": idle, "shapes": shapes, "share": share, "features": features,
+	"quota": quota,
 }
 
 type flags struct {
@@ -96,7 +98,8 @@ func run(ctx context.Context, f flags) (err error) {
 		return err
 	}
 	defer r.client.Close()
-	if f.Brokers == "" {
+	// Under a quota, the broker's speed does not matter.
+	if f.Brokers == "" && !slices.Equal(f.Scenarios, []string{"quota"}) {
 		if err := r.warm(ctx); err != nil {
 			return fmt.Errorf("warm the broker: %w", err)
 		}

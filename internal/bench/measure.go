@@ -13,19 +13,21 @@ import (
 type metric string
 
 const (
-	count     metric = "events"
-	perSecond metric = "events/s"
-	lagSlope  metric = "lag slope, events/s"
-	p50       metric = "p50 ms"
-	p95       metric = "p95 ms"
-	p99       metric = "p99 ms"
-	coreShare metric = "% of a core"
-	cpu       metric = "CPU µs/event"
-	brokerCPU metric = "broker µs/event"
-	peakRSS   metric = "peak MiB/process"
+	count      metric = "events"
+	perSecond  metric = "events/s"
+	lagSlope   metric = "lag slope, events/s"
+	p50        metric = "p50 ms"
+	p95        metric = "p95 ms"
+	p99        metric = "p99 ms"
+	coreShare  metric = "% of a core"
+	cpu        metric = "CPU µs/event"
+	brokerCPU  metric = "broker µs/event"
+	peakRSS    metric = "peak MiB/process"
+	eventBytes metric = "bytes/event"
+	quotaShare metric = "% of the quota"
 )
 
-var metrics = []metric{count, perSecond, lagSlope, p50, p95, p99, coreShare, cpu, brokerCPU, peakRSS}
+var metrics = []metric{count, perSecond, lagSlope, p50, p95, p99, coreShare, cpu, brokerCPU, peakRSS, eventBytes, quotaShare}
 
 // figures is the outcome of one run, or the medians of several.
 type figures map[metric]float64

@@ -90,8 +90,8 @@ func (w *Writer) seal(p *partition, now time.Time) {
 		FirstTimestamp: now.UnixMilli(), MaxTimestamp: now.UnixMilli(),
 		ProducerID: w.id, ProducerEpoch: w.epoch, FirstSequence: p.sequence, NumRecords: n, Records: records,
 	}
-	// The broker sets up a decompressor for each batch, which a few records do not earn back.
-	if w.compressor != nil && len(records) > 4<<10 {
+	// The broker sets up a decompressor for each batch, which a few records do not earn back, unless bytes are scarce.
+	if w.compressor != nil && (len(records) > 4<<10 || w.flow.underQuota()) {
 		scratch.Reset()
 		scratch.Grow(len(records) + len(records)/4)
 		if compressed, codec := w.compressor.Compress(scratch, records); compressed != nil && len(compressed) < len(records) {

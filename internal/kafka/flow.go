@@ -54,10 +54,12 @@ func (f *Flow) Throttle() time.Duration {
 
 // Ample reports whether a transaction may be written in several parts. Under a quota it may not, since the
 // throttle that one part earns would use up the transaction's time.
-func (f *Flow) Ample() bool {
+func (f *Flow) Ample() bool { return f.Allowance() >= batchBytes && !f.underQuota() }
+
+func (f *Flow) underQuota() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.Allowance() >= batchBytes && time.Since(f.throttledUntil) > calmAfter
+	return time.Since(f.throttledUntil) < calmAfter
 }
 
 // Wrote adjusts the allowance to a write that succeeded. A write and the throttle that it earns should take
@@ -72,6 +74,10 @@ func (f *Flow) Wrote(size int64, took time.Duration) {
 	switch {
 	case cost > target && (filled || throttle > 0):
 		allowance = min(allowance, size) * target.Milliseconds() / cost.Milliseconds()
+		if took < target {
+			// Only the quota is in the way, and smaller writes would spend more of it on batch headers.
+			allowance = max(allowance, firstAllowance)
+		}
 	case cost < target/2 && filled && throttle == 0:
 		allowance += growth(allowance, size)
 	}

@@ -10,6 +10,8 @@ const (
 	versionField = `"version":`
 	sentField    = `"sent_us":`
 
+	noiseLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
+
 	// The most bytes that each optional part of a payload needs.
 	dataRoom     = len(`,"type":"delivered","data":{"cents":99999,"note":""}}`)
 	customerRoom = len(`,"customer":"c-01234567","note":""}}`)
@@ -44,7 +46,7 @@ func (s *Spec) appendPayload(b []byte, e ref) []byte {
 	if end-len(b) >= customerRoom {
 		b = append(s.appendID(append(b, `,"customer":"c-`...), ^e.order), '"')
 	}
-	if end-len(b) >= itemRoom {
+	if end-len(b) >= itemRoom && !s.Noise {
 		b = append(b, `,"items":`...)
 		for separator := byte('['); separator == '[' || end-len(b) >= itemRoom; separator = ',' {
 			b = appendDigits(append(append(b, separator), `{"sku":"`...), r.next())
@@ -53,7 +55,11 @@ func (s *Spec) appendPayload(b []byte, e ref) []byte {
 		b = append(b, ']')
 	}
 	b = append(b, `,"note":"`...)
-	for end -= len(`"}}`); len(b) < end; {
+	end -= len(`"}}`)
+	for s.Noise && len(b) < end {
+		b = append(b, noiseLetters[r.below(int64(len(noiseLetters)))])
+	}
+	for len(b) < end {
 		word := words[r.below(int64(len(words)))]
 		b = append(b, word[:min(len(word), end-len(b))]...)
 	}

@@ -27,6 +27,8 @@ type Spec struct {
 	Seed       uint64  `help:"Seed; another seed gives other orders." default:"1"`
 	Rate       int     `help:"Records sent per second; 0 is as fast as possible." default:"0"`
 	KeyByOrder bool    `help:"Key the records by order id instead of by tenant."`
+	// Noise fills the events with random text, which snappy and lz4 cannot shrink.
+	Noise bool `kong:"-"`
 }
 
 // Default returns the workload that the flags default to.
