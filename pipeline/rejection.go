@@ -74,6 +74,10 @@ func (r *rejections) begin(now time.Time) outage.Attempt {
 // judge returns the rejection of a turn that was delivered alone, with its verdict.
 func (s *session) judge(c *Context, attempt outage.Attempt, err error) error {
 	r := &s.rejections
+	if c.replayed && !r.isPaused() {
+		// It has been found bad before, so many of these in a row are no sign of an outage.
+		return judged{err, outage.Proven}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.suspects == nil {

@@ -33,7 +33,7 @@ func (s *stopwatch) repairs(ctx context.Context, r *rig, w workload) error {
 			return err
 		}
 		refusing.Store(true)
-		if err := t.apply(ctx, "apply to HTTP, every order refused", "main", "--sink", server.URL); err != nil {
+		if err := t.apply(ctx, "apply to HTTP, every order refused", "main", "--sink", server.URL, "--outage-limit", "1ms"); err != nil {
 			return err
 		}
 		refusing.Store(false)

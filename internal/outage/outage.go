@@ -5,6 +5,7 @@
 package outage
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -121,13 +122,11 @@ func (d *Detector) Rejected(key string, s *Suspect, a Attempt, now time.Time) Ve
 }
 
 func (d *Detector) grace() time.Duration {
-	if len(d.witnesses) < 2 {
-		return loneGrace
+	grace := loneGrace
+	if len(d.witnesses) > 1 {
+		grace = pairGrace
 	}
-	if d.Limit > 0 {
-		return min(pairGrace, d.Limit)
-	}
-	return pairGrace
+	return min(grace, cmp.Or(d.Limit, grace))
 }
 
 // waitOut judges a rejection by a destination that is suspected.

@@ -275,3 +275,21 @@ func TestAnOrderWaitsForItsLateParent(t *testing.T) {
 		t.Errorf("there are %d lines and %d entries", lines(), len(p.Quarantine()))
 	}
 }
+
+func TestAnOutageLimitEndsTheWaitAndReplaysAreJudgedAtOnce(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	_, url := serve(t, rejectBadOrders, false)
+	produceVersions(p, "bad", 5, 1)
+	config := toSink(p, url)
+	config.OutageLimit = time.Millisecond
+	startInPlace(p, config).Drain().Stop()
+	entries := p.Quarantine()
+	for _, entry := range entries {
+		p.Repair(codecs.Replay, entry)
+	}
+	config.OutageLimit = 0
+	if n := startInPlace(p, config).Drain().Count("quarantined"); len(entries) != 5 || n != 5 {
+		t.Errorf("%d events were quarantined, and %d again", len(entries), n)
+	}
+}

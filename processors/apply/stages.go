@@ -18,12 +18,13 @@ import (
 
 // Config is the flags of the apply command.
 type Config struct {
-	Stage     pipeline.Config `embed:""`
-	ID        string          `default:"main" help:"The applier's id. Each id delivers every event, to one destination."`
-	ToTopic   string          `group:"Destination" placeholder:"TOPIC" help:"Deliver to this Kafka topic, exactly once."`
-	OutputKey string          `group:"Destination" placeholder:"KEY" help:"Key of the topic's records: order (the default) or tenant-order."`
-	Sink      sink.Config     `embed:"" group:"Destination"`
-	Moved     bool            `group:"Destination" help:"The endpoint is the one that this applier has delivered to, at a new address. A database is recognised without this."`
+	Stage       pipeline.Config `embed:""`
+	ID          string          `default:"main" help:"The applier's id. Each id delivers every event, to one destination."`
+	ToTopic     string          `group:"Destination" placeholder:"TOPIC" help:"Deliver to this Kafka topic, exactly once."`
+	OutputKey   string          `group:"Destination" placeholder:"KEY" help:"Key of the topic's records: order (the default) or tenant-order."`
+	Sink        sink.Config     `embed:"" group:"Destination"`
+	Moved       bool            `group:"Destination" help:"The endpoint is the one that this applier has delivered to, at a new address. A database is recognised without this."`
+	OutageLimit time.Duration   `group:"Destination" placeholder:"DURATION" help:"If set, quarantine a sink's rejections once it has rejected every order for this long. The default is to wait."`
 	// Custom is a sink of your own, in place of ToTopic and Sink. CustomName is recorded as its destination.
 	Custom     sink.Sink `kong:"-"`
 	CustomName string    `kong:"-"`
@@ -65,6 +66,8 @@ func (c Config) Validate() error {
 		err = errors.New("--ordering, --no-topics and the timeouts need --source, which reads a topic with no rekey before it")
 	case c.InPlace.NoTopics && (c.ToTopic != "" || c.InPlace.Timeouts != sequence.Timeouts{}):
 		err = errors.New("--no-topics keeps no state and makes no transaction, so it takes neither --to-topic nor a timeout")
+	case c.OutageLimit < 0 || c.OutageLimit > 0 && c.ToTopic != "":
+		err = errors.New("--outage-limit must be positive, and needs --sink")
 	case c.Sink.URL != "":
 		_, err = sink.New(c.Sink)
 	}
@@ -80,6 +83,7 @@ func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 		return nil, err
 	}
 	c.Sink = c.Sink.Allowing(c.Stage.AllowCleartextSecrets)
+	c.Stage.OutageLimit = cmp.Or(c.OutageLimit, c.Stage.OutageLimit)
 	return intake.Assemble(ctx, c.Stage, c.add)
 }
 
