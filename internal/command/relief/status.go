@@ -130,20 +130,12 @@ func (s *status) measure(ctx context.Context, records *catalog.Catalog, source *
 // oldInBacklog reports whether a stage's unread input has an event of the old route. Events of the new
 // one do not matter, and under load there are always some.
 func oldInBacklog(ctx context.Context, cluster *kafka.Cluster, hop kafka.Hop) (bool, error) {
-	topic, err := cluster.Describe(ctx, hop.Topic)
+	spans, err := backlog(ctx, cluster, hop)
 	if err != nil {
 		return false, err
 	}
-	committed, errCommitted := cluster.CommittedIn(ctx, hop.Group, topic)
-	spans, err := cluster.Spans(ctx, topic.Name)
-	if err = errors.Join(err, errCommitted); err != nil {
-		return false, err
-	}
-	for p, span := range spans {
-		spans[p] = kafka.Span{From: max(span.From, committed[p]), To: span.To}
-	}
 	found := errors.New("an event of the old route")
-	err = cluster.Read(ctx, topic.Name, spans, func(r *codecs.Record) error {
+	err = cluster.Read(ctx, hop.Topic, spans, func(r *codecs.Record) error {
 		if e := new(codecs.Event); e.Read(r) && !e.NewRoute {
 			return found
 		}
