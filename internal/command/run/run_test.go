@@ -163,3 +163,32 @@ func TestRefusals(t *testing.T) {
 		}
 	}
 }
+
+func TestARunCanBeRepeatedOnItsDatabaseAndAnotherIsRefused(t *testing.T) {
+	t.Parallel()
+	for _, versions := range []string{"dense", "arrival"} {
+		path := filepath.Join(t.TempDir(), "db")
+		first, other := write(t, `{"tenant_id":"t","order_id":"17","version":1,"from":"a"}`), write(t, `{"tenant_id":"t","order_id":"17","version":1,"from":"b"}`)
+		run := func(file string, more ...string) stagetest.Result {
+			return stagetest.Command[Command](t, "", append(more, file, "--sink", "sqlite:"+path, "--sql-mode", "events", "--versions", versions)...)
+		}
+		for range 2 {
+			if got := run(first); got.Status != 0 {
+				t.Fatalf("%+v", got)
+			}
+		}
+		if got := run(other); got.Status != cli.Failed || !strings.Contains(got.Err, "another file") {
+			t.Errorf("another file gave %+v", got)
+		}
+		if got := run(other, "--share"); got.Status != 0 {
+			t.Errorf("with --share: %+v", got)
+		}
+		db, err := sql.Open("sqlite", path)
+		check(t, err)
+		var rows int
+		check(t, db.QueryRow("SELECT count(*) FROM orderly_orders_events").Scan(&rows))
+		if check(t, db.Close()); rows != 2 {
+			t.Errorf("%s: %d rows of two events", versions, rows)
+		}
+	}
+}
