@@ -36,6 +36,7 @@ const password = "for-this-test"
 // guarded is a broker that enforces ACLs, with the users rekey and apply, and the superuser admin.
 type guarded struct {
 	brokers      []string
+	real         bool
 	passwordFile string
 	admin        *kafka.Cluster
 }
@@ -45,7 +46,7 @@ func TestACLsOnTheEmbeddedBroker(t *testing.T) {
 	broker := must(embedded.Start(kfake.EnableSASL(), kfake.EnableACLs(), kfake.Superuser("PLAIN", "admin", password),
 		kfake.User("PLAIN", "rekey", password), kfake.User("PLAIN", "apply", password)))(t)
 	t.Cleanup(broker.Close)
-	testACLs(t, broker.ListenAddrs())
+	testACLs(t, broker.ListenAddrs(), false)
 }
 
 // One broker has the ACLs, the unsafe defaults and the policy, since each costs seconds to start.
@@ -65,11 +66,11 @@ func TestALockedDownKafka(t *testing.T) {
 	superuser := must(kafka.Dial(t.Context(), cluster.Conn))(t)
 	t.Cleanup(superuser.Close)
 	unsafeCluster{Cluster: cluster, admin: superuser}.test(t)
-	testACLs(t, brokers.ListenerAddrs("LOGIN"))
+	testACLs(t, brokers.ListenerAddrs("LOGIN"), true)
 }
 
-func testACLs(t *testing.T, brokers []string) {
-	g := &guarded{brokers: brokers, passwordFile: filepath.Join(t.TempDir(), "password")}
+func testACLs(t *testing.T, brokers []string, isReal bool) {
+	g := &guarded{brokers: brokers, real: isReal, passwordFile: filepath.Join(t.TempDir(), "password")}
 	check(t, os.WriteFile(g.passwordFile, []byte(password), 0o600))
 	g.admin = must(kafka.Dial(t.Context(), g.as("admin")))(t)
 	t.Cleanup(g.admin.Close)
@@ -82,6 +83,13 @@ func testACLs(t *testing.T, brokers []string) {
 			t.Parallel()
 			name := fmt.Sprint("lacking", i)
 			g.prepare(t, name, missing)
+			lacks := strings.Fields(missing)
+			remedy := regexp.MustCompile("--operation " + lacks[1] + " --[a-z-]+ " + name + lacks[3])
+			// The embedded broker does not tell the rights on a topic that does not exist yet.
+			got := g.check(t, name, lacks[0])
+			if (got.Status != 3 || !remedy.MatchString(got.Out)) && (g.real || !strings.Contains(got.Out, "unchecked")) {
+				t.Errorf("plan --check ended with %+v", got)
+			}
 			err := g.runTwice(t, name, func(context.Context) bool { return true })
 			if t.Log(err); err == nil || !regexp.MustCompile(`(?i)not authorized|authorization`).MatchString(err.Error()) {
 				t.Errorf("the stages ended with %v", err)
@@ -94,6 +102,11 @@ func (g *guarded) testEnough(t *testing.T) {
 	t.Parallel()
 	const name = "enough"
 	g.prepare(t, name, "")
+	for _, user := range []string{"rekey", "apply"} {
+		if got := g.check(t, name, user); got.Status != 0 || g.real && strings.Contains(got.Out, "unchecked") {
+			t.Errorf("plan --check as %s ended with %+v", user, got)
+		}
+	}
 	check(t, g.runTwice(t, name, func(ctx context.Context) bool {
 		starts, _ := g.admin.Starts(ctx, name+".by-order", name+".sequenced") // an error shows as not trimmed
 		return starts[name+".by-order"][0] > 0 && starts[name+".sequenced"][0] > 0
@@ -108,6 +121,11 @@ func (g *guarded) testEnough(t *testing.T) {
 			t.Errorf("%s has %d records, want %d", topic, records, want)
 		}
 	}
+}
+
+func (g *guarded) check(t *testing.T, name, user string) stagetest.Result {
+	return stagetest.Command[admin.Plan](t, "", "--check", "--only", user, "--name", name, "--source", name+"-source", "--to-topic", name+"-output",
+		"--brokers", strings.Join(g.brokers, ","), "--sasl", "plain", "--sasl-user", user, "--sasl-password-file", g.passwordFile)
 }
 
 func (g *guarded) as(user string) conn.Config {

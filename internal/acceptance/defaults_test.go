@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/command/admin"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/servers"
 	"github.com/orderly/orderly/internal/stagetest"
@@ -38,6 +39,7 @@ func withUnsafeDefaults(t *testing.T, options servers.KafkaOptions) servers.Kafk
 		"log.retention.bytes":                 "1000",
 		"log.cleaner.delete.retention.ms":     "100",
 		"log.message.timestamp.before.max.ms": "60000",
+		"log.message.timestamp.type":          "LogAppendTime",
 		"unclean.leader.election.enable":      "true",
 	})
 	return options
@@ -73,6 +75,13 @@ func (u unsafeCluster) wantConfig(t *testing.T, topic, want string) {
 		if key, value, _ := strings.Cut(setting, "="); config[key] != value {
 			t.Errorf("%s has %s=%s, want %s", topic, key, config[key], value)
 		}
+	}
+}
+
+func wantFindings(t *testing.T, p *stagetest.Pipeline, phrase string) {
+	t.Helper()
+	if got := stagetest.Command[admin.Plan](t, "", p.Flags("--check", "--source", p.Source)...); got.Status != 3 || !strings.Contains(got.Out, phrase) {
+		t.Errorf("plan --check ended with %+v, want %q", got, phrase)
 	}
 }
 
@@ -140,6 +149,7 @@ func (u unsafeCluster) testPolicy(t *testing.T, name string) {
 	fullest := padded("fullest", limit-200)
 	fullest.Value = append(fullest.Value, bytes.Repeat([]byte(" "), limit-80-len(fullest.Value))...)
 	check(t, u.admin.Client.ProduceSync(t.Context(), fullest).FirstErr())
+	wantFindings(t, p, "lower the source's max.message.bytes")
 	p.Start(p.Rekey(), p.Apply()).Drain().Stop()
 	u.wantConfig(t, p.Output, fmt.Sprint("cleanup.policy=delete max.message.bytes=", limit))
 	u.wantConfig(t, name+".sequenced", fmt.Sprint("retention.ms=-1 max.message.bytes=", limit))
@@ -164,6 +174,7 @@ func (u unsafeCluster) testPolicy(t *testing.T, name string) {
 
 func (u unsafeCluster) testRefusedByPolicy(t *testing.T) {
 	p := u.pipeline(t, "expiring", nil)
+	wantFindings(t, p, "needs retention.ms=-1")
 	_, err := p.Rekey().Open(t.Context())
 	stagetest.Refused(t, err, "needs retention.ms=-1", "not on this plan")
 	if found := must(u.admin.Find(t.Context(), "expiring.settings"))(t); len(found) > 0 {

@@ -2,16 +2,18 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/lovoo/goka"
 
+	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
@@ -35,6 +37,14 @@ type Plan struct {
 	InPlace bool          `xor:"layout" help:"Plan for an applier that reads the source itself, with no rekey."`
 	Group   string        `xor:"layout" placeholder:"GROUP" help:"Plan for the workers of this share group, in place of the ordered stages."`
 	JSON    bool          `help:"Answer in JSON."`
+
+	Check              bool          `group:"Check" help:"Try the cluster for all of it, as the identity that connects. Exits 3 on findings, each with its remedy."`
+	Only               string        `group:"Check" placeholder:"COMMAND" help:"Check only what rekey or apply needs, if each has its own identity."`
+	SessionTimeout     time.Duration `group:"Check" default:"10s" help:"The stages' --session-timeout."`
+	TransactionTimeout time.Duration `group:"Check" placeholder:"DURATION" help:"The stages' --transaction-timeout."`
+	NewestSuffices     bool          `group:"Check" help:"The stages' --newest-suffices. It and the event flags matter only for a compacted source."`
+	catalog.Creation
+	codecs.Schema
 }
 
 // Needs is the answer of [Plan].
@@ -42,6 +52,8 @@ type Needs struct {
 	Topics []pipeline.Need `json:"topics"`
 	Groups []string        `json:"groups"`
 	ACLs   []ACL           `json:"acls"`
+	// Findings are there with --check.
+	Findings []Finding `json:"findings,omitempty"`
 }
 
 // ACL is the operations that one command needs on one resource.
@@ -54,17 +66,28 @@ type ACL struct {
 	Operations []string `json:"operations"`
 }
 
+func (p *Plan) validate() error {
+	stage := pipeline.Config{Address: p.Address, Creation: p.Creation, SessionTimeout: p.SessionTimeout, TransactionTimeout: p.TransactionTimeout}
+	if err := errors.Join(stage.Validate(), catalog.CheckName("--id", p.ID)); err != nil {
+		return err
+	}
+	switch {
+	case p.Only != "" && p.Only != "apply" && (p.Only != "rekey" || p.InPlace):
+		return errors.New("--only must be apply, or rekey in a pipeline that has one")
+	case p.Only != "" && (!p.Check || p.Group != ""):
+		return errors.New("--only needs --check, and workers have only one command")
+	case p.Group == "":
+		return nil
+	case p.ToTopic != "":
+		return errors.New("workers write to a sink, so --group takes no --to-topic")
+	}
+	return catalog.CheckName("--group", p.Group)
+}
+
 // Run runs the command.
 func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
-	if err := errors.Join(catalog.CheckName("--name", p.Pipeline()), catalog.CheckName("--id", p.ID)); err != nil {
+	if err := p.validate(); err != nil {
 		return cli.Usage(err)
-	}
-	if p.Group != "" {
-		if err := catalog.CheckName("--group", p.Group); err != nil {
-			return cli.Usage(err)
-		} else if p.ToTopic != "" {
-			return cli.Usage(errors.New("workers write to a sink, so --group takes no --to-topic"))
-		}
 	}
 	cluster, err := kafka.Dial(ctx, p.Config)
 	if err != nil {
@@ -72,7 +95,10 @@ func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
 	}
 	defer cluster.Close()
 	source, err := cluster.Describe(ctx, p.Source)
-	if err != nil {
+	unsized := kafka.Denied(err) || errors.Is(err, kafka.ErrNoTopic)
+	if p.Check && unsized {
+		source = &kafka.Topic{Name: p.Source, Partitions: 1} // the check reports it, and goes on to the rest
+	} else if err != nil {
 		return fmt.Errorf("--source: %w", err)
 	}
 	var needs *Needs
@@ -81,16 +107,21 @@ func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
 	} else if needs, err = p.For(source.Partitions, source.MaxBytes()); err != nil {
 		return err
 	}
-	if p.JSON {
+	switch {
+	case p.Check:
+		needs.Findings = checker{plan: p, cluster: cluster, needs: needs, unsized: unsized}.run(ctx)
+		return cmp.Or(ctx.Err(), reportFindings(streams, needs, p.JSON))
+	case p.JSON:
 		return cli.JSON(streams, needs)
+	default:
+		return p.print(streams, needs)
 	}
+}
+
+func (p *Plan) print(streams *cli.IO, needs *Needs) error {
 	topics := [][]string{{"TOPIC", "PARTITIONS", "CONFIG"}}
 	for _, t := range needs.Topics {
-		var config []string
-		for _, key := range slices.Sorted(maps.Keys(t.Config)) {
-			config = append(config, key+"="+t.Config[key])
-		}
-		topics = append(topics, []string{t.Name, strconv.Itoa(int(t.Partitions)), strings.Join(config, " ")})
+		topics = append(topics, []string{t.Name, strconv.Itoa(int(t.Partitions)), formatConfig(t.Config)})
 	}
 	acls := [][]string{{"COMMAND", "RESOURCE", "NAME", "OPERATIONS"}}
 	for _, acl := range needs.ACLs {
@@ -103,7 +134,7 @@ func (p *Plan) Run(ctx context.Context, streams *cli.IO) error {
 		return err
 	}
 	fmt.Fprintf(streams.Out, "\nWith three brokers or more, give each topic 3 replicas and min.insync.replicas=2.\n\nGroups: %s\n\n", strings.Join(needs.Groups, ", "))
-	err = streams.Table(acls)
+	err := streams.Table(acls)
 	fmt.Fprintln(streams.Out, "\nA name that ends in * is a prefix. With --no-create, Create is not needed.")
 	if p.Group == "" && p.ToTopic == "" {
 		fmt.Fprintf(streams.Out, "Only an applier to a SQL database needs %s.\n", catalog.JournalTopic(catalog.ApplyGroup(p.Pipeline(), p.ID)))
