@@ -52,6 +52,11 @@ func (a Assignment) Stop(err error) { a.session.stop(fault.Fatal(err)) }
 // Partitions returns the partitions' numbers, in order.
 func (a Assignment) Partitions() []int32 { return slices.Sorted(maps.Keys(a.session.lanes)) }
 
+// Keys visits a partition's table keys until visit returns false. It must not keep them.
+func (a Assignment) Keys(partition int32, visit func(key []byte) bool) error {
+	return a.session.lanes[partition].table.Scan(nil, nil, func(key, _ []byte) bool { return visit(key) })
+}
+
 // Get reads a partition's table by a table key. It sees what finished turns have written, committed or not.
 func (a Assignment) Get(partition int32, key []byte) ([]byte, error) {
 	return a.session.lanes[partition].table.Get(key)

@@ -27,7 +27,6 @@ type placement struct {
 // neighbours looks for an order in the other partitions, for the time of one assignment.
 type neighbours struct {
 	assignment pipeline.Assignment
-	own        []int32
 	// scout is nil if the instance has every partition.
 	scout *scout
 
@@ -35,6 +34,7 @@ type neighbours struct {
 	// claims stand for the rows that turns under way have yet to write.
 	claims  map[string]claim
 	pruneAt int
+	tenants *tenants
 }
 
 // claim says where an order is. It is a seed's while the order has only events from before the pipeline's start.
@@ -43,7 +43,7 @@ type claim struct {
 	seed      bool
 }
 
-// spread is the partition of an order whose seeds are in several.
+// spread is the partition of a tenant, or of an order's seeds, that are in several.
 const spread = -1
 
 func (p *placement) check(c *pipeline.Context, e *codecs.Event) error {
@@ -81,22 +81,27 @@ func (p *placement) neighbours(c *pipeline.Context) (*neighbours, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.current = &neighbours{assignment: assignment, own: assignment.Partitions(), scout: scout, claims: map[string]claim{}}
+	tenants, err := readTenants(assignment)
+	if err != nil {
+		return nil, fault.Fatal(err)
+	}
+	p.current = &neighbours{assignment: assignment, scout: scout, claims: map[string]claim{}, tenants: tenants}
 	return p.current, nil
 }
 
 // claim returns another partition of this instance that has the order. Seeds alone are no conflict, since nothing
 // is delivered of them.
 func (n *neighbours) claim(key []byte, mine claim) (other int32, found bool, err error) {
-	if len(n.own) == 1 {
-		return 0, false, nil
-	}
 	// A claim goes only once its row is in the table, so the claims must be read first.
-	if other, found = n.note(key, mine); found {
+	n.mu.Lock()
+	other, found = n.note(key, mine)
+	suspects := n.tenants.add(key, mine.partition)
+	n.mu.Unlock()
+	if found {
 		return other, true, nil
 	}
 	marker := codecs.AppendSideKey(nil, key, nil)
-	for _, partition := range n.own {
+	for _, partition := range suspects {
 		if partition == mine.partition {
 			continue
 		}
@@ -125,8 +130,6 @@ func isAlone(row []byte) bool {
 
 // note records a claim, unless one of another partition is in its way.
 func (n *neighbours) note(key []byte, mine claim) (other int32, found bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	earlier, claimed := n.claims[string(key)]
 	switch {
 	case !claimed:

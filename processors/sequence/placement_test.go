@@ -36,6 +36,19 @@ func TestInPlaceAnOrderInTwoPartitionsStopsEachStart(t *testing.T) {
 	r.expectAtMostOnce()
 }
 
+func TestInPlaceAnOrderIsFoundInALargeTable(t *testing.T) {
+	r := inPlace(t)
+	var others []*kgo.Record
+	for i := range sequence.ScannedRows + 1 {
+		others = append(others, r.Event("other", fmt.Sprint(i), 1))
+	}
+	r.ProduceTo(0, append(others, r.Event("t", "o", 1))...)
+	r.run().Stop()
+	r.ProduceTo(1, r.Event("t", "o", 1))
+	r.Start(r.applier()).Failure(stopped...)
+	r.expectAtMostOnce()
+}
+
 func TestInPlaceAnExpiredOrderIsStillFound(t *testing.T) {
 	r := inPlace(t)
 	r.ProduceTo(0, r.Event("t", "o", 1))

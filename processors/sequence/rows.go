@@ -1,8 +1,10 @@
 package sequence
 
 import (
+	"bytes"
 	"encoding/binary"
 
+	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/state/order"
@@ -10,6 +12,15 @@ import (
 
 // Beside its row an order can have two kinds of side row. The one with no name is the marker that stands in for
 // the row once the order has expired. One that is named by a fingerprint has the digest of a spilled event.
+
+// orderIn returns the key of the order that a row or side row belongs to, or nil.
+func orderIn(tableKey []byte) []byte {
+	if !bytes.HasPrefix(tableKey, []byte(codecs.RuntimePrefix)) {
+		return tableKey
+	}
+	key, _, _ := codecs.SplitSideKey(tableKey)
+	return key
+}
 
 // load reads the order's state. A row comes before a marker, which stays when an expired order goes on.
 func load(c *pipeline.Context, state *order.State) {

@@ -1,7 +1,6 @@
 package sequence
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -152,11 +151,8 @@ func (s *scout) orderOf(r *kgo.Record) []byte {
 	switch {
 	case r.Attrs.IsControl() || r.Value == nil:
 		return nil
-	case r.Topic == s.table && !bytes.HasPrefix(r.Key, []byte(codecs.RuntimePrefix)):
-		return r.Key
 	case r.Topic == s.table:
-		key, _, _ := codecs.SplitSideKey(r.Key)
-		return key
+		return orderIn(r.Key)
 	}
 	var e codecs.Event
 	record := codecs.FromKafka(r)

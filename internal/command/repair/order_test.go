@@ -69,6 +69,7 @@ func TestLoweringAPoisonedVersion(t *testing.T) {
 		r.Produce(r.Event("t", "o", 1780000001000), r.Event("t", "o", 1780000004))
 		awaitRow("1780000004")
 		stages.Drain()
+		r.run(cli.Done, "", "audit --sql-table latest --sink "+table.URL)
 	})
 }
 

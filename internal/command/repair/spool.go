@@ -13,7 +13,7 @@ import (
 )
 
 // spoolBytes is how much a spool holds in memory.
-const spoolBytes = 8 << 20
+const spoolBytes = 4 << 20
 
 // spool sorts values by key, and keeps the order of equal keys. What outgrows memory goes to a temporary directory.
 // The zero value is ready.
