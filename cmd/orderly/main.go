@@ -35,7 +35,7 @@ type command struct {
 	Lower      repair.Lower      `cmd:"" group:"Repair" help:"Take an order back from an increasing version that is far too high."`
 	Seek       admin.Seek        `cmd:"" group:"Repair" help:"Let a stage go on after Kafka has lost its offsets or its unread records."`
 
-	Plan     admin.Plan      `cmd:"" group:"Operate" readonly:"" help:"List every topic, config, group and ACL that a pipeline needs."`
+	Plan     admin.Plan      `cmd:"" group:"Operate" readonly:"" help:"List every topic, config, group and ACL that a pipeline needs, or try a cluster for them."`
 	Admit    relief.Admit    `cmd:"" group:"Operate" help:"Set quotas, delays and coalescing on a running applier."`
 	Route    relief.Route    `cmd:"" group:"Operate" help:"Move producers to an order-keyed topic."`
 	Handback relief.Handback `cmd:"" group:"Operate" help:"Drain, and give the source back to the old consumer group."`

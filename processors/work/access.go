@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -16,14 +15,7 @@ import (
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
-func grant(operations, kind, name string) string {
-	flags := "--operation " + strings.ReplaceAll(operations, ", ", " --operation ")
-	return strings.TrimSpace(fmt.Sprintf("run kafka-acls.sh --bootstrap-server BROKER --add --allow-principal User:USER %s --%s %s", flags, kind, name))
-}
-
-var operations = map[string]kadm.ACLOperation{
-	"Read": kadm.OpRead, "Write": kadm.OpWrite, "Delete": kadm.OpDelete, "Describe": kadm.OpDescribe, "DescribeConfigs": kadm.OpDescribeConfigs,
-}
+func grant(operation, kind, name string) string { return kafka.Grant([]string{operation}, kind, name) }
 
 func (in *inspection) topics(ctx context.Context) error {
 	exists, err := in.topicAccess(ctx, in.Source, "Read", "DescribeConfigs")
@@ -86,27 +78,18 @@ func (r *runner) watchSource(ctx context.Context) error {
 
 // topicAccess reports whether the rights are there, or returns [kafka.ErrNoTopic].
 func (in *inspection) topicAccess(ctx context.Context, topic string, rights ...string) (bool, error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics, req.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{{Topic: &topic}}, true
-	resp, err := req.RequestWith(ctx, in.cluster.Client)
-	if err == nil {
-		err = kerr.ErrorForCode(resp.Topics[0].ErrorCode)
-	}
+	access, err := in.cluster.TopicAccess(ctx, topic, rights...)
 	switch {
-	case errors.Is(err, kerr.UnknownTopicOrPartition):
+	case err != nil:
+		return false, err
+	case len(access.Missing) > 0:
+		return in.add("topic "+topic, false, Problem, "not allowed: "+strings.Join(access.Missing, ", "), kafka.Grant(access.Missing, "topic", topic)), nil
+	case !access.Exists:
 		return false, kafka.ErrNoTopic
-	case err == nil:
-		allowed := kadm.DecodeACLOperations(resp.Topics[0].AuthorizedOperations)
-		missing := slices.DeleteFunc(slices.Clone(rights), func(name string) bool { return slices.Contains(allowed, operations[name]) })
-		if len(missing) == 0 {
-			return in.add("topic "+topic, true, OK, "allowed: "+strings.Join(rights, ", "), ""), nil
-		}
-		rights = missing
-	case !kafka.Denied(err):
-		return false, fmt.Errorf("topic %s: %w", topic, err)
+	case !access.Told:
+		return true, nil // the first request that needs a right reports it
 	}
-	list := strings.Join(rights, ", ")
-	return in.add("topic "+topic, false, Problem, "not allowed: "+list, grant(list, "topic", topic)), nil
+	return in.add("topic "+topic, true, OK, "allowed: "+strings.Join(rights, ", "), ""), nil
 }
 
 // groupAccess asks for a member that does not exist to leave, which needs the right to join and changes nothing.
