@@ -75,7 +75,10 @@ services:
   audit:
     <<: *orderly
     profiles: [tools]
-    command: [orderly, audit, --source=order-events]
+    command: [orderly, audit, --source=order-events, "--sink=postgres://shop@postgres/shop"]
+    environment:
+      ORDERLY_BROKERS: kafka:9092
+      ORDERLY_SINK_PASSWORD: ${POSTGRES_PASSWORD:?choose a password}
 
 volumes:
   kafka:

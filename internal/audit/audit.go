@@ -24,7 +24,7 @@ type Config struct {
 	Applier string        `placeholder:"ID" help:"Audit only this applier's output. The default is every applier's."`
 	Sink    sink.Config   `embed:"" group:"SQL output"`
 	Orders  int           `placeholder:"N" help:"Most orders to list for each output, those with violations first (default: 100)."`
-	TempDir string        `placeholder:"DIR" help:"Where to sort; it takes about 300 bytes per event. The default is the system's temporary directory."`
+	TempDir string        `placeholder:"DIR" help:"Where to sort; it takes about 400 bytes per event. The default is the system's temporary directory."`
 	Wait    time.Duration `default:"5s" help:"Longest time to let running stages finish the records that the source has when the audit begins."`
 	// Progress, if set, hears what the audit is about to do.
 	Progress func(step string) `kong:"-"`

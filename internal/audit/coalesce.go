@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"time"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/state/order"
@@ -15,6 +16,7 @@ func (p *pass) readClasses(ctx context.Context) error {
 		return err
 	}
 	limits, err := p.records.Admission(p.applier.ID)
+	p.lifted = limits.Lifted
 	for name := range limits.Coalesce {
 		if p.classes[name] == 0 && len(p.classes) < math.MaxUint16 {
 			p.classes[name] = uint16(len(p.classes) + 1)
@@ -23,11 +25,19 @@ func (p *pass) readClasses(ctx context.Context) error {
 	return err
 }
 
-func (p *pass) classOf(r *codecs.Record) uint16 {
+// liftMargin allows for the applier to notice that coalescing was lifted, and for a producer's clock.
+const liftMargin = time.Minute
+
+// classOf returns the class of a record that was produced at millis, or zero if it cannot have been coalesced.
+func (p *pass) classOf(r *codecs.Record, millis int64) uint16 {
 	if len(p.classes) == 0 {
 		return 0
 	}
-	return p.classes[string(p.parser.Type(r))]
+	name := p.parser.Type(r)
+	if at, lifted := p.lifted[string(name)]; lifted && millis > at.Add(liftMargin).UnixMilli() {
+		return 0
+	}
+	return p.classes[string(name)]
 }
 
 // lastFirst reverses the sequence in which an order's records are released.

@@ -248,20 +248,23 @@ func TestTheVerdictIsAboutTheRecordsThatWereThereAtFirst(t *testing.T) {
 
 func TestAReliefAndItsCureShareADestination(t *testing.T) {
 	t.Parallel()
-	for _, mode := range []sink.Mode{sink.Events, sink.Latest, sink.Statement} {
+	for _, mode := range []sink.Mode{sink.Events, sink.Latest, sink.Statement, "topic"} {
 		t.Run(string(mode), func(t *testing.T) {
 			t.Parallel()
 			p := stagetest.New(t, 1)
-			cure, to := p.Config, table(t, mode)
+			cure, to, topic := p.Config, table(t, mode), ""
+			if mode == "topic" {
+				to, topic = sink.Config{}, p.Output
+			}
 			p.Config.Name += "-relief"
 			to.Share = true
 			p.Produce(event(p, "x", "1", 1), event(p, "y", "1", 1))
-			start(p, order.Dense, true, apply.Config{Stage: p.Config, Sink: to}).Drain().Stop()
+			start(p, order.Dense, true, apply.Config{Stage: p.Config, Sink: to, ToTopic: topic}).Drain().Stop()
 			p.Produce(event(p, "x", "2", 2), event(p, "y", "1", 1))
 			first := p.Rekey()
 			first.Stage, first.Events.Start = cure, "group:"+catalog.ApplyGroup(p.Config.Name, "main")
 			p.Config = cure
-			p.Start(first, apply.Config{Stage: cure, Sink: to}).Drain().Stop()
+			p.Start(first, apply.Config{Stage: cure, Sink: to, ToTopic: topic}).Drain().Stop()
 			expect(t, run(t, p, to), audit.Counts{Records: 4, BeforeStart: 2, Delivered: 1, Duplicates: 1})
 		})
 	}

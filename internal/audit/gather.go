@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/zeebo/xxh3"
@@ -39,6 +40,7 @@ type pass struct {
 	otherBytes int64
 	// classes number the types that the applier has ever coalesced.
 	classes map[string]uint16
+	lifted  map[string]time.Time
 	// sourceCut and outputCut say that records are gone from the start.
 	sourceCut, outputCut bool
 	// latest says that the output keeps only each order's last event.
@@ -47,6 +49,8 @@ type pass struct {
 	keyed bool
 	// lowered says that an operator has lowered some order's version.
 	lowered bool
+	// inherited says that the output topic has events from before a take-over, as a relief leaves for its cure.
+	inherited bool
 	// shared says that another applier also writes to the output, or did before a reset.
 	shared bool
 	// late is where an applier began that did not get all of NAME.sequenced.
@@ -125,7 +129,7 @@ func (p *pass) gather(ctx context.Context) error {
 // readReleased takes NAME.sequenced as a witness for the records that the source has lost, and for those that came
 // before a late applier.
 func (p *pass) readReleased(ctx context.Context) error {
-	if p.source.InPlace != "" || !p.sourceCut && p.late == nil {
+	if p.source.InPlace != "" || !p.sourceCut && !p.inherited && p.late == nil {
 		return nil
 	}
 	topic := catalog.SequencedTopic(p.Pipeline())
@@ -216,12 +220,13 @@ func (p *pass) describe(r *codecs.Record, k kind) fact {
 		}
 		from, millis := p.originIn(e.Origin)
 		f := p.factOf(&e, from, k)
-		f.class, f.millis = p.classOf(r), millis
+		f.class, f.millis = p.classOf(r, millis), millis
 		return f
 	}
 	refusal := p.parser.Parse(r, &e)
 	f := p.factOf(&e, from, k)
-	f.class, f.millis = p.classOf(r), r.Timestamp.UnixMilli()
+	f.millis = r.Timestamp.UnixMilli()
+	f.class = p.classOf(r, f.millis)
 	f.unusable, f.tombstone = refusal != nil, r.Value == nil && p.parser.Tombstones == "skip"
 	f.identified = f.identified && !f.unusable
 	return f

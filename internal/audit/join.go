@@ -115,7 +115,7 @@ func (p *pass) early(o origin) bool { return p.source.Seed(p.position(o)) != "" 
 // settleCopy checks a record's copy in the output.
 func (p *pass) settleCopy(t *trail, r fact) {
 	switch early := p.early(r.origin); {
-	case early && (p.table != nil || p.shared): // from the consumer before
+	case early && !r.released && (p.table != nil || p.shared || p.inherited): // from the consumer before
 	case early || !t.inSource && !r.gone:
 		p.emit(t.copy, noSource)
 	default:

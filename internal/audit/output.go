@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/zeebo/xxh3"
@@ -146,14 +148,25 @@ func (p *pass) readOutput(ctx context.Context) error {
 		p.note("topic %s has lost its first %d offsets: a record that is not in it is unchecked, "+
 			"unless an earlier one of its order is", topic.Name, gone)
 	}
-	return p.read(ctx, topic.Name, spans, func(r *codecs.Record) {
+	_, tookOver := catalog.Point(p.source.Start).Group()
+	strangers := false
+	err = p.read(ctx, topic.Name, spans, func(r *codecs.Record) {
 		if _, order, ok := bytes.Cut(r.Key, []byte{'/'}); ok && p.applier.OutputKey == apply.KeyTenantOrder {
 			r.Key = order
 		}
 		f := p.describe(r, inOutput)
 		f.place = uint64(at(r.Partition, r.Offset))
 		p.byOrigin.add(f)
+		early := f.origin != nowhere && len(p.source.Cutoffs) > 0 && p.early(f.origin)
+		strangers, p.inherited = strangers || early || f.origin == nowhere, p.inherited || early && tookOver
 	})
+	if err != nil || !strangers || p.proxy {
+		return err
+	}
+	writers, err := catalog.Writers(ctx, p.cluster, topic.Name, slog.New(slog.DiscardHandler))
+	own := catalog.ApplyGroup(p.Pipeline(), p.applier.ID)
+	p.shared = slices.ContainsFunc(writers, func(w catalog.Writer) bool { return w.Group != own })
+	return err
 }
 
 func (p *pass) readTable(ctx context.Context) error {

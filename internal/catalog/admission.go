@@ -16,6 +16,8 @@ type Admission struct {
 	// Coalesce is how long an event waits for a later one of its type to replace it, by type. A type that is no
 	// longer coalesced stays, with zero, so that the audit can still account for it.
 	Coalesce map[string]time.Duration `json:"coalesce,omitempty"`
+	// Lifted is when each such type stopped being coalesced. The audit takes a later event that is missing for lost.
+	Lifted map[string]time.Time `json:"lifted,omitempty"`
 }
 
 func (c *Catalog) admissionKey(id string) string {
@@ -31,6 +33,9 @@ func (c *Catalog) Admission(id string) (*Admission, error) {
 func (a *Admission) orEmpty() *Admission {
 	if a == nil {
 		a = new(Admission)
+	}
+	if a.Lifted == nil {
+		a.Lifted = map[string]time.Time{}
 	}
 	if a.Quotas == nil {
 		a.Quotas = map[string]float64{}

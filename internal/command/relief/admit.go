@@ -42,10 +42,14 @@ func (a *Admit) apply(limits *catalog.Admission) error {
 			if kind == "" || text != "off" && (err != nil || wait <= 0) {
 				return fmt.Errorf("%s %q: give a type, and a duration such as 30s or off, not %q", flag, kind, text)
 			}
-			if _, ever := limits.Coalesce[kind]; flag == "--coalesce" && (ever || wait > 0) {
-				limits.Coalesce[kind] = wait
-			} else if flag == "--delay" {
+			switch {
+			case flag == "--delay":
 				limits.Delays[kind] = wait
+			case wait > 0:
+				limits.Coalesce[kind] = wait
+				delete(limits.Lifted, kind)
+			case limits.Coalesce[kind] > 0:
+				limits.Coalesce[kind], limits.Lifted[kind] = 0, time.Now()
 			}
 		}
 	}

@@ -2,6 +2,9 @@ package relief_test
 
 import (
 	"context"
+	"database/sql"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,6 +15,7 @@ import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/apply"
+	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -143,4 +147,26 @@ func TestAResetRemovesAnApplierThatNeverRan(t *testing.T) {
 	elsewhere, err := r.into(new(ledger)).Open(context.Background())
 	r.check(err)
 	elsewhere.Close()
+}
+
+func TestALossShowsOnceCoalescingIsLifted(t *testing.T) {
+	r := newRig(t, inPlace, 1)
+	to := apply.Config{Stage: r.Config, Sink: sink.Config{URL: "sqlite:" + filepath.Join(t.TempDir(), "db"), Mode: sink.Events, Table: "t"}}
+	r.admit(to, "--coalesce moved=1s")
+	r.run(cli.Done, "admit --coalesce moved=off")
+	for version := range 2 {
+		later := r.typed("a", version+1, "moved")
+		later.Timestamp = time.Now().Add(10 * time.Minute)
+		r.Produce(later)
+	}
+	r.start(to).Drain().Stop()
+	db, err := sql.Open("sqlite", strings.TrimPrefix(to.Sink.URL, "sqlite:"))
+	r.check(err)
+	defer db.Close()
+	_, err = db.Exec("DELETE FROM t WHERE version = 1")
+	r.check(err)
+	report, err := engine.Run(t.Context(), engine.Config{Address: r.Config.Address, Sink: to.Sink})
+	if r.check(err); report.Counts != (engine.Counts{Records: 2, Delivered: 1, Lost: 1}) {
+		t.Errorf("audit %+v", report)
+	}
 }
