@@ -32,6 +32,8 @@ type Flow struct {
 	// timeout is usual, except while single records need longer. ceiling is the most that the broker may accept.
 	timeout, usual, ceiling time.Duration
 	throttledUntil, slowAt  time.Time
+	// latency is what a write takes however small it is.
+	latency time.Duration
 }
 
 // NewFlow starts small, since nothing is known of the cluster. With a zero timeout it chooses one.
@@ -63,18 +65,23 @@ func (f *Flow) underQuota() bool {
 }
 
 // Wrote adjusts the allowance to a write that succeeded. A write and the throttle that it earns should take
-// at most a tenth of the timeout.
+// at most a tenth of the timeout, beyond the latency, which smaller writes would not lessen.
 func (f *Flow) Wrote(size int64, took time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	allowance, throttle := f.Allowance(), max(time.Until(f.throttledUntil), 0)
-	cost, target := took+throttle, min(f.usual, DefaultTransactionTimeout)/10
+	target := min(f.usual, DefaultTransactionTimeout) / 10
+	if allowance <= firstAllowance || took < f.latency {
+		f.latency = min(took, 3*target)
+	}
+	transfer := took - f.latency
+	cost := transfer + throttle
 	// A small write says nothing of what the cluster would take.
 	filled := size >= min(allowance/4, batchBytes)
 	switch {
 	case cost > target && (filled || throttle > 0):
 		allowance = min(allowance, size) * target.Milliseconds() / cost.Milliseconds()
-		if took < target {
+		if transfer < target {
 			// Only the quota is in the way, and smaller writes would spend more of it on batch headers.
 			allowance = max(allowance, firstAllowance)
 		}

@@ -31,7 +31,7 @@ func TestTheAllowanceFallsToASecondsWorth(t *testing.T) {
 	if slow.Allowance() != maxAllowance {
 		t.Errorf("one pause of the broker left %d", slow.Allowance())
 	}
-	slow.Wrote(2_000_000, 4*time.Second)
+	slow.Wrote(2_000_000, 4*time.Second+time.Millisecond)
 	if slow.Allowance() != 500_000 {
 		t.Errorf("a link of 500 kB/s got %d", slow.Allowance())
 	}
@@ -40,6 +40,16 @@ func TestTheAllowanceFallsToASecondsWorth(t *testing.T) {
 	throttled.Wrote(2_000_000, time.Millisecond)
 	if throttled.Allowance() != firstAllowance || throttled.Throttle() == 0 || throttled.Ample() {
 		t.Errorf("a long throttle left %d", throttled.Allowance())
+	}
+}
+
+func TestADistantBrokerGetsLargeWrites(t *testing.T) {
+	f := grown(NewFlow(0))
+	for range 100 {
+		f.Wrote(min(f.Allowance(), 4<<20), 1500*time.Millisecond)
+	}
+	if !f.Ample() {
+		t.Errorf("a latency of 1.5 s left %d", f.Allowance())
 	}
 }
 
