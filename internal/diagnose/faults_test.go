@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -29,6 +30,7 @@ func TestFaults(t *testing.T) {
 	for name, scene := range map[string]func(*testing.T){
 		"healthy": healthy, "key skew": keySkew, "single order": singleOrder, "slow consumer": slowConsumer, "slow sink": slowSink,
 		"under capacity": underCapacity, "rebalancing": rebalancing, "broker": slowBroker, "new protocol": newProtocol,
+		"last offset read": lastOffsetRead,
 	} {
 		scenes.Go(func() { t.Run(name, scene) })
 	}
@@ -42,6 +44,29 @@ func healthy(t *testing.T) {
 	if d := s.diagnose(diagnose.Healthy, ""); d.Group != s.group || d.Members != 2 || d.Partitions[0].BytesIn == 0 || d.Brokers[0].Fetch == 0 {
 		t.Errorf("%+v", d)
 	}
+}
+
+// lastOffsetRead is an idle group that commits one less than Kafka's clients do.
+func lastOffsetRead(t *testing.T) {
+	s := newScene(t, testenv.Kafka(t))
+	old := func() *kgo.Record {
+		r := s.Event("t", "o", 1)
+		r.Timestamp = time.Now().Add(-time.Hour)
+		return r
+	}
+	offsets := kafka.Offsets{}
+	for p := range int32(partitions) {
+		s.ProduceTo(p, old(), old(), old())
+		offsets.Set(s.Source, p, 2)
+	}
+	if err := s.Admin.CommitAllOffsets(t.Context(), s.group, offsets.Admin()); err != nil {
+		t.Fatal(err)
+	}
+	if d := s.diagnose(diagnose.Healthy, s.group); !d.Partitions[0].LastOnly || !strings.Contains(strings.Join(d.Unseen, " "), "last record") {
+		t.Errorf("%+v", d)
+	}
+	s.ProduceTo(1, old())
+	s.diagnose(diagnose.SlowConsumer, s.group)
 }
 
 func keySkew(t *testing.T) {

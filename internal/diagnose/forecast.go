@@ -7,6 +7,8 @@ const utilisation = 0.7
 
 // Forecast is what follows if the rates stay as they are. A time that never comes is nil.
 type Forecast struct {
+	// Unmeasured is true if a partition that is behind has no rate. Only Lag and LossSeconds are set then.
+	Unmeasured bool `json:"unmeasured,omitempty"`
 	// Lag is the group's, and Slope, per second, is that of the partitions that are behind.
 	Lag   int64   `json:"lag"`
 	Slope float64 `json:"lag_slope"`
@@ -27,6 +29,9 @@ func (f *facts) foresee() (c Forecast) {
 	for _, p := range f.Partitions {
 		c.Lag += p.Lag
 	}
+	if count(f.behind, unmeasured) > 0 {
+		return f.worstCase(c)
+	}
 	drain, loss := 0.0, math.Inf(1)
 	for _, p := range f.behind {
 		c.Slope += p.Slope
@@ -42,6 +47,16 @@ func (f *facts) foresee() (c Forecast) {
 			c.DrainAfterRekeySeconds = finite(timeTo(busiest*float64(c.Lag), c.Capacity-busiest*f.in))
 		}
 	}
+	return c
+}
+
+// worstCase is for a group whose rate is unknown. It keeps the warning of a loss, as if the group read nothing.
+func (f *facts) worstCase(c Forecast) Forecast {
+	loss := math.Inf(1)
+	for _, p := range f.behind {
+		loss = min(loss, f.timeToLoss(p))
+	}
+	c.Unmeasured, c.LossSeconds = true, finite(loss)
 	return c
 }
 

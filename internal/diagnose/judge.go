@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 )
@@ -18,6 +19,8 @@ const (
 	Rebalancing   Verdict = "rebalancing"
 	SlowBroker    Verdict = "broker"
 	UnderCapacity Verdict = "under_capacity"
+	// Unknown is for a group that is behind, and commits too seldom for the window to show its rates.
+	Unknown Verdict = "unknown"
 )
 
 // Diagnosis is a verdict, with what it rests on and what follows from it.
@@ -47,6 +50,8 @@ type facts struct {
 	behind  []Partition
 	hot     Partition
 	in, out float64
+	// commits is the most that were seen in any partition.
+	commits int
 	// consumers are the owners, the one that commits least first. Partitions without an owner count as one.
 	consumers []consumer
 	forecast  Forecast
@@ -71,7 +76,7 @@ func Judge(o Observations) *Diagnosis {
 	f := arrange(o)
 	var found finding
 	// The order matters: churn and a slow leader also slow consumers down, and a hot key overloads its consumer.
-	for _, rule := range []func() finding{f.unread, f.rebalancing, f.healthy, f.stopped, f.broker, f.singleOrder, f.keySkew, f.slowConsumer, f.underCapacity} {
+	for _, rule := range []func() finding{f.unread, f.rebalancing, f.healthy, f.tooFewCommits, f.stopped, f.broker, f.singleOrder, f.keySkew, f.slowConsumer, f.underCapacity} {
 		if found = rule(); found.verdict != "" {
 			break
 		}
@@ -87,13 +92,21 @@ func arrange(o Observations) *facts {
 	f := &facts{Observations: o}
 	patience := float64(commitSeconds)
 	for _, p := range o.Partitions {
+		f.commits = max(f.commits, p.Commits)
 		if p.Commits >= 3 { // the group shows how often it commits
 			patience = min(patience, max(2*o.Seconds/float64(p.Commits), 2*toleratedSeconds))
 		}
 	}
 	for i := range o.Partitions {
 		p := &o.Partitions[i]
+		p.Unmeasured = f.isUnmeasured(*p)
+		if p.Unmeasured {
+			p.Out = 0
+		}
 		p.Behind = isBehind(*p, patience, o.Seconds)
+		if p.Unmeasured && !p.Behind && f.commits > 0 {
+			p.Out = p.In // for the rules: it keeps up
+		}
 		if o.Group != "" {
 			p.Slope = p.In - p.Out
 		}
@@ -114,11 +127,37 @@ func arrange(o Observations) *facts {
 	}
 	f.hot = slices.MaxFunc(among, func(a, b Partition) int { return cmp.Or(cmp.Compare(a.Share, b.Share), cmp.Compare(a.Lag, b.Lag)) })
 	f.forecast = f.foresee()
+	f.noteUnseen()
 	return f
+}
+
+// isUnmeasured reports whether a partition's rate cannot be told: one commit covers an unknown time, and none may
+// mean that the next is still to come. If the group commits often elsewhere, few commits mean little work.
+func (f *facts) isUnmeasured(p Partition) bool {
+	if p.Commits == 0 {
+		return f.commits < 2 && f.Members > 0 && p.Lag > 0 && !p.LastOnly
+	}
+	return p.Commits == 1 && f.commits < 3
+}
+
+func unmeasured(p Partition) bool { return p.Unmeasured }
+
+func (f *facts) noteUnseen() {
+	f.Unseen = slices.Clone(f.Unseen)
+	if n := count(f.Partitions, unmeasured); n > 0 {
+		f.Unseen = append(f.Unseen, fmt.Sprintf("How fast the group reads %d of the partitions: it committed there less than twice in %s. Give a longer --window.", n, Span(f.Seconds)))
+	}
+	if n := count(f.Partitions, func(p Partition) bool { return p.LastOnly }); n > 0 {
+		f.Unseen = append(f.Unseen, fmt.Sprintf("Whether the last record of %d of the partitions was handled. The group's offset is at it: "+
+			"either it commits the last offset that it read, not the next, or that one record is stuck.", n))
+	}
 }
 
 // isBehind tells real lag from the sawtooth of periodic commits.
 func isBehind(p Partition, patience, window float64) bool {
+	if p.LastOnly {
+		return false
+	}
 	if p.Commits > 0 && float64(p.LagAtCommit) > max(toleratedSeconds*max(p.In, p.Out), toleratedRecords) {
 		return p.Lag > 0
 	}

@@ -69,14 +69,16 @@ func TestVerdicts(t *testing.T) {
 		want Verdict
 		says string
 	}{
-		"keeps up":                    {calm, Healthy, "0 of 6"},
-		"idle":                        {even(6, 0), Healthy, "0 of 6"},
-		"skew that is borne":          {skewed(), Healthy, "first to fall behind"},
-		"commits every five seconds":  {calm.each(func(p *Partition) { p.Commits, p.Lag, p.LagSeconds, p.LagAtCommit = 2, 4900, 4.9, 50 }), Healthy, ""},
-		"no commit in a short window": {calm.each(func(p *Partition) { p.Commits, p.Out, p.Lag, p.LagSeconds = 0, 0, 4000, 4 }), Healthy, ""},
-		"old timestamps":              {calm.each(func(p *Partition) { p.Lag, p.LagSeconds = 100, 1e6 }), Healthy, ""},
-		"catching up":                 {calm.each(func(p *Partition) { p.Out, p.Lag, p.LagAtCommit = 2000, 5000, 5000 }), Healthy, "drains in 5 s"},
-		"one member joined":           {calm.with(func(o *Observations) { o.Rebalances, o.Unstable = 2, 0.1 }), Healthy, ""},
+		"keeps up":                     {calm, Healthy, "0 of 6"},
+		"idle":                         {even(6, 0), Healthy, "0 of 6"},
+		"skew that is borne":           {skewed(), Healthy, "first to fall behind"},
+		"commits every five seconds":   {calm.each(func(p *Partition) { p.Commits, p.Lag, p.LagSeconds, p.LagAtCommit = 2, 4900, 4.9, 50 }), Healthy, ""},
+		"no commit in a short window":  {calm.each(func(p *Partition) { p.Commits, p.Out, p.Lag, p.LagSeconds = 0, 0, 4000, 4 }), Healthy, ""},
+		"old timestamps":               {calm.each(func(p *Partition) { p.Lag, p.LagSeconds = 100, 1e6 }), Healthy, ""},
+		"catching up":                  {calm.each(func(p *Partition) { p.Out, p.Lag, p.LagAtCommit = 2000, 5000, 5000 }), Healthy, "drains in 5 s"},
+		"one member joined":            {calm.with(func(o *Observations) { o.Rebalances, o.Unstable = 2, 0.1 }), Healthy, ""},
+		"only the last record is left": {even(6, 0).each(func(p *Partition) { p.Commits, p.Lag, p.LagSeconds, p.LastOnly = 0, 1, 3600, true }), Healthy, ""},
+		"behind, with one commit":      {short.each(func(p *Partition) { p.Commits, p.Out = 1, 1200 }), Unknown, "cannot be told whether the lag drains"},
 
 		"the incident":           {incident, KeySkew, `Key "acme" alone has 45.0%`},
 		"a busy but cool order":  {incident.with(order(0.01)), KeySkew, "busiest partition would have 4.2%"},
@@ -150,5 +152,29 @@ func TestRatesSeeThroughPeriodicCommits(t *testing.T) {
 	}
 	if p := progress(moments, 0, 2150); p.Deleted != 50 || p.Lag != 50 {
 		t.Errorf("after retention: %+v", p)
+	}
+}
+
+// The group reads 100 records a second and commits every 15 seconds, whether it keeps up or not.
+func TestRatesAreRightOrLeftOutInAnyWindow(t *testing.T) {
+	for _, backlog := range []int64{0, 50_000} {
+		for window := int64(2); window <= 45; window++ {
+			for phase := range int64(15) {
+				var moments []moment
+				for second := phase; second <= phase+window; second++ {
+					moments = append(moments, moment{
+						at: time.Unix(second, 0), ends: map[int32]int64{0: backlog + 100*second}, committed: map[int32]int64{0: 1500 * (second / 15)},
+					})
+				}
+				p := progress(moments, 0, 0)
+				p.LagSeconds = float64(p.Lag) / 100
+				d := Judge(Observations{Group: "g", Members: 1, Seconds: float64(window), Partitions: []Partition{p}})
+				encoded, err := json.Marshal(d)
+				declines := strings.Contains(string(encoded), `"records_out":null`) && len(d.Unseen) > 0
+				if err != nil || declines && window >= 30 || !declines && d.Partitions[0].Out != 100 {
+					t.Fatalf("a window of %d s from second %d gives %s, %v", window, phase, encoded, err)
+				}
+			}
+		}
 	}
 }

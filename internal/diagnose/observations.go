@@ -1,5 +1,7 @@
 package diagnose
 
+import "encoding/json"
+
 // Observations are what was measured. Rates are per second, and count offsets, as Kafka's own lag does.
 type Observations struct {
 	Topic string `json:"topic"`
@@ -49,12 +51,30 @@ type Partition struct {
 	// Commits counts the commits that were seen, and LagAtCommit is what the last of them left unread.
 	Commits     int   `json:"commits"`
 	LagAtCommit int64 `json:"lag_at_commit"`
+	// LastOnly is true if the record at the committed offset is all that is left. Some consumers commit the offset
+	// that they have read, and not the next one, so it may have been handled.
+	LastOnly bool `json:"last_only,omitempty"`
 	// Deleted counts the offsets that Kafka deleted before the group read them.
 	Deleted int64 `json:"deleted_unread,omitempty"`
 
-	// Slope and Behind are set by [Judge].
-	Slope  float64 `json:"lag_slope"`
-	Behind bool    `json:"behind"`
+	// The rest is set by [Judge]. With Unmeasured, the window had too few commits for Out and Slope, which are
+	// then null in JSON.
+	Unmeasured bool    `json:"unmeasured,omitempty"`
+	Slope      float64 `json:"lag_slope"`
+	Behind     bool    `json:"behind"`
+}
+
+// MarshalJSON implements [json.Marshaler].
+func (p Partition) MarshalJSON() ([]byte, error) {
+	type plain Partition
+	if !p.Unmeasured {
+		return json.Marshal(plain(p))
+	}
+	return json.Marshal(struct {
+		plain
+		Out   *float64 `json:"records_out"`
+		Slope *float64 `json:"lag_slope"`
+	}{plain: plain(p)})
 }
 
 // Broker is a leader of some of the partitions, with the median seconds that it took to answer.

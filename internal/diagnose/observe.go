@@ -31,6 +31,8 @@ type watch struct {
 	moments     []moment
 	memberships []membership
 	reports     reports
+	// ours is true for the group of one of Orderly's stages.
+	ours bool
 }
 
 // Observe watches the topic and the group for the window, and then samples the topic.
@@ -96,7 +98,7 @@ func (w *watch) poll(ctx context.Context, topic *kafka.Topic) error {
 				return fmt.Errorf("fetch the offsets of group %s: %w", name, err)
 			}
 			now.committed = positions(offsets, w.Source)
-			w.reports.collect(offsets, now.at)
+			w.ours = w.reports.collect(offsets, now.at) || w.ours
 			m, err := describe(ctx, w.cluster, w.group, topic)
 			if err != nil {
 				return err

@@ -18,15 +18,19 @@ const reportLife = 10 * time.Second
 // reports are the stages' reports, by instance and time.
 type reports map[string]map[int64]catalog.Report
 
-func (rs reports) collect(offsets kadm.OffsetResponses, now time.Time) {
+// collect keeps the recent reports among a group's offsets, and says whether there are any, of whatever age.
+func (rs reports) collect(offsets kadm.OffsetResponses, now time.Time) (found bool) {
 	offsets.Each(func(o kadm.OffsetResponse) {
-		if r, ok := catalog.ParseReport(o.Metadata); ok && r.Window > 0 && now.Sub(r.At) < reportLife {
+		r, ok := catalog.ParseReport(o.Metadata)
+		found = found || ok
+		if ok && r.Window > 0 && now.Sub(r.At) < reportLife {
 			if rs[r.Instance] == nil {
 				rs[r.Instance] = map[int64]catalog.Report{}
 			}
 			rs[r.Instance][r.At.UnixNano()] = r
 		}
 	})
+	return found
 }
 
 func (rs reports) instances() (instances []Instance) {

@@ -50,6 +50,19 @@ func (f *facts) healthy() finding {
 	return found
 }
 
+func (f *facts) tooFewCommits() finding {
+	if f.commits == 0 || count(f.behind, unmeasured) == 0 {
+		return finding{}
+	}
+	found := finding{Unknown,
+		[]string{fmt.Sprintf("The group commits too seldom for %s to show how fast it reads.", Span(f.Seconds)), f.lagEvidence()},
+		[]string{"Give a --window of three times the group's commit interval."}}
+	if f.skewed() {
+		found.evidence = append(found.evidence, f.skewEvidence()...)
+	}
+	return found
+}
+
 func (f *facts) stopped() finding {
 	switch {
 	case f.out > 0:

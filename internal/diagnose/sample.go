@@ -61,9 +61,25 @@ func (w *watch) readRecords(ctx context.Context, o *Observations, starts map[int
 		unread[p.Number] = kafka.Span{From: end - p.Lag, To: end}
 		newest[p.Number] = kafka.Span{From: max(end-each, since[p.Number], starts[p.Number]), To: end}
 	}
-	found := map[int32]bool{}
-	whole, err := w.read(ctx, o, "The age of the lag", unread, 0, func(r *codecs.Record) {
+	if err := w.ageLag(ctx, o, unread); err != nil {
+		return err
+	}
+	return w.weighKeys(ctx, o, newest)
+}
+
+// ageLag finds the oldest record that is certainly unread in each partition.
+func (w *watch) ageLag(ctx context.Context, o *Observations, unread map[int32]kafka.Span) error {
+	last := w.moments[len(w.moments)-1]
+	found, next := map[int32]bool{}, map[int32]kafka.Span{}
+	see := func(r *codecs.Record) {
 		found[r.Partition], o.Partitions[r.Partition].LagSeconds = true, max(last.at.Sub(r.Timestamp).Seconds(), 0)
+	}
+	whole, err := w.read(ctx, o, "The age of the lag", unread, 0, func(r *codecs.Record) {
+		see(r)
+		// The record at the committed offset may have been handled, except by Orderly's own stages.
+		if committed, ok := last.committed[r.Partition]; ok && committed == r.Offset && !w.ours {
+			next[r.Partition] = kafka.Span{From: r.Offset + 1, To: unread[r.Partition].To}
+		}
 	})
 	if err != nil {
 		return err
@@ -73,7 +89,12 @@ func (w *watch) readRecords(ctx context.Context, o *Observations, starts map[int
 			p.Lag, p.LagAtCommit = 0, 0 // only transaction markers and aborted records are left
 		}
 	}
-	return w.weighKeys(ctx, o, newest)
+	clear(found)
+	whole, err = w.read(ctx, o, "The age of the lag", next, 0, see)
+	for number, span := range next {
+		o.Partitions[number].LastOnly = !found[number] && (whole[number] || span.From == span.To)
+	}
+	return err
 }
 
 func (w *watch) weighKeys(ctx context.Context, o *Observations, spans map[int32]kafka.Span) error {

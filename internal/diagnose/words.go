@@ -38,6 +38,10 @@ func Span(seconds float64) string {
 }
 
 func (f *facts) lagEvidence() string {
+	if count(f.Partitions, unmeasured) > 0 {
+		return fmt.Sprintf("%d of %d partitions are behind. The topic gets %s, and the group has a lag of %s.",
+			len(f.behind), len(f.Partitions), Rate(f.in), Count(float64(f.forecast.Lag)))
+	}
 	return fmt.Sprintf("%d of %d partitions are behind. The topic gets %s, and the group handles %s with a lag of %s.",
 		len(f.behind), len(f.Partitions), Rate(f.in), Rate(f.out), Count(float64(f.forecast.Lag)))
 }
@@ -80,6 +84,8 @@ func (f *facts) outlook() (lines []string) {
 	}
 	switch {
 	case len(f.behind) == 0:
+	case count(f.behind, unmeasured) > 0:
+		lines = append(lines, "Without the group's rate, it cannot be told whether the lag drains.")
 	case c.DrainSeconds != nil:
 		lines = append(lines, fmt.Sprintf("At these rates the lag drains in %s.", Span(*c.DrainSeconds)))
 	case c.Slope > 0:

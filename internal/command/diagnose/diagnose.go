@@ -77,9 +77,13 @@ func partitions(d *diagnose.Diagnosis) [][]string {
 		if p.Behind {
 			number += " behind"
 		}
+		out, slope := diagnose.Rate(p.Out), diagnose.Count(p.Slope)+"/s"
+		if p.Unmeasured {
+			out, slope = "?", "?"
+		}
 		rows = append(rows, []string{
-			number, diagnose.Rate(p.In), humanize.Bytes(uint64(max(p.BytesIn, 0))) + "/s", diagnose.Rate(p.Out), diagnose.Count(float64(p.Lag)),
-			diagnose.Count(p.Slope) + "/s", diagnose.Span(p.LagSeconds), fmt.Sprint(p.Leader), p.Owner,
+			number, diagnose.Rate(p.In), humanize.Bytes(uint64(max(p.BytesIn, 0))) + "/s", out, diagnose.Count(float64(p.Lag)),
+			slope, diagnose.Span(p.LagSeconds), fmt.Sprint(p.Leader), p.Owner,
 		})
 	}
 	return rows
