@@ -64,3 +64,17 @@ groups:
         annotations:
           summary: "{{ $labels.group }} keeps starting over from its last commit."
           description: Nothing is lost. The log has the broker's error.
+      - alert: OrderlySinkPaused
+        expr: max by (group) (orderly_sink_paused) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "The destination of {{ $labels.group }} rejects every event."
+          description: Nothing is lost, and delivery resumes by itself. The log and /status have the destination's answer.
+      - alert: OrderlyThrottled
+        expr: max by (group) (rate(orderly_throttled_seconds_total[5m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A broker's quota keeps {{ $labels.group }} waiting for over half of the time."
+          description: Raise the quota of its user or --client-id if the lag grows.

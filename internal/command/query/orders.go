@@ -67,7 +67,7 @@ func (o *Orders) list(ctx context.Context, streams *cli.IO, from scanner, filter
 	fmt.Fprintf(streams.Err, "%d orders %s.\n", n, cli.Text(freshness(last.Freshness)))
 	for _, id := range last.LateAppliers {
 		fmt.Fprintf(streams.Err, "Some events were never sent to applier %s, which began after them or was moved past them. "+
-			"--status before_start and --status unknown list the orders whose last version is, or may be, among them.\n", cli.Text(id))
+			"--status unknown lists the orders whose last version may be among them, and `orderly get` tells more.\n", cli.Text(id))
 	}
 	return nil
 }

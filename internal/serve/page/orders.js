@@ -50,8 +50,8 @@ export function drawAnswer({ orders, freshness, late_appliers: late = [] }) {
   show("answer", el("h2", {}, "Order lookup", el("small", {}, note)), orders.length ? orders.map((order) => explain(order, late)) : empty("No such order has been sequenced."));
 }
 
-export function drawStuck({ orders }) {
-  show("stuck", orders.length === 0 ? empty("No order is parked, held, quarantined or deferred.") : table(["Order", "Tenant", "Status", "Waited", "Why"], orders.map((order) => [
+export function drawStuck({ orders, late_appliers: late = [] }) {
+  show("stuck", late.map((id) => empty(`Some events were never sent to applier ${id}, which began after them or was moved past them.`)), orders.length === 0 ? empty("No order is parked, held, quarantined or deferred.") : table(["Order", "Tenant", "Status", "Waited", "Why"], orders.map((order) => [
     el("a", { href: `#id=${encode(order.order_id)}&tenant=${encode(order.tenant_id)}` }, code(order.order_id)),
     code(order.tenant_id), pill(order.status), age(order.stuck_since),
     reasons(order),
