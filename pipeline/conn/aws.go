@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-msk-iam-sasl-signer-go/signer"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"golang.org/x/oauth2"
 )
 
@@ -41,10 +43,31 @@ func (c Config) iamTokens() oauth2.TokenSource {
 // iamSigner makes MSK's bearer tokens with the AWS SDK's default credentials.
 type iamSigner struct{ region string }
 
+// sessionName is fixed, because a broker refuses a re-authentication under another principal. The SDK would make
+// up a new name each time it assumes a role.
+const sessionName = "orderly"
+
+func (s iamSigner) sign(ctx context.Context, options ...func(*config.LoadOptions) error) (string, error) {
+	settings, err := config.LoadDefaultConfig(ctx, append(options,
+		config.WithRegion(s.region),
+		config.WithAssumeRoleCredentialOptions(func(role *stscreds.AssumeRoleOptions) {
+			role.RoleSessionName = cmp.Or(role.RoleSessionName, sessionName)
+		}),
+		config.WithWebIdentityRoleCredentialOptions(func(role *stscreds.WebIdentityRoleOptions) {
+			role.RoleSessionName = cmp.Or(role.RoleSessionName, sessionName)
+		}),
+	)...)
+	if err != nil {
+		return "", err
+	}
+	token, _, err := signer.GenerateAuthTokenFromCredentialsProvider(ctx, s.region, settings.Credentials)
+	return token, err
+}
+
 func (s iamSigner) Token() (*oauth2.Token, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), tokenTimeout)
 	defer cancel()
-	token, _, err := signer.GenerateAuthToken(ctx, s.region)
+	token, err := s.sign(ctx)
 	if err != nil {
 		return nil, tokenError{fmt.Errorf("--sasl aws-msk-iam found no AWS credentials; give the process a role, AWS_PROFILE or an access key: %w", err)}
 	}

@@ -99,6 +99,31 @@ func mskMock(t *testing.T) conn.Config {
 	})}
 }
 
+// stsMock answers in place of the network, and notes the session that was asked for.
+type stsMock struct{ session string }
+
+func (s *stsMock) Do(request *http.Request) (*http.Response, error) {
+	s.session = request.FormValue("RoleSessionName")
+	answer := httptest.NewRecorder()
+	fmt.Fprintf(answer, "<%[1]sResponse><%[1]sResult><Credentials><AccessKeyId>MADEUP</AccessKeyId><SecretAccessKey>%s</SecretAccessKey>"+
+		"<SessionToken>session</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></%[1]sResult></%[1]sResponse>",
+		request.FormValue("Action"), secretMark)
+	return answer.Result(), nil
+}
+
+func TestIAMAssumesARoleUnderOneSessionName(t *testing.T) {
+	isolateAWS(t)
+	t.Setenv("AWS_ROLE_ARN", "arn:aws:iam::000000000000:role/made-up")
+	t.Setenv("AWS_WEB_IDENTITY_TOKEN_FILE", file(t, "made up"))
+	for given, want := range map[string]string{"": "orderly", "billing": "billing"} {
+		t.Setenv("AWS_ROLE_SESSION_NAME", given)
+		sts, region := new(stsMock), newRegion()
+		if token := must(conn.SignIAM(t.Context(), region, sts)); !signedFor(region, token) || sts.session != want {
+			t.Errorf("the session is %q, want %q and a valid token", sts.session, want)
+		}
+	}
+}
+
 func TestIAM(t *testing.T) {
 	isolateAWS(t)
 	expect(t, "no credentials", mskMock(t), "found no AWS credentials")
