@@ -13,7 +13,7 @@ const (
 	registered, completed = " registered", " completed"
 )
 
-// ledger keeps the keys of a sink whose effects cannot commit with them.
+// ledger keeps the keys of a sink whose effects cannot commit with them. It is [Tracked] by its completed keys.
 type ledger struct {
 	Sink
 	registered, completed *sqlSink
@@ -24,9 +24,9 @@ type ledger struct {
 // mark repeats the call, with the same key.
 func WithLedger(inner Sink, url string) (Sink, error) { return Config{}.WithLedger(inner, url) }
 
-// WithLedger is [WithLedger] with c's consent to cleartext secrets.
+// WithLedger is [WithLedger] with c's consent to cleartext secrets and to sharing.
 func (c Config) WithLedger(inner Sink, url string) (Sink, error) {
-	c = Config{URL: url, AllowCleartextSecrets: c.AllowCleartextSecrets, Apply: func(context.Context, *sql.Tx, Event) error { return nil }}
+	c = Config{URL: url, Share: c.Share, AllowCleartextSecrets: c.AllowCleartextSecrets, Apply: func(context.Context, *sql.Tx, Event) error { return nil }}
 	first, errFirst := New(c)
 	second, errSecond := New(c)
 	if !c.SQL() || errFirst != nil || errSecond != nil {
@@ -35,26 +35,66 @@ func (c Config) WithLedger(inner Sink, url string) (Sink, error) {
 	return &ledger{inner, first.(*sqlSink), second.(*sqlSink)}, nil
 }
 
+// HasLedger reports whether s came from [WithLedger].
+func HasLedger(s Sink) bool {
+	_, ok := s.(*ledger)
+	return ok
+}
+
 func (l *ledger) Open(ctx context.Context, stream Stream) (Limits, error) {
-	for suffix, keys := range map[string]Sink{registered: l.registered, completed: l.completed} {
-		own := Stream{Pipeline: stream.Pipeline, Applier: stream.Applier + suffix, Workers: ledgerWorkers, Jobs: true}
-		if _, err := keys.Open(ctx, own); err != nil {
-			return Limits{}, fmt.Errorf("--ledger: %w", err)
-		}
+	own := Stream{Pipeline: stream.Pipeline, Applier: stream.Applier + completed, Workers: ledgerWorkers, Jobs: true, Owner: stream.Owner}
+	// First, since the other would create a table whose absence this one must see.
+	_, err := l.completed.Open(ctx, own)
+	if err == nil {
+		own.Applier, own.Owner = stream.Applier+registered, nil
+		_, err = l.registered.Open(ctx, own)
 	}
+	if err != nil {
+		return Limits{}, fmt.Errorf("--ledger: %w", err)
+	}
+	stream.Owner = nil
 	return l.Sink.Open(ctx, stream)
 }
 
+func (l *ledger) Claim() Claim { return l.completed.Claim() }
+
+func (l *ledger) Positions(ctx context.Context) (map[string]Position, error) {
+	return l.completed.Positions(ctx)
+}
+
+func (l *ledger) Refill(ctx context.Context, batch []Event, part string, from int64, to Position) error {
+	return l.completed.Refill(ctx, batch, part, from, to)
+}
+
 func (l *ledger) Write(ctx context.Context, batch []Event) error {
+	return l.writeEach(ctx, batch, l.completed.Write)
+}
+
+// WriteAt marks a key even in a ledger that is behind, since its call has been made by then.
+func (l *ledger) WriteAt(ctx context.Context, batch []Event, at map[string]Position) (writes map[string]int64, err error) {
+	if len(batch) == 0 {
+		return l.completed.WriteAt(ctx, nil, at)
+	}
+	err = l.writeEach(ctx, batch, func(ctx context.Context, one []Event) (err error) {
+		writes, err = l.completed.WriteAt(ctx, one, at)
+		if errors.Is(err, ErrBehind) {
+			return l.completed.Write(ctx, one)
+		}
+		return err
+	})
+	return writes, err
+}
+
+func (l *ledger) writeEach(ctx context.Context, batch []Event, complete func(context.Context, []Event) error) error {
 	for i := range batch {
-		if err := l.write(ctx, batch[i:i+1]); err != nil {
+		if err := l.write(ctx, batch[i:i+1], complete); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *ledger) write(ctx context.Context, one []Event) error {
+func (l *ledger) write(ctx context.Context, one []Event, complete func(context.Context, []Event) error) error {
 	err := l.registered.Write(ctx, one)
 	if err == nil && one[0].Duplicate {
 		one[0].Duplicate, err = l.completed.has(ctx, one[0].Key)
@@ -68,7 +108,7 @@ func (l *ledger) write(ctx context.Context, one []Event) error {
 	if err := l.Sink.Write(ctx, one); err != nil {
 		return err
 	}
-	if err := l.completed.Write(ctx, one); err != nil {
+	if err := complete(ctx, one); err != nil {
 		return fmt.Errorf("complete the key in --ledger: %w", err)
 	}
 	return nil

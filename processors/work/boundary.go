@@ -1,10 +1,12 @@
 package work
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
@@ -18,6 +20,8 @@ type boundary struct {
 	Ledger    string   `json:"ledger"`
 	// Scope starts each key of a team whose group's name another pipeline had taken first.
 	Scope string `json:"scope,omitempty"`
+	// Claim is the id under which a SQL sink or a ledger records the team. It takes the place of that one's address.
+	Claim string `json:"claim,omitempty"`
 	// QuotedKeys is false for a team that has sent Idempotency-Key bare, as stored format 1 did.
 	QuotedKeys bool `json:"quoted_keys,omitempty"`
 	// Unused is true until a job is done or quarantined. Until then the destination and the start can change.
@@ -29,13 +33,17 @@ func (t Team) boundaryKey() string { return catalog.StageKey(t.Stage(), "boundar
 // nextBoundary returns what to record in place of old, or why this process may not join the team.
 func (r *runner) nextBoundary(ctx context.Context, old *boundary) (*boundary, error) {
 	want := &boundary{KeyFields: r.KeyFields, Sink: r.Sink.Destination(), Ledger: sink.Config{URL: r.Ledger}.Destination()}
+	if r.position != nil {
+		want.Claim = r.position.database.Claim().ID
+	}
 	if old == nil {
 		return r.firstBoundary(ctx, want)
 	}
 	want.Scope, want.QuotedKeys, want.Unused = old.Scope, old.QuotedKeys, old.Unused
 	sameKeys := slices.Equal(want.KeyFields, old.KeyFields)
 	switch {
-	case sameKeys && r.Sink.Matches(old.Sink) && want.Ledger == old.Ledger:
+	case sameKeys && r.sameDestination(old, want):
+		want.Claim = cmp.Or(want.Claim, old.Claim)
 		return want, nil
 	case sameKeys && old.Unused:
 		if err := r.requireAllStopped(ctx); err != nil {
@@ -46,6 +54,36 @@ func (r *runner) nextBoundary(ctx context.Context, old *boundary) (*boundary, er
 	return nil, fmt.Errorf("this group first ran with --key-field %q, sink %q and ledger %q; with others, a job that comes again "+
 		"would take effect twice; keep them, or stop the workers once they have finished every job and start another --group "+
 		"at that time", old.KeyFields, old.Sink, old.Ledger)
+}
+
+// sameDestination leaves a claimed database's address out. Until the sink is open, want has no claim to compare.
+func (r *runner) sameDestination(old, want *boundary) bool {
+	sameSink, sameLedger := r.Sink.Matches(old.Sink), want.Ledger == old.Ledger
+	switch {
+	case old.Claim == "":
+		return sameSink && sameLedger
+	case want.Claim != "" && want.Claim != old.Claim:
+		return false
+	case old.Ledger != "":
+		return sameSink && want.Ledger != ""
+	}
+	return want.Ledger == "" && (sameSink || r.Sink.URL != "" && r.Sink.SQL())
+}
+
+// owner describes the team to a database.
+func (r *runner) owner(ctx context.Context) (*sink.Owner, error) {
+	settings, err := r.cluster.Describe(ctx, catalog.SettingsTopic(r.Pipeline()))
+	if err != nil {
+		return nil, err
+	}
+	owner := &sink.Owner{Generation: fmt.Sprintf("%x", settings.ID), Source: r.Source, KeyScope: r.expected.Scope + r.Group + ":"}
+	if m := r.migration; m != nil && m.WorkTopic == r.Source {
+		owner.Source = m.Source
+	}
+	if r.records.Settings.Has(r.boundaryKey()) && !r.expected.Unused {
+		owner.ClaimID, owner.Unclaimed = r.expected.Claim, r.expected.Claim == ""
+	}
+	return owner, nil
 }
 
 func (r *runner) firstBoundary(ctx context.Context, want *boundary) (*boundary, error) {
@@ -99,6 +137,12 @@ func (r *runner) pin(ctx context.Context, m *Migration) (*boundary, error) {
 		return nil, errors.New("another worker has set the group up during this start; start again")
 	}
 	r.fields.prefix = stands.Scope + r.Group
+	if r.position != nil {
+		// A team that was told to share another's deduplication rows needs its keys too.
+		if shared, ok := strings.CutSuffix(r.position.database.Claim().KeyScope, ":"); ok {
+			r.fields.prefix = shared
+		}
+	}
 	r.used.Store(!stands.Unused)
 	return stands, nil
 }

@@ -85,10 +85,16 @@ func (c Config) open(ctx context.Context, path Path) (_ *runner, err error) {
 		Pipeline: r.Pipeline(), Applier: r.Group, JSON: !r.Binary, Workers: r.Workers,
 		Jobs: true, JobTime: r.MaxJobTime, QuotedKeys: r.expected.QuotedKeys,
 	}
+	if stream.Owner, err = r.owner(ctx); err != nil {
+		return nil, err
+	}
 	if r.limits, err = sink.Await(ctx, r.sink, stream, r.Logger); err != nil {
 		return nil, err
 	}
 	r.limits = sink.Limits{Batch: max(r.limits.Batch, 1), Workers: max(r.limits.Workers, 1)}
+	if database, ok := r.sink.(sink.Tracked); ok {
+		r.position = &position{database: database, receipts: r.receipts, process: r.id, sent: map[receipts.Page]receipts.Span{}}
+	}
 	return r, nil
 }
 

@@ -37,12 +37,20 @@ func (w *Worker) rescue(ctx context.Context) {
 	for trimmed := time.Now(); ctx.Err() == nil; {
 		passed, err := w.rescueOnce(ctx)
 		if err == nil && time.Since(trimmed) > trimEvery {
-			trimmed, err = time.Now(), receipts.Trim(ctx, w.cluster, w.repairs.Name, passed)
+			trimmed, err = time.Now(), w.trimRepairs(ctx, passed)
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, errNotMyTurn) {
 			w.Logger.Warn("cannot sweep for jobs that the broker gave up on, and keeps trying", "error", err)
 		}
 	}
+}
+
+func (w *Worker) trimRepairs(ctx context.Context, settled int64) error {
+	before, err := w.trimmable(ctx, settled)
+	if err != nil {
+		return err
+	}
+	return receipts.Trim(ctx, w.cluster, w.repairs.Name, before)
 }
 
 // rescueOnce returns the offset of the repair topic before which every record is settled.

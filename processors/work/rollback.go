@@ -14,9 +14,11 @@ import (
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
-// follow keeps the percentage current, and sweeps for as long as the migration is rolled back.
+const followEvery = 500 * time.Millisecond
+
+// follow keeps the percentage current.
 func (r *Router) follow(ctx context.Context) error {
-	for kafka.Sleep(ctx, 500*time.Millisecond) == nil {
+	for kafka.Sleep(ctx, followEvery) == nil {
 		err := r.records.Settings.Refresh(ctx)
 		m, errFormat := kafka.Setting[Migration](r.records.Settings, r.migrationKey())
 		if errFormat != nil || m == nil {
@@ -25,13 +27,26 @@ func (r *Router) follow(ctx context.Context) error {
 		if old := r.state.Swap(m); old.Percent != m.Percent || old.RolledBack != m.RolledBack {
 			r.Logger.Info("the migration moved", "percent", m.Percent, "rolled_back", m.RolledBack)
 		}
-		if err == nil && m.RolledBack {
-			err = r.reclaim(ctx)
+		if err != nil && ctx.Err() == nil {
+			r.warn("cannot follow the migration, and keeps trying", "error", err)
 		}
+	}
+	return nil
+}
+
+// watchCopies runs the workers' jobs for as long as the migration is rolled back. At zero percent it runs those of the
+// repair topic, since there may be no worker to catch a restored database up.
+func (r *Router) watchCopies(ctx context.Context) error {
+	for kafka.Sleep(ctx, followEvery) == nil {
+		m := r.state.Load()
+		if !m.RolledBack && (m.Percent > 0 || !r.refills()) {
+			continue
+		}
+		err := r.reclaim(ctx, m.RolledBack)
 		if fault.IsFatal(err) {
 			return err
 		} else if err != nil && ctx.Err() == nil && !errors.Is(err, errNotMyTurn) {
-			r.warn("cannot follow the migration, and keeps trying", "error", err)
+			r.warn("cannot take the workers' jobs back, and keeps trying", "error", err)
 		}
 	}
 	return nil
@@ -55,10 +70,13 @@ func (r *Router) copyFeeds(ctx context.Context) (feeds []*feed, err error) {
 
 // reclaim runs the copies that have no receipt, with plain reads, so it needs no worker to be alive. It can
 // run beside them: the keys decide who was first.
-func (r *Router) reclaim(ctx context.Context) error {
+func (r *Router) reclaim(ctx context.Context, alsoWorkTopic bool) error {
 	feeds, err := r.copyFeeds(ctx)
 	if err != nil {
 		return err
+	}
+	if !alsoWorkTopic {
+		feeds = feeds[1:]
 	}
 	for _, f := range feeds {
 		kept, err := r.cluster.Spans(ctx, f.topic.Name)

@@ -43,8 +43,6 @@ type Router struct {
 	state atomic.Pointer[Migration]
 	// reached is, by partition, the offset before which jobs may have been run or copied.
 	reached map[int32]int64
-	// direct is the source, which has no receipts: the group's offsets say what is finished.
-	direct *feed
 	// retrying is true while a job waits for another attempt.
 	retrying atomic.Bool
 }
@@ -115,8 +113,10 @@ func (r *Router) record(ctx context.Context, want Migration) (err error) {
 		return err
 	}
 	// From here on each copy is owed, even if no worker ever starts.
-	_, err = r.copyFeeds(ctx)
-	return err
+	if _, err = r.copyFeeds(ctx); err != nil {
+		return err
+	}
+	return r.checkDatabaseOnce(ctx)
 }
 
 func (m *Migration) isOf(want Migration, group string) error {
@@ -151,6 +151,8 @@ func (r *Router) Run(ctx context.Context) error {
 	var publishing sync.WaitGroup
 	publishing.Go(func() { r.publish(work, Direct, r.Status) })
 	tasks.Go(func() error { return r.follow(running) })
+	tasks.Go(func() error { return r.watchCopies(running) })
+	tasks.Go(func() error { return r.watchDatabase(running) })
 	tasks.Go(func() error { return r.watchSource(running) })
 	tasks.Go(func() error { return r.consume(running, work, consumer) })
 	r.Logger.Info("running", "group", r.migration.FromGroup, "work_topic", r.work.Name, "percent", r.migration.Percent)
@@ -170,6 +172,7 @@ func (r *Router) confirmStop(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lastWrites)
 	defer cancel()
+	defer r.checkDatabaseOnce(ctx) //nolint:errcheck // The next start reports it.
 	const remedy = "the old consumers know no keys and could repeat jobs, so before they resume, run this again until it has caught up"
 	group, partitions := r.migration.FromGroup, slices.Sorted(maps.Keys(r.reached))
 	committed, err := r.cluster.Committed(ctx, group, map[string][]int32{r.Source: partitions}, false)

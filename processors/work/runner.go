@@ -31,15 +31,20 @@ type runner struct {
 	// migration is nil unless one was recorded at the start.
 	migration *Migration
 
+	// direct is the source of a migration's direct path, and nil in a worker. It has no receipts: the consumer
+	// group's offsets say what is finished.
+	direct *feed
 	// expected is the boundary with which the sink was opened.
 	expected *boundary
 
-	fields  *fields
-	sink    sink.Sink
-	limits  sink.Limits
-	metrics *metrics
-	health  health
-	warned  atomic.Int64
+	fields *fields
+	sink   sink.Sink
+	// position is nil unless the sink or its ledger is a database.
+	position *position
+	limits   sink.Limits
+	metrics  *metrics
+	health   health
+	warned   atomic.Int64
 
 	// used is true once the boundary is known to say that a job has ended. marking is held while that is written.
 	used    atomic.Bool
@@ -141,7 +146,11 @@ func (r *runner) write(ctx context.Context, jobs []*job, events []sink.Event) (e
 			err = fault.Permanent(pipeline.ReasonPanic, fmt.Errorf("panic: %v", cause))
 		}
 	}()
-	return r.sink.Write(context.WithValue(ctx, jobKey{}, &jobs[0].Job), events)
+	ctx = context.WithValue(ctx, jobKey{}, &jobs[0].Job)
+	if r.position != nil {
+		return r.position.write(ctx, jobs, events)
+	}
+	return r.sink.Write(ctx, events)
 }
 
 func (r *runner) backoff(j *job, err error) time.Duration {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/catalog"
@@ -113,6 +114,16 @@ func TestACompactedSourceIsRefusedUnlessItsKeysAreTheJobs(t *testing.T) {
 	if must(t, err); slices.ContainsFunc(findings, func(f work.Finding) bool { return f.Level == work.Problem }) {
 		t.Errorf("the check found %+v", findings)
 	}
+}
+
+func TestAWorkerStopsWhenItsSourceBecomesCompacted(t *testing.T) {
+	r := newSweepRig(t)
+	r.config.Handler = succeed
+	w, err := r.config.Open(t.Context())
+	must(t, err)
+	_, err = r.Admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "cleanup.policy", Value: new("compact")}}, r.config.Source)
+	must(t, err)
+	refused(t, w.Run(t.Context()), "it is compacted")
 }
 
 func TestTwoPipelinesWithOneGroupNameShareNoKey(t *testing.T) {

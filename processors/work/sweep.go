@@ -28,6 +28,15 @@ type turn struct {
 
 // takeTurn returns the receipts as the last holder left them, or [errNotMyTurn].
 func (r *runner) takeTurn(ctx context.Context, f *feed, partition int32) (receipts.Set, error) {
+	err := r.holdTurn(ctx)
+	if err == nil {
+		err = r.receipts.Refresh(ctx)
+	}
+	return f.settled(r.receipts, partition), err
+}
+
+// holdTurn takes or extends this process's turn, or returns [errNotMyTurn].
+func (r *runner) holdTurn(ctx context.Context) error {
 	_, err := kafka.Update(ctx, r.records.Settings, catalog.StageKey(r.Stage(), "turn"), func(old *turn) (*turn, error) {
 		if old != nil {
 			// A turn that ends too far ahead is from a wrong clock.
@@ -39,10 +48,7 @@ func (r *runner) takeTurn(ctx context.Context, f *feed, partition int32) (receip
 		}
 		return &turn{r.id, time.Now().Add(turnTime)}, nil
 	})
-	if err == nil {
-		err = r.receipts.Refresh(ctx)
-	}
-	return f.settled(r.receipts, partition), err
+	return err
 }
 
 // sweep gives take the committed records that have no receipt, up to each partition's limit, and then writes their

@@ -62,6 +62,7 @@ const (
 	ReasonCrash      = "worker_crashed"
 	ReasonUnreadable = "unreadable_record"
 	ReasonDeleted    = "deleted_unfinished"
+	ReasonLost       = "effect_lost"
 )
 
 // Attempt is the end of one call for one job.
@@ -102,8 +103,9 @@ type Config struct {
 	Queue
 	Start catalog.Point `placeholder:"POINT" help:"Where a new group starts: oldest (the default), newest, group:GROUP or time:TIME."`
 
-	Sink   sink.Config `embed:"" group:"Destination"`
-	Ledger string      `group:"Destination" placeholder:"URL" help:"postgres:// or sqlite: database in which an HTTP sink's keys are registered before each call."`
+	Sink       sink.Config `embed:"" group:"Destination"`
+	Ledger     string      `group:"Destination" placeholder:"URL" help:"postgres:// or sqlite: database in which an HTTP sink's keys are registered before each call."`
+	AcceptLoss bool        `group:"Destination" help:"Catch a restored database up with the jobs that Kafka still has, although some that it needs are gone."`
 	// Handler or Custom takes the place of Sink.
 	Handler Handler   `kong:"-"`
 	Custom  sink.Sink `kong:"-"`

@@ -76,6 +76,9 @@ func (w *Worker) join(ctx context.Context) (err error) {
 	if w.feeds[1], err = w.openFeed(ctx, w.repairs); err != nil {
 		return err
 	}
+	if err := w.checkDatabaseOnce(ctx); err != nil {
+		return err
+	}
 	for i, f := range w.feeds {
 		if w.members[i], err = share.Join(w.cluster, f.group, f.topic, intake{w, f}, w.Logger); err != nil {
 			return err
@@ -107,6 +110,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	background.Go(func() { w.writeReceipts(w.writes) })
 	background.Go(func() { w.rescue(w.running) })
 	background.Go(func() { w.failOn(w.watchSource(w.running)) })
+	background.Go(func() { w.failOn(w.watchDatabase(w.running)) })
 	background.Go(func() { w.watchPace(w.running) })
 	if w.migration != nil && w.migration.WorkTopic == w.Source {
 		background.Go(func() { w.publish(w.writes, Shared, w.Status) })
@@ -128,6 +132,8 @@ func (w *Worker) Run(ctx context.Context) error {
 		w.Logger.Warn("the last jobs have no receipts, and will run again", "error", err)
 	}
 	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		// So that a backup of the idle database does not need the last jobs again.
+		_ = w.checkDatabaseOnce(last) // the next start reports it
 		return nil
 	}
 	return err

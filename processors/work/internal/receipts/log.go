@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -92,10 +93,11 @@ func (l *Log) Flush(ctx context.Context) error {
 	return err
 }
 
+// write sends the pages in the order of their topics, so a reader that has one has those before it.
 func (l *Log) write(ctx context.Context, pages map[Page]Set) error {
 	var records []*kgo.Record
-	for page, set := range pages {
-		for spans := range slices.Chunk(set, maxSpans) {
+	for _, page := range slices.SortedFunc(maps.Keys(pages), func(a, b Page) int { return strings.Compare(a.Topic, b.Topic) }) {
+		for spans := range slices.Chunk(pages[page], maxSpans) {
 			value, _ := json.Marshal(receipt{format, page, spans}) // plain fields
 			records = append(records, &kgo.Record{Topic: l.topic, Value: value})
 		}
@@ -140,6 +142,13 @@ func (l *Log) Of(page Page) Set {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.stored[page]
+}
+
+// Pages returns every page as last read.
+func (l *Log) Pages() map[Page]Set {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.stored)
 }
 
 // Shorten replaces the records that have been read with a summary of the pages that still matter, if that saves much.

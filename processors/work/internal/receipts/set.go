@@ -11,6 +11,9 @@ type Span struct {
 	To   int64 `json:"to"`
 }
 
+// Hull returns the shortest span that has both.
+func (s Span) Hull(other Span) Span { return Span{min(s.From, other.From), max(s.To, other.To)} }
+
 // Set is offsets, as ascending spans that neither touch nor are empty. Its methods leave it as it is.
 type Set []Span
 
@@ -40,6 +43,16 @@ func (s Set) Missing(from, to int64) (gaps Set) {
 		gaps = append(gaps, Span{from, to})
 	}
 	return gaps
+}
+
+// From returns the set without the offsets before from.
+func (s Set) From(from int64) (rest Set) {
+	for _, span := range s {
+		if span.To > from {
+			rest = append(rest, Span{max(span.From, from), span.To})
+		}
+	}
+	return rest
 }
 
 // Has reports whether the set has an offset.
