@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -91,7 +90,7 @@ func (d *drain) standBy(ctx context.Context, group string) error {
 
 // reachSafePoint stops the pipeline where all that it has read is delivered, and nothing beyond that.
 func (d *drain) reachSafePoint(ctx context.Context, search time.Duration) error {
-	searchEnd, fewest, progressed := time.Now().Add(search), math.MaxInt, time.Now()
+	searchEnd := time.Now().Add(search)
 	for {
 		if err := d.standBy(ctx, d.reader()); err != nil {
 			return err
@@ -108,9 +107,6 @@ func (d *drain) reachSafePoint(ctx context.Context, search time.Duration) error 
 		if err != nil {
 			return err
 		}
-		if waits.count() < fewest {
-			fewest, progressed = waits.count(), time.Now()
-		}
 		switch {
 		case len(waits.parkers) > 0:
 			return waits.refusal("an order is parked")
@@ -118,13 +114,10 @@ func (d *drain) reachSafePoint(ctx context.Context, search time.Duration) error 
 			err = d.runTo(ctx, highest(furthest, reached))
 		case waits.count() == 0:
 			return nil
-		case waits.held > 0:
+		case waits.held == waits.count():
 			err = d.closeGaps(ctx, waits, reached, searchEnd)
-			fewest = math.MaxInt
-		case time.Since(progressed) > stillness:
-			return waits.refusal("they are deferred or failing")
 		default:
-			err = d.letTimersRun(ctx, reached)
+			err = d.letTimersRun(ctx, waits, reached, search)
 		}
 		if err != nil {
 			return err
@@ -203,14 +196,52 @@ func (d *drain) runTo(ctx context.Context, offsets map[int32]int64) error {
 	return fmt.Errorf("stage %s is not running, and has yet to reach a safe point; start it. %s", d.reader(), orRepeat)
 }
 
-// letTimersRun gives deferred and failing events some time. In place they wait in the stage that has just stood by.
-func (d *drain) letTimersRun(ctx context.Context, reached map[int32]int64) error {
-	if d.source.InPlace != "" {
-		if err := d.runTo(ctx, reached); err != nil {
+// letTimersRun waits for deferred and failing events, for as long as their number falls. In place they wait in the
+// stage that has just stood by.
+func (d *drain) letTimersRun(ctx context.Context, waits *waiting, reached map[int32]int64, search time.Duration) error {
+	delay, err := d.longestDelay(search)
+	if err == nil && d.source.InPlace != "" {
+		err = d.runTo(ctx, reached)
+	}
+	if err != nil {
+		return err
+	}
+	for progressed := time.Now(); waits.count() > waits.held && len(waits.parkers) == 0; {
+		if time.Since(progressed) > delay+2*stillness {
+			return waits.refusal("they are deferred or failing")
+		}
+		if err := kafka.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
+		before := waits.count()
+		if waits, err = d.finish(ctx); err != nil {
+			return err
+		}
+		if waits.count() < before {
+			progressed = time.Now()
+		}
 	}
-	return kafka.Sleep(ctx, time.Second)
+	return nil
+}
+
+// longestDelay returns the longest that an applier's limits let an event wait, leaving out those above most.
+func (d *drain) longestDelay(most time.Duration) (longest time.Duration, err error) {
+	appliers, err := d.records.Appliers()
+	if err != nil {
+		return 0, err
+	}
+	for _, applier := range appliers {
+		limits, err := d.records.Admission(applier.ID)
+		if err != nil {
+			return 0, err
+		}
+		for _, delay := range slices.AppendSeq(slices.Collect(maps.Values(limits.Delays)), maps.Values(limits.Coalesce)) {
+			if delay <= most {
+				longest = max(longest, delay)
+			}
+		}
+	}
+	return longest, nil
 }
 
 // halt stops every stage, so that nothing is delivered after the count, and returns all that has not been delivered.

@@ -18,7 +18,7 @@ type Handback struct {
 	pipeline.Address
 	Group   string        `required:"" help:"The group that goes on where the pipeline stops. It must have no members."`
 	Repeat  bool          `help:"Hand back from the oldest event that still waits. The group sees the later ones again, and is told how many."`
-	Search  time.Duration `default:"1m" help:"How long to follow a live source for a point at which no event is held."`
+	Search  time.Duration `default:"1m" help:"How long to follow a live source for a point at which no event is held, and the longest --delay to wait out."`
 	Timeout time.Duration `default:"5m" help:"Longest time for the whole handback."`
 	Source  string        `placeholder:"TOPIC" help:"The source of an applier that ran with --no-topics. Stop that applier first."`
 	ID      string        `default:"main" help:"That applier's id."`
