@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/command/relief"
 	"github.com/orderly/orderly/internal/stagetest"
 	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/sequence"
@@ -112,6 +114,30 @@ func TestInPlaceAnOrderInThePartitionsOfTwoInstances(t *testing.T) {
 				running.Failure(stopped...)
 			}
 			r.expectAtMostOnce()
+		})
+	}
+}
+
+func TestTheAdviceOfAStoppedInPlaceApplierWorks(t *testing.T) {
+	t.Parallel()
+	for name, partition := range map[string]int32{"another partition": 1, "a new partition": 2} {
+		t.Run(name, func(t *testing.T) {
+			r := inPlace(t)
+			r.ProduceTo(0, r.Event("t", "o", 1))
+			running := r.run()
+			if partition == 2 {
+				r.Grow(r.Source, 3)
+			}
+			r.ProduceTo(partition, r.Event("t", "o", 2))
+			running.Failure("handback --repeat")
+			group := r.Config.Name + "-old"
+			if got := stagetest.Command[relief.Handback](t, "", r.Flags("--repeat", "--group", group)...); got.Status != cli.Done {
+				t.Fatalf("handback: %+v", got)
+			}
+			r.Config.Name, r.Output = r.Config.Name+"-cure", r.Output+"-cure"
+			r.inPlace, r.start = false, "group:"+group
+			r.run()
+			r.expect([]*kgo.Record{r.Event("t", "o", 2)})
 		})
 	}
 }
