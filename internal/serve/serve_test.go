@@ -171,6 +171,7 @@ func TestFollowsAPipelineFromBeforeItsStartPastAReset(t *testing.T) {
 		t.Fatalf("reset: %+v", r)
 	}
 	await(t, s, "/api/quarantine", func(q Quarantine) bool { return q.Open == 0 })
+	p.Output += "-again" // the old one has records from before the reset
 	p.Start(p.Rekey(), p.Apply())
 	await(t, s, "/api/order?id=3", applied("2"))
 }
