@@ -49,13 +49,13 @@ func (s site) fill(name string, config Config, owner Owner) Tracked {
 	return tracked
 }
 
-func (s site) refuses(name string, config Config, owner Owner, want string) error {
+func (s site) refuses(name string, config Config, owner Owner, want string) string {
 	s.Helper()
 	_, err := s.open(name, config, owner)
 	if _, permanent := fault.Reason(err); !permanent || !strings.Contains(err.Error(), want) {
 		s.Fatalf("%s: got %v, want a refusal with %q", name, err, want)
 	}
-	return err
+	return err.Error()
 }
 
 func (s site) run(statement string) (first int) {
@@ -145,8 +145,8 @@ func TestTheAdviceAfterAResetWorks(t *testing.T) {
 		statement := Config{Statement: "INSERT INTO a VALUES (@order)"}
 		s.fill("p/main", statement, Owner{Generation: "1"})
 		s.run("DELETE FROM orderly_p_applied") // pruned, which does not undo the effects
-		err := s.refuses("p/main", statement, Owner{Generation: "2"}, "before a reset")
-		_, advice, _ := strings.Cut(err.Error(), "have it run for every event: ")
+		refusal := s.refuses("p/main", statement, Owner{Generation: "2"}, "before a reset")
+		_, advice, _ := strings.Cut(refusal, "have it run for every event: ")
 		s.run("DELETE FROM a; " + advice)
 		s.fill("p/main", statement, Owner{Generation: "2"})
 		statement.Share = true
