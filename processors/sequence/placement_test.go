@@ -84,6 +84,7 @@ func TestInPlaceAGrownSourcePointsToTheRekey(t *testing.T) {
 }
 
 func TestInPlaceAnOrderInThePartitionsOfTwoInstances(t *testing.T) {
+	t.Parallel()
 	// With a table the first event is known from the other instance's rows, and without from its source partition.
 	for _, from := range []string{"table", "source"} {
 		t.Run(from, func(t *testing.T) {
