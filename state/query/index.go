@@ -83,7 +83,8 @@ type waitIndex struct {
 	hasDiscards atomic.Bool
 
 	mu      sync.Mutex // held by writers
-	written int
+	written int        // since the store could last save
+	round   int        // rows written since the last rest
 }
 
 func openWaitIndex(dir string) (*waitIndex, error) {
@@ -156,6 +157,7 @@ func (x *waitIndex) count(order []byte, change int64) error {
 func (x *waitIndex) write(key, value []byte) {
 	x.rows.Load(key, value)
 	x.written++
+	x.round++
 }
 
 // settle lets the store save, once that many rows have been written.
@@ -171,7 +173,13 @@ func (x *waitIndex) settle(rows int) error {
 func (x *waitIndex) rest() error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.settle(0)
+	large := x.round > settleEvery
+	x.round = 0
+	if err := x.settle(0); err != nil || !large {
+		return err
+	}
+	// Each lookup walks the rows that are not on disk yet. A scan of all rows has the store save them now.
+	return x.rows.Scan(nil, nil, func(_, _ []byte) bool { return false })
 }
 
 // named returns the wait that has a name.
