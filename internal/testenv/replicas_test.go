@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -45,7 +46,8 @@ func testNearestReplica(t *testing.T, c *testenv.Cluster, topic string) {
 		// The leader serves a reader itself until it has heard that the follower has the offset.
 		testenv.Eventually(t, "a fetch from "+config.Rack, func() bool {
 			var served lastServer
-			client, err := config.Franz(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.WithHooks(&served))
+			client, err := config.Franz(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.WithHooks(&served),
+				kgo.FetchMaxWait(100*time.Millisecond))
 			check(t, err)
 			defer client.Close()
 			return client.PollFetches(t.Context()).NumRecords() > 0 && served.Load() == broker
