@@ -154,7 +154,7 @@ func (t *Target) events(records []codecs.Record) ([]sink.Event, error) {
 		batch[i] = sink.Event{
 			Tenant: string(e.Tenant), Order: string(e.Order), Version: string(e.Version),
 			Rank: e.Rank(t.Versions), Tie: e.Tie, Key: e.IdempotencyKey(t.Keys, t.Versions == order.Arrival),
-			Origin: string(place), Time: origin.Timestamp, Payload: e.Payload,
+			Identified: e.ID != nil, Origin: string(place), Time: origin.Timestamp, Payload: e.Payload,
 		}
 		for _, h := range e.Headers {
 			batch[i].Headers = append(batch[i].Headers, sink.Header(h))

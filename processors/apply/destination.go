@@ -254,6 +254,7 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 	stream := sink.Stream{
 		Pipeline: name, Applier: c.id(), Workers: c.Stage.Workers, QuotedKeys: strings.HasPrefix(t.keys, "#"),
 		IntegerVersions: source.Versions != order.Increasing, JSON: source.JSON(),
+		OffsetTies: c.InPlace.NoTopics && source.Versions != order.Dense,
 	}
 	if c.toDatabase() {
 		t.database = to.Sink.(sink.Tracked)

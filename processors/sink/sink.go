@@ -42,6 +42,9 @@ type Stream struct {
 	// Jobs is true for a worker's sink. Applier is then the share group, and an event has no tenant, order,
 	// version or rank.
 	Jobs bool
+	// OffsetTies is true when no sequencer has seen events that can share a rank. A tie is then a source offset,
+	// and a duplicate can come with a higher one.
+	OffsetTies bool
 	// Owner, if set, has a [Tracked] sink claim its destination in Open.
 	Owner *Owner
 	// QuotedKeys has HTTP send Idempotency-Key as a quoted string. A receiver would take that for another key
@@ -69,6 +72,8 @@ type Event struct {
 	Tie  int64
 	// Key is the idempotency key: the same whenever this event comes again, and no other event's.
 	Key string
+	// Identified is true if the event has an id. Without one, two events of one version with the same bytes have one Key.
+	Identified bool
 	// Origin is the source record, as TOPIC/PARTITION/OFFSET, and Time is that record's timestamp.
 	Origin string
 	Time   time.Time

@@ -62,6 +62,8 @@ type sqlSink struct {
 	table *table
 	// claim is set by an Open with an owner.
 	claim ownerRow
+	// seen is set if the table guards ties.
+	seen *table
 }
 
 func newSQL(c Config, newEngine func(Config) (engine, error)) (shippedSink, error) {
@@ -160,6 +162,11 @@ func (s *sqlSink) prepare(ctx context.Context, tx *sql.Tx) error {
 			return err
 		}
 	}
+	if s.table.guardsTies() {
+		if err := s.prepareSeen(ctx, tx); err != nil {
+			return err
+		}
+	}
 	return s.prepareTable(ctx, tx)
 }
 
@@ -203,6 +210,9 @@ func (s *sqlSink) write(ctx context.Context, work func(context.Context, *sql.Tx)
 func (s *sqlSink) apply(ctx context.Context, tx *sql.Tx, batch []Event) error {
 	switch s.config.Mode {
 	case Latest:
+		if s.table.guardsTies() {
+			return s.insertUnsequenced(ctx, tx, batch)
+		}
 		return s.engine.insert(ctx, tx, s.table, inLockOrder(newest(batch)))
 	case Events:
 		return s.engine.insert(ctx, tx, s.table, inLockOrder(every(batch)))

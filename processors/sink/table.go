@@ -88,6 +88,9 @@ func newTable(c Config, stream Stream, d dialect) (*table, error) {
 			version_rank = excluded.version_rank, version_tie = excluded.version_tie,
 			payload = excluded.payload, origin = excluded.origin
 			WHERE (excluded.version_rank COLLATE ` + d.bytewise + `, excluded.version_tie) > (stored.version_rank, stored.version_tie)`
+		if t.guardsTies() {
+			t.conflict += samePartition
+		}
 	case Events:
 		key := id("idempotency_key")
 		key.options += " " + d.eventKey
