@@ -193,6 +193,9 @@ func (c *Catalog) EnterSource(ctx context.Context, used *Source, readsSource boo
 			return recorded, nil
 		}
 		done, err := c.progress(ctx, recorded, false)
+		if !readsSource && kafka.Denied(err) {
+			done, err = untouched, nil // a follower has no rights on the source, and leaves the trial to its reader
+		}
 		switch {
 		case done == delivering:
 			recorded.Trial = nil
