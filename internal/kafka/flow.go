@@ -13,7 +13,7 @@ const (
 	// longestTimeout is the default of the brokers' transaction.max.timeout.ms.
 	shortestTimeout, longestTimeout = 500 * time.Millisecond, 15 * time.Minute
 
-	minAllowance, firstAllowance, maxAllowance = 32 << 10, 64 << 10, 64 << 20
+	minAllowance, firstAllowance, maxAllowance = 32 << 10, 128 << 10, 64 << 20
 	// calmAfter is how long a throttle or a slow write is remembered.
 	calmAfter = time.Minute
 )
