@@ -60,8 +60,9 @@ func (r *rig) withQuotaTrials(ctx context.Context, cases []quotaCase, trials []*
 		return r.runQuotaTrials(ctx, cases, trials)
 	}
 	c := cases[len(trials)]
-	// Three stages write each event, so the backlog outlasts the count by half.
-	events := c.bytesPerSecond * int64((quotaWarmUp + quotaSpan).Seconds()) / quotaEventBytes / 2
+	// Three stages write each event, so the backlog outlasts the count by half. A small quota gets more, since
+	// a broker lets single requests go far beyond it.
+	events := 10_000 + c.bytesPerSecond*int64((quotaWarmUp+quotaSpan).Seconds())/quotaEventBytes/2
 	w := r.standard(events)
 	w.Events, w.Size, w.Noise, w.Disorder, w.Duplicates, w.Live = events, quotaEventBytes, true, 0, 0, int(events/20)
 	return r.withTrial(ctx, sharingAQuota(c.instances), w, backlog, func(ctx context.Context, t *trial) error {
@@ -122,9 +123,11 @@ func (t *trial) underQuota(ctx context.Context, bytesPerSecond int64) (figures, 
 	if err := t.audit(ctx, t.workload.Spec, nil); err != nil {
 		return nil, err
 	}
-	written, err := t.countWritten(ctx, from, from.Add(quotaSpan))
+	written, later, err := t.countWritten(ctx, from, from.Add(quotaSpan))
 	if err != nil {
 		return nil, err
+	} else if later == 0 {
+		return nil, errors.New("the backlog ran out before the count ended")
 	}
 	stored, err := t.sourceBytes(ctx)
 	perEvent, hops := float64(stored)/float64(t.workload.Events), float64(len(t.contender.groups))
@@ -144,22 +147,26 @@ func (t *trial) alterQuota(ctx context.Context, op kadm.AlterClientQuotaOp) erro
 	return err
 }
 
-// countWritten counts the committed events that the stages wrote between two times.
-func (t *trial) countWritten(ctx context.Context, from, to time.Time) (written int64, err error) {
+// countWritten counts the committed events that the stages wrote between two times, and those after.
+func (t *trial) countWritten(ctx context.Context, from, to time.Time) (written, later int64, err error) {
 	cluster, err := kafka.Dial(ctx, conn.Config{Brokers: []string{t.Brokers}})
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	defer cluster.Close()
 	for _, topic := range []string{t.name + ".by-order", t.name + ".sequenced", t.output} {
 		err = errors.Join(err, cluster.ReadAll(ctx, topic, func(r *codecs.Record) error {
-			if len(r.Value) >= quotaEventBytes && !r.Timestamp.Before(from) && r.Timestamp.Before(to) {
+			switch {
+			case len(r.Value) < quotaEventBytes || r.Timestamp.Before(from):
+			case r.Timestamp.Before(to):
 				written++
+			default:
+				later++
 			}
 			return nil
 		}))
 	}
-	return written, err
+	return written, later, err
 }
 
 // sourceBytes returns the size of one replica of the source, which is compressed as the stages' topics are.
