@@ -1,15 +1,16 @@
 package codecs
 
 import (
-	"bytes"
 	"strconv"
+
+	"github.com/orderly/orderly/internal/formats"
 )
 
 // Headers that Orderly adds to an event, after the source's own. HeaderTenant is always the first.
 const (
-	HeaderTenant     = "orderly.tenant"
+	HeaderTenant     = formats.HeaderTenant
 	HeaderVersion    = "orderly.version"
-	HeaderOrigin     = "orderly.origin"
+	HeaderOrigin     = formats.HeaderOrigin
 	HeaderEventID    = "orderly.event-id"
 	HeaderTie        = "orderly.tie"
 	HeaderEra        = "orderly.era"
@@ -23,10 +24,10 @@ const (
 
 // HeaderFields stands on NAME.by-order in place of the first four, as "N:TENANT VERSION ORIGIN ID". N is the
 // tenant's length, and the version and the id may be empty.
-const HeaderFields = "orderly.fields"
+const HeaderFields = formats.HeaderFields
 
-// JoinedSaving is the most by which HeaderFields makes a record's [Size] smaller.
-const JoinedSaving = 3*headerOverhead + len(HeaderTenant+HeaderVersion+HeaderOrigin+HeaderEventID) - len(HeaderFields+"0:   ")
+// JoinedSaving is the most by which HeaderFields makes a record's [formats.Size] smaller.
+const JoinedSaving = 3*formats.HeaderOverhead + len(HeaderTenant+HeaderVersion+HeaderOrigin+HeaderEventID) - len(HeaderFields+"0:   ")
 
 // HeaderHandover is what a producer puts on each event of an order that has changed routes.
 const HeaderHandover = "orderly.handover"
@@ -87,50 +88,18 @@ func (e *Event) appendRareHeaders(dst []Header) []Header {
 	return dst
 }
 
-// firstOwn returns the index of the first of Orderly's headers, or -1. Those before it are the source's, even if
-// another pipeline added them.
-func firstOwn(headers []Header) int {
-	i := len(headers) - 1
-	for i >= 0 && headers[i].Key != HeaderFields && headers[i].Key != HeaderTenant {
-		i--
-	}
-	return i
-}
-
-// cutTenant returns the tenant that the first of Orderly's headers has, and what follows it there.
-func cutTenant(h *Header) (tenant, rest []byte) {
-	if h.Key == HeaderTenant {
-		return h.Value, nil
-	}
-	n, rest, ok := cutNumber(h.Value, ':')
-	if !ok || n < 0 || n >= int64(len(rest)) {
-		return nil, nil
-	}
-	return rest[:n:n], rest[n+1:]
-}
-
-// cutField returns nil for an empty field.
-func cutField(text []byte) (field, rest []byte) {
-	if i := bytes.IndexByte(text, ' '); i > 0 {
-		return text[:i:i], text[i+1:]
-	} else if i == 0 {
-		return nil, text[1:]
-	}
-	return nil, nil
-}
-
 // Read fills e from a record that Orderly wrote, and reports false for any other record.
 func (e *Event) Read(r *Record) bool {
-	first := firstOwn(r.Headers)
+	first := formats.FirstOwn(r.Headers)
 	if first < 0 {
 		return false
 	}
 	*e = Event{}
 	e.Order, e.Payload, e.Headers = r.Key, r.Value, r.Headers[:first:first]
 	var rest []byte
-	if e.Tenant, rest = cutTenant(&r.Headers[first]); rest != nil {
-		e.Version, rest = cutField(rest)
-		if e.Origin, rest = cutField(rest); len(rest) > 0 {
+	if e.Tenant, rest = formats.CutTenant(&r.Headers[first]); rest != nil {
+		e.Version, rest = formats.CutField(rest)
+		if e.Origin, rest = formats.CutField(rest); len(rest) > 0 {
 			e.ID = rest
 		}
 	}
@@ -149,7 +118,7 @@ func (e *Event) Read(r *Record) bool {
 			}
 		case HeaderEra:
 			var ok bool
-			if e.Era, _, ok = cutNumber(value, endOfText); !ok {
+			if e.Era, _, ok = formats.CutNumber(value, formats.EndOfText); !ok {
 				return false
 			}
 		case HeaderReplayed:
@@ -167,11 +136,4 @@ func (e *Event) Read(r *Record) bool {
 		}
 	}
 	return len(e.Order) > 0 && e.Origin != nil
-}
-
-// OriginOf returns the origin of a record that Orderly wrote, or nil.
-func OriginOf(r *Record) []byte {
-	var e Event
-	e.Read(r)
-	return e.Origin
 }

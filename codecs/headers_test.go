@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"testing"
 	"time"
+
+	"github.com/orderly/orderly/internal/formats"
 )
 
 func FuzzBothFormsOfHeadersReadTheSame(f *testing.F) {
@@ -13,7 +15,7 @@ func FuzzBothFormsOfHeadersReadTheSame(f *testing.F) {
 	f.Add([]byte{}, []byte{}, false, int64(0), int64(-1))
 	f.Add([]byte("2:a b \x00"), []byte(" an id "), false, int64(math.MaxInt64), int64(math.MinInt64))
 	f.Fuzz(func(t *testing.T, tenant, id []byte, versioned bool, offset, millis int64) {
-		at := Position{"events", 14, offset, time.UnixMilli(millis)}
+		at := Position{Topic: "events", Partition: 14, Offset: offset, Timestamp: time.UnixMilli(millis)}
 		// The source's headers are those of another pipeline.
 		theirs := []Header{{Key: HeaderFields, Value: []byte("1:x 9 t/0/0@0 ")}, {Key: HeaderTenant, Value: []byte("y")}}
 		want := Event{Tenant: append([]byte{}, tenant...), Order: []byte("o"), Origin: at.AppendOrigin(nil), Final: true, Headers: theirs}
@@ -30,11 +32,11 @@ func FuzzBothFormsOfHeadersReadTheSame(f *testing.F) {
 			if !got.Read(r) || !reflect.DeepEqual(got, want) || !bytes.Equal(OrderOf(nil, r), AppendOrderKey(nil, want.Order, tenant)) {
 				t.Fatalf("%q reads as %+v", headers, got)
 			}
-			if origin, err := ParseOrigin(OriginOf(r)); err != nil || origin != at {
+			if origin, err := ParseOrigin(formats.OriginOf(r)); err != nil || origin != at {
 				t.Fatalf("%q has the origin %v, %v", headers, origin, err)
 			}
 		}
-		if Size(nil, nil, joined)+JoinedSaving < Size(nil, nil, apart) {
+		if formats.Size(nil, nil, joined)+JoinedSaving < formats.Size(nil, nil, apart) {
 			t.Fatalf("%q saves more than %d bytes", joined, JoinedSaving)
 		}
 	})

@@ -1,6 +1,10 @@
 package codecs
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/orderly/orderly/internal/formats"
+)
 
 // AppendOrderKey appends the table key of an order. With an empty tenant it is also the prefix of the
 // keys of that order id in every tenant. The order id comes first, with each NUL escaped.
@@ -37,8 +41,8 @@ func TenantOrderKey(tenant, order []byte) []byte {
 // OrderOf appends the table key of the order that a record of Orderly's belongs to.
 func OrderOf(dst []byte, r *Record) []byte {
 	var tenant []byte
-	if first := firstOwn(r.Headers); first >= 0 {
-		tenant, _ = cutTenant(&r.Headers[first])
+	if first := formats.FirstOwn(r.Headers); first >= 0 {
+		tenant, _ = formats.CutTenant(&r.Headers[first])
 	}
 	return AppendOrderKey(dst, r.Key, tenant)
 }

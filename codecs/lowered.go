@@ -1,6 +1,10 @@
 package codecs
 
-import "encoding/json"
+import (
+	"encoding/json"
+
+	"github.com/orderly/orderly/internal/formats"
+)
 
 // Lowered is the value of the command that lowers an order's increasing version, and of the note that says it was done.
 type Lowered struct {
@@ -24,8 +28,8 @@ func DecodeLowered(value []byte) (l Lowered, ok bool) {
 }
 
 // ReadLowered reports whether q is the note of a lowered version.
-func ReadLowered(q *Quarantined) (Lowered, bool) {
-	if q.Repair != Command {
+func ReadLowered(q *formats.Quarantined) (Lowered, bool) {
+	if q.Repair != formats.Command {
 		return Lowered{}, false
 	}
 	return DecodeLowered(q.Record.Value)

@@ -245,12 +245,3 @@ func digits(text []byte, start int) int {
 	}
 	return i
 }
-
-// Unframe returns the JSON text of a payload, without a schema registry's prefix or a byte-order mark.
-func Unframe(payload []byte) []byte {
-	const registryPrefix = 5 // a zero byte and the schema id
-	if len(payload) > registryPrefix && payload[0] == 0 {
-		return payload[registryPrefix:]
-	}
-	return bytes.TrimPrefix(payload, []byte("\uFEFF"))
-}

@@ -5,9 +5,9 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -18,7 +18,7 @@ const batchBytes = 4 << 20
 // key does not cost a round trip per record.
 type batch struct {
 	turns   []*Context
-	records []codecs.Record
+	records []formats.Record
 	limit   int
 	bytes   int
 }
@@ -55,7 +55,7 @@ func (b *batch) run(p *pool, first *Context) {
 	clear(b.turns)
 	clear(b.records)
 	if err != nil && s.rejections.isPaused() {
-		_ = kafka.Sleep(s.admitting, outage.ProbeEvery) // a stop only ends the rest early
+		_ = wait.Sleep(s.admitting, outage.ProbeEvery) // a stop only ends the rest early
 	}
 }
 
@@ -135,7 +135,7 @@ func (b *batch) split(p *pool, err error) {
 		c.batched, c.before, c.batchLimit, c.lastErr = false, nil, (len(b.turns)+1)/2, err
 		c.lane.mu.Unlock()
 	}
-	if kafka.Sleep(s.admitting, fault.Wait(err)) == nil {
+	if wait.Sleep(s.admitting, fault.Wait(err)) == nil {
 		for _, c := range heads {
 			p.add(c, c.sequence)
 		}

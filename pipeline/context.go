@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/state/store"
@@ -22,7 +22,7 @@ import (
 // Its methods report failure as goka's do: they panic, and the runtime recovers.
 type Context struct {
 	lane   *lane
-	record codecs.Record
+	record formats.Record
 	key    []byte // the ordering key
 	scope  []byte // the key that it runs and is blocked under
 	now    time.Time
@@ -36,8 +36,8 @@ type effects struct {
 	writes     []write
 	rowKeys    []byte // backs the keys of writes
 	counts     []string
-	deliveries []codecs.Record
-	queues     [codecs.Lines]*Queue
+	deliveries []formats.Record
+	queues     [formats.QueueKinds]*Queue
 	failure    error
 	deferred   *deferral
 }
@@ -52,11 +52,11 @@ func (e *effects) undo() {
 	clear(e.writes)
 	clear(e.deliveries)
 	e.writes, e.rowKeys, e.counts, e.deliveries = e.writes[:0], e.rowKeys[:0], e.counts[:0], e.deliveries[:0]
-	e.queues, e.failure, e.deferred = [codecs.Lines]*Queue{}, nil, nil
+	e.queues, e.failure, e.deferred = [formats.QueueKinds]*Queue{}, nil, nil
 }
 
 // Record returns the record as Kafka has it. It has no content in a Wake or a Sweep.
-func (c *Context) Record() *codecs.Record { return &c.record }
+func (c *Context) Record() *formats.Record { return &c.record }
 
 // OrderingKey returns the key that the record is ordered by, and that its row is stored under.
 func (c *Context) OrderingKey() []byte { return c.key }
@@ -83,7 +83,7 @@ func (c *Context) Row() []byte { return c.get(c.key) }
 
 // SetRow replaces the ordering key's row with a copy of value, or deletes it when value is nil.
 func (c *Context) SetRow(value []byte) {
-	c.checkSize(tableOutput, codecs.Size(c.key, value, nil))
+	c.checkSize(tableOutput, formats.Size(c.key, value, nil))
 	c.put(c.key, bytes.Clone(value))
 }
 
@@ -123,9 +123,9 @@ func (c *Context) mustRead(err error) {
 
 // Send emits a record to an output of the graph, and copies its bytes. A nil key goes to the partition with
 // the input's number.
-func (c *Context) Send(topic string, key, value []byte, headers []codecs.Header) {
+func (c *Context) Send(topic string, key, value []byte, headers []formats.Header) {
 	out := c.output(topic)
-	c.checkSize(out, codecs.Size(key, value, headers))
+	c.checkSize(out, formats.Size(key, value, headers))
 	partition := int32(kafka.ByKey)
 	if key == nil {
 		if c.lane.written[out].Compacted() {
@@ -158,7 +158,7 @@ func (c *Context) checkSize(out, size int) {
 }
 
 // Deliver passes a record to [Stream.Deliver]. Its bytes must stay unchanged until the turn is finished.
-func (c *Context) Deliver(r codecs.Record) { c.deliveries = append(c.deliveries, r) }
+func (c *Context) Deliver(r formats.Record) { c.deliveries = append(c.deliveries, r) }
 
 // Count adds one to a counter of [Status] when the record commits.
 func (c *Context) Count(name string) { c.counts = append(c.counts, name) }

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/outage"
 	"github.com/orderly/orderly/pipeline/fault"
 )
@@ -54,7 +54,7 @@ func (l *lane) conclude(c *Context, err error) {
 	if l.handlers.Err() != nil {
 		return // the failure may be the cancellation's own
 	}
-	if !fault.IsFatal(err) && !errors.Is(err, codecs.ErrFormat) {
+	if !fault.IsFatal(err) && !errors.Is(err, formats.ErrFormat) {
 		failure := err
 		c.undo()
 		if err = c.guard(func(c *Context) error { return c.setAside(failure) }); err == nil {
@@ -110,7 +110,7 @@ func (c *Context) setAside(err error) error {
 
 // retryFromTable has the record wait for its next attempt in its key's queue.
 func (c *Context) retryFromTable(err error) {
-	q := c.queue(codecs.Blocked)
+	q := c.queue(formats.Blocked)
 	if c.kind == inputTurn {
 		q.push(&c.record, false)
 	}
@@ -122,14 +122,14 @@ func (c *Context) retryFromTable(err error) {
 // park quarantines the record, and blocks its key until that entry is repaired. It returns the entry's id.
 func (c *Context) park(reason, message string) string {
 	if c.kind == resumeTurn {
-		q := c.queue(codecs.Blocked)
+		q := c.queue(formats.Blocked)
 		q.Take(q.head.Low)
 	}
 	id := c.Quarantine(reason, message)
 	if c.stream.Stateless || string(c.key) == looseKey {
 		return id
 	}
-	q := c.queue(codecs.Blocked)
+	q := c.queue(formats.Blocked)
 	q.wait(reason)
 	q.head.ParkedBy, q.head.Message, q.head.Attempts = id, fmt.Sprintf("%.*s", maxMessage, message), 0
 	c.Count("parked")

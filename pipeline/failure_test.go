@@ -14,10 +14,11 @@ import (
 	"github.com/lovoo/goka"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func blocked(r *stagetest.Running) (records int64) {
@@ -56,16 +57,16 @@ func TestAFailureParksOnlyItsKeyUntilItIsReplayed(t *testing.T) {
 			// The wait survives an empty directory, and a replay that fails again parks the key again.
 			counter.Config.StateDir = t.TempDir()
 			running = p.Start(counter)
-			p.Repair(codecs.Replay, entries[0])
+			p.Repair(formats.Replay, entries[0])
 			running.Drain()
-			if entries = p.Quarantine(); len(entries) != 3 || entries[1].Repair != codecs.Replay || blocked(running) != 597 {
+			if entries = p.Quarantine(); len(entries) != 3 || entries[1].Repair != formats.Replay || blocked(running) != 597 {
 				t.Fatalf("%d blocked, with the quarantine %+v", blocked(running), entries)
 			}
 			fixed.Store(true)
-			p.Repair(codecs.Replay, entries[2])
+			p.Repair(formats.Replay, entries[2])
 			p.Feed(100, "bad")
-			p.Repair(codecs.Replay, entries[2])
-			p.Repair(codecs.Replay, entries[0])
+			p.Repair(formats.Replay, entries[2])
+			p.Repair(formats.Replay, entries[0])
 			running.Drain()
 			p.AwaitExact()
 		})
@@ -251,7 +252,7 @@ func TestASinkThatIsDownIsOnlyBackpressure(t *testing.T) {
 func TestAnUnusableOrderingKeyIsQuarantined(t *testing.T) {
 	t.Parallel()
 	p := stagetest.New(t, 1)
-	p.Produce(p.Raw(codecs.RuntimePrefix+"q", "1"), p.Raw(string(make([]byte, 100_000)), "1"))
+	p.Produce(p.Raw(formats.RuntimePrefix+"q", "1"), p.Raw(string(make([]byte, 100_000)), "1"))
 	p.Feed(2, "k")
 	p.Start(p.Counter(0, nil)).Drain()
 	p.AwaitExact()

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -58,7 +58,7 @@ func (s *session) awaitInboxes() {
 func (l *lane) receive(input int, fetched kafka.Chunk) {
 	c := chunk{input: input, records: fetched.Records}
 	for _, r := range c.records {
-		c.bytes += codecs.Size(r.Key, r.Value, r.Headers)
+		c.bytes += formats.Size(r.Key, r.Value, r.Headers)
 	}
 	l.mu.Lock()
 	l.inbox, l.stable[input] = append(l.inbox, c), fetched.Stable

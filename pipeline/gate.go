@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -17,7 +17,7 @@ type Gate interface {
 	// Limiting reports whether any name has a limit now.
 	Limiting() bool
 	// Name appends a record's name to dst.
-	Name(dst []byte, r *codecs.Record) []byte
+	Name(dst []byte, r *formats.Record) []byte
 	// Take uses up one record of a name's allowance and returns zero, or else returns when to ask again.
 	// The instance owns the given share of the partitions.
 	Take(name []byte, share float64) time.Duration
@@ -31,7 +31,7 @@ func (l *lane) gated(input int) bool {
 	return gate != nil && (gate.Limiting() || l.deferring())
 }
 
-func (l *lane) deferring() bool { return l.waiting[codecs.Deferred].keys.Load() > 0 }
+func (l *lane) deferring() bool { return l.waiting[formats.Deferred].keys.Load() > 0 }
 
 // allowance asks the gate. A queue that an earlier start left behind opens if there is no gate now.
 func (l *lane) allowance(name []byte) time.Duration {
@@ -47,7 +47,7 @@ func (l *lane) atGate(c *Context, name []byte, change func(q *Queue)) {
 	g := l.newTurn(idleTurn)
 	g.key = append(g.key, name...)
 	err := g.guard(func(g *Context) error {
-		change(g.queue(codecs.Deferred))
+		change(g.queue(formats.Deferred))
 		g.seal()
 		return nil
 	})
@@ -85,13 +85,13 @@ func (l *lane) deferAtGate(c *Context) bool {
 
 // openGate admits as many of a queue's records as are allowed, and returns how many.
 func (l *lane) openGate(name []byte) (admitted int) {
-	var head codecs.Queue
+	var head formats.Queue
 	for wait := time.Duration(0); ; admitted++ {
 		c := l.newTurn(inputTurn)
 		l.atGate(c, name, func(q *Queue) {
 			if q.Len() > 0 && admitted < gateBurst && l.open() {
 				if wait = l.allowance(name); wait == 0 {
-					var entry codecs.Entry
+					var entry formats.Entry
 					entry, c.input = q.pop()
 					c.record = entry.Record
 				}
@@ -103,7 +103,7 @@ func (l *lane) openGate(name []byte) (admitted int) {
 			head.WakeAt = time.Now().Add(wait).UnixMilli()
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.arm(codecs.Deferred, name, &head, true)
+			l.arm(formats.Deferred, name, &head, true)
 			return admitted
 		}
 		c.findKey(l.inputs[c.input])

@@ -8,9 +8,9 @@ import (
 	"github.com/lovoo/goka/codec"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // tokenGate lets as many records in as it has tokens.

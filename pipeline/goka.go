@@ -11,7 +11,7 @@ import (
 
 	"github.com/lovoo/goka"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -140,7 +140,7 @@ func (c *Context) encode(codec goka.Codec, value any) []byte {
 
 // headersOf reads goka.WithCtxEmitHeaders. An option is a function of a type that goka does not export,
 // so only reflection can call it.
-func headersOf(options []goka.ContextOption) (headers []codecs.Header) {
+func headersOf(options []goka.ContextOption) (headers []formats.Header) {
 	if len(options) == 0 {
 		return nil
 	}
@@ -149,9 +149,9 @@ func headersOf(options []goka.ContextOption) (headers []codecs.Header) {
 		reflect.ValueOf(option).Call([]reflect.Value{applied})
 	}
 	for it := applied.Elem().FieldByName("emitHeaders").MapRange(); it.Next(); {
-		headers = append(headers, codecs.Header{Key: it.Key().String(), Value: it.Value().Bytes()})
+		headers = append(headers, formats.Header{Key: it.Key().String(), Value: it.Value().Bytes()})
 	}
-	slices.SortFunc(headers, func(a, b codecs.Header) int { return strings.Compare(a.Key, b.Key) })
+	slices.SortFunc(headers, func(a, b formats.Header) int { return strings.Compare(a.Key, b.Key) })
 	return headers
 }
 

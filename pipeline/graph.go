@@ -9,8 +9,8 @@ import (
 
 	"github.com/lovoo/goka"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -108,7 +108,7 @@ func (s *shape) owns(topic string) bool {
 
 func (s *shape) repairs() int { return len(s.inputs) - 1 }
 
-func (in *Stream) orderingKey(dst []byte, r *codecs.Record) []byte {
+func (in *Stream) orderingKey(dst []byte, r *formats.Record) []byte {
 	if in.OrderBy == nil {
 		return append(dst, r.Key...)
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/state/store"
 )
 
@@ -23,7 +23,7 @@ type lane struct {
 	pool    *pool
 	nudged  chan struct{}
 	bridge  bridge
-	waiting [codecs.Lines]struct{ keys, entries atomic.Int64 }
+	waiting [formats.QueueKinds]struct{ keys, entries atomic.Int64 }
 
 	// sequence numbers the turns, and furthest is the last that a worker has taken.
 	sequence, furthest atomic.Int64
@@ -119,7 +119,7 @@ func (l *lane) admitRecords() bool {
 		c := l.newTurn(idleTurn)
 		c.input, c.next, c.fetched = next.input, r.Offset+1, r
 		if !r.Attrs.IsControl() {
-			c.kind, c.record = inputTurn, codecs.FromKafka(r)
+			c.kind, c.record = inputTurn, formats.FromKafka(r)
 			if !gated || !l.deferAtGate(c) {
 				c.findKey(l.inputs[next.input])
 			}
@@ -189,7 +189,7 @@ func recycle(c *Context) {
 			c.fetched.Recycle()
 		}
 		c.undo()
-		c.lane, c.record, c.task = nil, codecs.Record{}, task{}
+		c.lane, c.record, c.task = nil, formats.Record{}, task{}
 		turns.Put(c)
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/heavy"
 )
 
@@ -16,7 +16,7 @@ import (
 type Observer struct {
 	// Trace is called before a record's handler. It may return a context for the handler and a function that
 	// gets the outcome, or two nils.
-	Trace func(ctx context.Context, group string, r *codecs.Record) (context.Context, func(error))
+	Trace func(ctx context.Context, group string, r *formats.Record) (context.Context, func(error))
 	// Latency is called for a sample of the records, at their commit, with the time since their source record's
 	// timestamp.
 	Latency func(group string, age time.Duration)
@@ -47,8 +47,8 @@ func (l *lane) sampleLatency(c *Context) {
 		return
 	}
 	born := c.record.Timestamp
-	if origin := codecs.OriginOf(&c.record); origin != nil {
-		if _, at, err := codecs.SplitOrigin(origin); err == nil {
+	if origin := formats.OriginOf(&c.record); origin != nil {
+		if _, at, err := formats.SplitOrigin(origin); err == nil {
 			born = at.Timestamp
 		}
 	}

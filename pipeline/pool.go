@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 // pool runs turns whose keys are free. It serves its lanes in rotation, so that one backlog starves no other
@@ -191,7 +191,7 @@ func (p *pool) pace() {
 	}
 	until := time.Now().Add(min(backoff(streak-patience, nil), longest))
 	for s.failures.Load() > 0 && time.Now().Before(until) {
-		if kafka.Sleep(s.admitting, min(time.Until(until), 100*time.Millisecond)) != nil {
+		if wait.Sleep(s.admitting, min(time.Until(until), 100*time.Millisecond)) != nil {
 			return
 		}
 	}

@@ -12,13 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/orderly/orderly/cmd/orderly/embedded"
+	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/command/admin"
-	"github.com/orderly/orderly/internal/embedded"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // expire does to a group what offsets.retention.minutes does.
@@ -77,7 +77,7 @@ func TestExpiredOffsetsWithNoCopyNeedASeek(t *testing.T) {
 	asIfKilled(t, p, group)
 	expire(t, p, group)
 	p.Start(p.Counter(0, nil)).Failure("offsets.retention.minutes", "--to time:TIME --name "+p.Config.Name)
-	succeeds[admin.Seek](t, "has expired", p.Flags("--group", group, "--to", "newest")...)
+	succeeds[tooltest.Seek](t, "has expired", p.Flags("--group", group, "--to", "newest")...)
 	p.Feed(2, "a")
 	p.Start(p.Counter(0, nil)).Drain()
 	p.AwaitExact()
@@ -92,7 +92,7 @@ func TestASeekForATruncatedPartitionNeitherRepeatsItNorSkipsInAnother(t *testing
 	deleteBefore(p, 1)
 	must[bool](t)(true, p.Admin.CommitAllOffsets(t.Context(), group, kafka.Offsets{p.Source: {1: 5}}.Admin()))
 	p.Start(p.Counter(0, nil)).Failure("ends at 0, but was read up to 5", "--to time:TIME")
-	succeeds[admin.Seek](t, "are lost", p.Flags("--group", group, "--to", "time:0s")...)
+	succeeds[tooltest.Seek](t, "are lost", p.Flags("--group", group, "--to", "time:0s")...)
 	p.Start(p.Counter(0, nil)).Drain()
 	if counts, err := p.Counted(); err != nil || counts["a"] != 1 {
 		t.Errorf("counted %v, %v", counts, err)
@@ -124,7 +124,7 @@ func TestABrokerUpgradeThatGivesTopicsTheirFirstIDsChangesNothing(t *testing.T) 
 			upgraded := must[*kfake.Cluster](t)(embedded.Start(data, port, kfake.MaxVersions(kversion.V2_8_0())))
 			defer upgraded.Close()
 			if when == "while stopped" {
-				succeeds[admin.Seek](t, "none was moved", p.Flags("--group", group, "--to", "oldest")...)
+				succeeds[tooltest.Seek](t, "none was moved", p.Flags("--group", group, "--to", "oldest")...)
 				running = p.Start(p.Counter(0, nil))
 			}
 			defer running.Stop()

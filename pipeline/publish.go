@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 // publishEvery is how often a failure that holds a watermark is committed, and how long it must have held it.
@@ -26,7 +26,7 @@ func (s *session) publishFailures() error {
 		return err
 	}
 	for {
-		if err := kafka.Sleep(s.admitting, publishEvery); err != nil {
+		if err := wait.Sleep(s.admitting, publishEvery); err != nil {
 			return err
 		}
 		// While nothing succeeds, a lane may not have had its own attempt yet.

@@ -7,7 +7,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -15,23 +15,23 @@ import (
 // outgrows a record nor costs more per entry. It is valid for one turn.
 type Queue struct {
 	c    *Context
-	line codecs.Line
+	line formats.QueueKind
 	key  []byte
-	head codecs.Queue
-	was  codecs.Queue
+	head formats.Queue
+	was  formats.Queue
 }
 
 // Held returns the queue in which a handler can put records aside, at positions that it chooses.
-func (c *Context) Held() *Queue { return c.queue(codecs.Held) }
+func (c *Context) Held() *Queue { return c.queue(formats.Held) }
 
-func (c *Context) queue(line codecs.Line) *Queue {
+func (c *Context) queue(line formats.QueueKind) *Queue {
 	if c.queues[line] == nil {
 		key := c.key
-		if line == codecs.Blocked {
+		if line == formats.Blocked {
 			key = c.scope
 		}
 		var buffer [128]byte
-		head, err := codecs.DecodeQueue(c.get(line.AppendQueueKey(buffer[:0], key)))
+		head, err := formats.DecodeQueue(c.get(line.AppendQueueKey(buffer[:0], key)))
 		c.mustRead(err)
 		c.queues[line] = &Queue{c, line, key, head, head}
 	}
@@ -42,10 +42,10 @@ func (c *Context) queue(line codecs.Line) *Queue {
 func (q *Queue) Len() int { return q.head.Len }
 
 // Put stores a copy of a record at a position that must be free. Queries show reason as why the key waits.
-func (q *Queue) Put(position uint64, r *codecs.Record, reason string) {
+func (q *Queue) Put(position uint64, r *formats.Record, reason string) {
 	c := q.c
-	entry := codecs.Entry{Record: *r, Since: c.Now()}
-	if r == &c.record && q.line == codecs.Blocked {
+	entry := formats.Entry{Record: *r, Since: c.Now()}
+	if r == &c.record && q.line == formats.Blocked {
 		entry.Since = c.Since()
 	}
 	var buffer [128]byte
@@ -67,13 +67,13 @@ func (q *Queue) wait(reason string) {
 }
 
 // Get returns the entry at a position.
-func (q *Queue) Get(position uint64) (codecs.Entry, bool) {
+func (q *Queue) Get(position uint64) (formats.Entry, bool) {
 	entry, parts := q.read(position)
 	return entry, parts > 0
 }
 
 // Take removes and returns the entry at a position.
-func (q *Queue) Take(position uint64) (codecs.Entry, bool) {
+func (q *Queue) Take(position uint64) (formats.Entry, bool) {
 	entry, parts := q.read(position)
 	if parts == 0 {
 		return entry, false
@@ -88,12 +88,12 @@ func (q *Queue) Take(position uint64) (codecs.Entry, bool) {
 	return entry, true
 }
 
-func (q *Queue) read(position uint64) (entry codecs.Entry, parts int) {
+func (q *Queue) read(position uint64) (entry formats.Entry, parts int) {
 	if q.head.Len == 0 || position < q.head.Low {
 		return entry, 0
 	}
 	var buffer [128]byte
-	entry, parts, err := codecs.DecodeEntry(func(part int) []byte {
+	entry, parts, err := formats.DecodeEntry(func(part int) []byte {
 		return q.c.get(q.line.AppendEntryKey(buffer[:0], q.key, position, part))
 	})
 	q.c.mustRead(err)
@@ -112,7 +112,7 @@ func (q *Queue) Lowest() uint64 {
 	}
 	prefix, lowest := q.line.AppendEntryPrefix(nil, q.key), uint64(math.MaxUint64)
 	consider := func(key, _ []byte) bool {
-		position, _ := codecs.EntryPosition(key)
+		position, _ := formats.EntryPosition(key)
 		if !used(position) {
 			return true
 		}
@@ -150,8 +150,8 @@ func (c *Context) seal() {
 
 // Requeue gives a record of one of the graph's inputs, with this ordering key, the key's next turn.
 // It is how a handler spreads long work over several commits.
-func (c *Context) Requeue(r *codecs.Record) {
-	q := c.queue(codecs.Blocked)
+func (c *Context) Requeue(r *formats.Record) {
+	q := c.queue(formats.Blocked)
 	if !q.head.Waiting() {
 		q.head.Reason = ReasonResuming
 		q.WakeAt(c.Now())
@@ -162,7 +162,7 @@ func (c *Context) Requeue(r *codecs.Record) {
 // Postpone has the turn's record handled again at a later time. The key's later records wait behind it,
 // and queries show reason as why.
 func (c *Context) Postpone(until time.Time, reason string) {
-	q := c.queue(codecs.Blocked)
+	q := c.queue(formats.Blocked)
 	q.head.Reason = reason
 	q.push(&c.record, true)
 	q.WakeAt(until)
@@ -172,11 +172,11 @@ func (c *Context) Postpone(until time.Time, reason string) {
 func (c *Context) Since() time.Time { return cmp.Or(c.since, c.Now()) }
 
 // Next returns the record that waits to be handled next under the key, if there is one.
-func (c *Context) Next() (codecs.Entry, bool) {
+func (c *Context) Next() (formats.Entry, bool) {
 	if !c.Blocked() {
-		return codecs.Entry{}, false
+		return formats.Entry{}, false
 	}
-	q := c.queue(codecs.Blocked)
+	q := c.queue(formats.Blocked)
 	return q.Get(q.head.Low)
 }
 
@@ -186,7 +186,7 @@ func (c *Context) Replayed() bool { return c.replayed }
 // fifoStart leaves room below for a repaired record to go in front.
 const fifoStart = 1 << 40
 
-func (q *Queue) push(r *codecs.Record, front bool) {
+func (q *Queue) push(r *formats.Record, front bool) {
 	position := uint64(fifoStart)
 	if q.head.Len > 0 && front {
 		position = q.head.Low - 1
@@ -197,7 +197,7 @@ func (q *Queue) push(r *codecs.Record, front bool) {
 }
 
 // pop takes the first entry of a queue that is not empty, and returns it with the input that it came from.
-func (q *Queue) pop() (codecs.Entry, int) {
+func (q *Queue) pop() (formats.Entry, int) {
 	entry, ok := q.Take(q.head.Low)
 	input := q.c.lane.input(entry.Topic)
 	if !ok || input < 0 {

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/outage"
 )
 
@@ -164,7 +164,7 @@ func (l *lane) crowded() bool {
 
 // presume remembers how to replay the turn's record, which is in the quarantine as entry id.
 func (c *Context) presume(id string) {
-	replay := (&codecs.Repair{Action: codecs.Replay, ID: id, Row: c.key, Record: c.record}).Encode()
+	replay := (&formats.Repair{Action: formats.Replay, ID: id, Row: c.key, Record: c.record}).Encode()
 	r := &c.lane.rejections
 	r.mu.Lock()
 	defer r.mu.Unlock()

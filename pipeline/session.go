@@ -11,6 +11,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -87,7 +88,7 @@ func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writ
 	}
 	s.setState(restoring)
 	if !s.config.Bare {
-		if err := s.rows.Hold(ctx, lanes); err != nil {
+		if err := s.rows.Restore(ctx, lanes); err != nil {
 			return err
 		}
 	}
@@ -96,7 +97,7 @@ func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writ
 		if table.whole {
 			held = table.Topic.All()
 		}
-		if err := table.Hold(ctx, held); err != nil {
+		if err := table.Restore(ctx, held); err != nil {
 			return err
 		}
 	}
@@ -223,7 +224,7 @@ func (s *session) closeHoles(generation context.Context) {
 		waits = func() bool { return generation.Err() == nil && s.stillStandsBy(generation) }
 	}
 	for _, l := range s.lanes {
-		for pause := time.Millisecond; l.hasHoles() && waits() && kafka.Sleep(s.starting, pause) == nil; pause = min(2*pause, 20*time.Millisecond) {
+		for pause := time.Millisecond; l.hasHoles() && waits() && wait.Sleep(s.starting, pause) == nil; pause = min(2*pause, 20*time.Millisecond) {
 			l.pool.start()
 		}
 	}

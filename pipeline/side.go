@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -19,22 +19,22 @@ func (c *Context) SideRow(name []byte) []byte {
 // SetSideRow is [Context.SetRow] for a side row.
 func (c *Context) SetSideRow(name, value []byte) {
 	key := c.sideKey(name)
-	c.checkSize(tableOutput, codecs.Size(key, value, nil))
+	c.checkSize(tableOutput, formats.Size(key, value, nil))
 	c.put(key, bytes.Clone(value))
 }
 
 // sideKey builds the key in the spare room of rowKeys, where it is valid until the next write.
 func (c *Context) sideKey(name []byte) []byte {
 	used := len(c.rowKeys)
-	keys := codecs.AppendSideKey(c.rowKeys, c.key, name)
+	keys := formats.AppendSideKey(c.rowKeys, c.key, name)
 	c.rowKeys = keys[:used]
 	return keys[used:]
 }
 
 // NoteWith is [Context.Note] with a value for programs to read.
 func (c *Context) NoteWith(message string, value []byte) {
-	record := codecs.Record{Position: c.record.Position, Value: value}
-	c.writeEntry(codecs.Quarantined{ID: newID(), Repair: codecs.Command, Message: message, Row: c.key, Record: record})
+	record := formats.Record{Position: c.record.Position, Value: value}
+	c.writeEntry(formats.Quarantined{ID: newID(), Repair: formats.Command, Message: message, Row: c.key, Record: record})
 }
 
 // Assignment is the partitions that an instance has in one generation of its group. Equal values are the same one.

@@ -13,10 +13,11 @@ import (
 
 	"github.com/lovoo/goka"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/state/store"
 )
@@ -108,7 +109,7 @@ func (st *Stage) Run(ctx context.Context) (err error) {
 	member := &kafka.Member{
 		Cluster: st.cluster, Group: st.group, Instance: self.id, Topics: st.subscribed(),
 		SessionTimeout: st.config.SessionTimeout, RebalanceTimeout: st.config.DrainTimeout + 35*time.Second,
-		Wishes: kafka.Wishes{Cached: st.rows.OnDisk(), Only: st.config.Isolate},
+		Preferences: kafka.Preferences{Cached: st.rows.OnDisk(), Only: st.config.Isolate},
 	}
 	if err = st.rejoin(ctx, member); errors.Is(err, kafka.ErrRefused) {
 		member.Drop()
@@ -147,7 +148,7 @@ func (st *Stage) rejoin(ctx context.Context, member *kafka.Member) error {
 		}
 		st.log.Warn("starting over from the last commit", "group", st.group, "error", err)
 		st.setState("starting over: " + err.Error())
-		_ = kafka.Sleep(ctx, min(backoff(failures, nil), 2*time.Second)) // the loop sees the end
+		_ = wait.Sleep(ctx, min(backoff(failures, nil), 2*time.Second)) // the loop sees the end
 		failures++
 	}
 	return nil
@@ -159,7 +160,7 @@ func (st *Stage) standBy(ctx context.Context, member *kafka.Member) {
 	st.setState("standing by, for a handback")
 	st.log.Warn("standing by, for a handback", "group", st.group)
 	for ok := true; ok; {
-		ok = kafka.Sleep(ctx, 500*time.Millisecond) == nil && st.stillStandsBy(ctx)
+		ok = wait.Sleep(ctx, 500*time.Millisecond) == nil && st.stillStandsBy(ctx)
 	}
 }
 
@@ -168,5 +169,5 @@ func stopsStage(err error) bool {
 		return false // the next session rebuilds it
 	}
 	return fault.IsFatal(err) || kafka.Denied(err) ||
-		errors.Is(err, kafka.ErrRefused) || errors.Is(err, codecs.ErrFormat) || errors.Is(err, store.ErrDisk)
+		errors.Is(err, kafka.ErrRefused) || errors.Is(err, formats.ErrFormat) || errors.Is(err, store.ErrDisk)
 }

@@ -6,8 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 const running, restoring = "running", "restoring state"
@@ -86,9 +87,9 @@ func (l *lane) status() LaneStatus {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	status := LaneStatus{
-		Partition: l.number, InFlight: l.windowed.Load(), Held: l.waiting[codecs.Held].entries.Load(),
-		Blocked: l.waiting[codecs.Blocked].entries.Load(), BlockedKeys: l.waiting[codecs.Blocked].keys.Load(),
-		Deferred: l.waiting[codecs.Deferred].entries.Load(),
+		Partition: l.number, InFlight: l.windowed.Load(), Held: l.waiting[formats.Held].entries.Load(),
+		Blocked: l.waiting[formats.Blocked].entries.Load(), BlockedKeys: l.waiting[formats.Blocked].keys.Load(),
+		Deferred: l.waiting[formats.Deferred].entries.Load(),
 	}
 	for input, next := range l.committed {
 		if next >= 0 {
@@ -141,7 +142,7 @@ func (st *Stage) Drain(ctx context.Context) error {
 		if s != nil && s.reached(ends) {
 			return nil
 		}
-		if err := kafka.Sleep(ctx, 5*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return err
 		}
 	}

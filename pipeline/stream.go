@@ -9,7 +9,7 @@ import (
 	"github.com/lovoo/goka"
 	"github.com/lovoo/goka/codec"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -25,7 +25,7 @@ type Stream struct {
 	// OrderBy appends a record's ordering key to dst; the default is its Kafka key. Records with one ordering
 	// key run one at a time in offset order, share a table row, and wait together behind a failure. They must
 	// all be in one partition.
-	OrderBy func(dst []byte, r *codecs.Record) []byte
+	OrderBy func(dst []byte, r *formats.Record) []byte
 	// Scope, if set, appends a wider key for an ordering key. Records then run one at a time, and wait behind
 	// a failure, by that key, while each ordering key still has its own row and held queue.
 	Scope func(dst, key []byte) []byte
@@ -42,7 +42,7 @@ type Stream struct {
 	// Deliver, if set, gets what handlers passed to [Context.Deliver], from up to Batch records at once.
 	// Those records finish when it returns nil. After an error they run again in smaller batches, until the
 	// record that is to blame stands alone.
-	Deliver func(ctx context.Context, batch []codecs.Record) error
+	Deliver func(ctx context.Context, batch []formats.Record) error
 	Batch   int
 	// Tracker, if set, follows how far Deliver's destination has got.
 	Tracker Tracker

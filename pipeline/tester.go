@@ -9,7 +9,7 @@ import (
 
 	"github.com/lovoo/goka"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/state/store"
 )
@@ -18,7 +18,7 @@ import (
 type Tester struct {
 	lane   *lane
 	offset int64
-	output map[string][]codecs.Record
+	output map[string][]formats.Record
 }
 
 // NewTester returns a tester that works until ctx ends.
@@ -35,17 +35,17 @@ func NewTester(ctx context.Context, graph *goka.GroupGraph) (*Tester, error) {
 	}
 	// Nothing is ever committed, so the table makes no files.
 	table, err := store.Open(store.Options{CacheBytes: math.MaxInt32})
-	return &Tester{lane: &lane{session: &session{Stage: st, handlers: ctx}, table: table}, output: map[string][]codecs.Record{}}, err
+	return &Tester{lane: &lane{session: &session{Stage: st, handlers: ctx}, table: table}, output: map[string][]formats.Record{}}, err
 }
 
 // Consume runs one record of an input. If the handler fails, it returns the error, and the record has no effect.
-func (t *Tester) Consume(topic string, r codecs.Record) error {
+func (t *Tester) Consume(topic string, r formats.Record) error {
 	l := t.lane
 	c := l.newTurn(inputTurn)
 	if c.input = l.input(topic); c.input < 0 {
 		return fmt.Errorf("topic %s is not an input of graph %s", topic, l.group)
 	}
-	r.Position = codecs.Position{Topic: topic, Offset: t.offset, Timestamp: time.Now()}
+	r.Position = formats.Position{Topic: topic, Offset: t.offset, Timestamp: time.Now()}
 	t.offset++
 	deferred := make(chan error, 1)
 	c.record, c.tested = r, deferred
@@ -65,14 +65,14 @@ func (t *Tester) Consume(topic string, r codecs.Record) error {
 	for _, w := range c.writes {
 		l.table.Put(w.key, w.value)
 	}
-	c.out.Each(func(out int, r codecs.Record) {
+	c.out.Each(func(out int, r formats.Record) {
 		t.output[l.outputs[out].topic] = append(t.output[l.outputs[out].topic], r)
 	})
 	return nil
 }
 
 // Output returns what was sent to a topic so far. The quarantine is "test.quarantine".
-func (t *Tester) Output(topic string) []codecs.Record { return t.output[topic] }
+func (t *Tester) Output(topic string) []formats.Record { return t.output[topic] }
 
 // Row returns the row of an ordering key, or nil.
 func (t *Tester) Row(key []byte) []byte {

@@ -4,23 +4,23 @@ import (
 	"container/heap"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/mirror"
 )
 
 // resumeBurst is how many waiting records of one key are admitted at a time.
 const resumeBurst = 256
 
-var timerKinds = [codecs.Lines]kind{codecs.Held: wakeTurn, codecs.Blocked: resumeTurn, codecs.Deferred: idleTurn}
+var timerKinds = [formats.QueueKinds]kind{formats.Held: wakeTurn, formats.Blocked: resumeTurn, formats.Deferred: idleTurn}
 
 // timers say when a lane's queues are due. They only mirror the queues' heads, and are rebuilt from those.
 type timers struct {
-	byKey [codecs.Lines]map[string]*timer
+	byKey [formats.QueueKinds]map[string]*timer
 	due   timerHeap
 }
 
 type timer struct {
-	line    codecs.Line
+	line    formats.QueueKind
 	key     string
 	at      int64
 	turns   int
@@ -50,7 +50,7 @@ func (h *timerHeap) Pop() any {
 
 // arm makes a key's timer agree with its queue. While a timer's turns are in the window, only the last of them
 // may arm it again; otherwise each would admit a burst of its own.
-func (l *lane) arm(line codecs.Line, key []byte, head *codecs.Queue, last bool) {
+func (l *lane) arm(line formats.QueueKind, key []byte, head *formats.Queue, last bool) {
 	byKey := l.timers.byKey[line]
 	if t := byKey[string(key)]; t != nil {
 		if t.index >= 0 {
@@ -61,14 +61,14 @@ func (l *lane) arm(line codecs.Line, key []byte, head *codecs.Queue, last bool) 
 		delete(byKey, t.key)
 	}
 	at, turns := head.WakeAt, min(head.Len, resumeBurst)
-	if line == codecs.Held {
+	if line == formats.Held {
 		if turns = min(turns, 1); at == 0 && l.main.WakeAfter > 0 && !last {
 			at = head.Since + l.main.WakeAfter.Milliseconds()
 		}
 	} else if head.Attempts > 0 {
 		turns = 1
 	}
-	if at == 0 || turns == 0 || head.ParkedBy != "" || line == codecs.Held && l.main.Wake == nil {
+	if at == 0 || turns == 0 || head.ParkedBy != "" || line == formats.Held && l.main.Wake == nil {
 		return
 	}
 	t := &timer{line: line, key: string(key), at: at, turns: turns, retries: head.Attempts > 0}
@@ -103,7 +103,7 @@ func (l *lane) admitTimers() bool {
 		if t == nil {
 			break
 		}
-		if t.line == codecs.Deferred {
+		if t.line == formats.Deferred {
 			admitted += 1 + l.openGate([]byte(t.key))
 			continue
 		}
@@ -111,7 +111,7 @@ func (l *lane) admitTimers() bool {
 			t.turns--
 			last = t.turns == 0 || !l.open()
 			c := l.newTurn(timerKinds[t.line])
-			if c.key = append(c.key, t.key...); t.line == codecs.Held {
+			if c.key = append(c.key, t.key...); t.line == formats.Held {
 				c.setKey(c.key)
 			} else {
 				c.scope = append(c.scope, t.key...)
@@ -128,12 +128,12 @@ func (l *lane) admitTimers() bool {
 
 // loadQueues reads the queue heads of a restored table.
 func (l *lane) loadQueues() error {
-	for line := range codecs.Lines {
+	for line := range formats.QueueKinds {
 		l.timers.byKey[line] = map[string]*timer{}
 		if l.table == nil {
 			continue
 		}
-		err := mirror.Queues(l.table, line, func(key []byte, head codecs.Queue) error {
+		err := mirror.Queues(l.table, line, func(key []byte, head formats.Queue) error {
 			l.countQueue(line, &head, 1)
 			l.arm(line, key, &head, false)
 			return nil

@@ -14,6 +14,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -98,7 +99,7 @@ func (st *Stage) awaitTopic(ctx context.Context, name string) (*kafka.Topic, err
 		if st.setState("waiting for topic " + name); tries%300 == 30 {
 			st.log.Warn("waiting for an input topic to be created", "topic", name)
 		}
-		if err := kafka.Sleep(ctx, min(time.Duration(tries+1)*10*time.Millisecond, 200*time.Millisecond)); err != nil {
+		if err := wait.Sleep(ctx, min(time.Duration(tries+1)*10*time.Millisecond, 200*time.Millisecond)); err != nil {
 			return nil, err
 		}
 	}
@@ -193,7 +194,7 @@ func (st *Stage) confirmTopics(ctx context.Context) error {
 	var missing missingTopic
 	for range 10 {
 		_, err := st.topicsChanged(ctx)
-		if !errors.As(err, &missing) || kafka.Sleep(ctx, 300*time.Millisecond) != nil {
+		if !errors.As(err, &missing) || wait.Sleep(ctx, 300*time.Millisecond) != nil {
 			return nil
 		}
 	}

@@ -13,12 +13,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/command/admin"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func must[T any](t *testing.T) func(T, error) T {
@@ -91,14 +91,14 @@ func TestADamagedDirectoryIsRebuilt(t *testing.T) {
 
 func TestAfterAResetAKeptDirectoryIsNotUsed(t *testing.T) {
 	p, _, table := counted(t)
-	if got := stagetest.Command[admin.Reset](t, "no\n", p.Flags()...); got.Status != 1 || !strings.Contains(got.Out, table) || len(p.Read(table)) == 0 {
+	if got := stagetest.Command[tooltest.Reset](t, "no\n", p.Flags()...); got.Status != 1 || !strings.Contains(got.Out, table) || len(p.Read(table)) == 0 {
 		t.Fatalf("a refused reset gave %+v", got)
 	}
-	succeeds[admin.Reset](t, table, p.Flags()...)
+	succeeds[tooltest.Reset](t, table, p.Flags()...)
 	remove(p, p.Output)
 	running := p.Start(p.Counter(0, nil))
 	p.AwaitExact()
-	if got := stagetest.Command[admin.Reset](t, "", p.Flags("--yes")...); got.Status != 1 || !strings.Contains(got.Err, "live members") {
+	if got := stagetest.Command[tooltest.Reset](t, "", p.Flags("--yes")...); got.Status != 1 || !strings.Contains(got.Err, "live members") {
 		t.Errorf("a reset of a running stage gave %+v", got)
 	}
 	running.Stop()
@@ -120,7 +120,7 @@ func TestARecreatedInputNeedsASeek(t *testing.T) {
 	p.CreateTopic(p.Source, 1, nil)
 	p.Feed(15, "a", "b")
 	p.Start(p.Counter(0, nil)).Failure(p.Source, "created again", "orderly seek")
-	succeeds[admin.Seek](t, "created again", p.Flags("--group", group, "--to", "oldest")...)
+	succeeds[tooltest.Seek](t, "created again", p.Flags("--group", group, "--to", "oldest")...)
 	p.Start(p.Counter(0, nil))
 	p.AwaitExact()
 }
@@ -139,8 +139,8 @@ func TestDeletedRecordsStopTheStageAndAreNamed(t *testing.T) {
 	p.Feed(2, "a")
 	deleteBefore(p, 23)
 	p.Start(p.Counter(0, nil)).Failure(p.Source+"/0: offsets 20 to 22", "orderly seek --group "+group)
-	succeeds[admin.Seek](t, "20 to 22", p.Flags("--group", group, "--to", "oldest")...)
-	succeeds[admin.Seek](t, "none was moved", p.Flags("--group", group, "--to", "oldest")...)
+	succeeds[tooltest.Seek](t, "20 to 22", p.Flags("--group", group, "--to", "oldest")...)
+	succeeds[tooltest.Seek](t, "none was moved", p.Flags("--group", group, "--to", "oldest")...)
 	p.Start(p.Counter(0, nil))
 	p.AwaitExact()
 }

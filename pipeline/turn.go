@@ -6,7 +6,7 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -59,9 +59,9 @@ func (c *Context) findKey(in *Stream) {
 		}
 	}()
 	c.setKey(in.orderingKey(c.key[:0], &c.record))
-	reserved := bytes.HasPrefix(c.key, []byte(codecs.RuntimePrefix)) && c.input != c.lane.repairs()
+	reserved := bytes.HasPrefix(c.key, []byte(formats.RuntimePrefix)) && c.input != c.lane.repairs()
 	if reserved || len(c.key) > maxOrderingKey {
-		c.keyErr = fmt.Errorf("an ordering key must have at most %d bytes, and not start with %q", maxOrderingKey, codecs.RuntimePrefix)
+		c.keyErr = fmt.Errorf("an ordering key must have at most %d bytes, and not start with %q", maxOrderingKey, formats.RuntimePrefix)
 	}
 }
 
@@ -81,7 +81,7 @@ func (c *Context) play() error {
 		if c.Blocked() || c.gateShut {
 			// Nothing may overtake a failed record, or take a deferred one for missing.
 			wait := 200 * time.Millisecond
-			if c.queue(codecs.Blocked).head.ParkedBy != "" {
+			if c.queue(formats.Blocked).head.ParkedBy != "" {
 				wait = maxBackoff
 			}
 			held.WakeAt(c.Now().Add(wait))
@@ -101,7 +101,7 @@ func (c *Context) play() error {
 
 // Blocked reports whether records of the key wait, behind a failure or a postponement.
 func (c *Context) Blocked() bool {
-	return (c.lane.waiting[codecs.Blocked].keys.Load() > 0 || c.before != nil) && c.queue(codecs.Blocked).head.Waiting()
+	return (c.lane.waiting[formats.Blocked].keys.Load() > 0 || c.before != nil) && c.queue(formats.Blocked).head.Waiting()
 }
 
 func (c *Context) handleInput() error {
@@ -116,7 +116,7 @@ func (c *Context) handleInput() error {
 		return nil
 	}
 	if c.Blocked() {
-		c.queue(codecs.Blocked).push(&c.record, false)
+		c.queue(formats.Blocked).push(&c.record, false)
 		return nil
 	}
 	return c.handle()
@@ -124,7 +124,7 @@ func (c *Context) handleInput() error {
 
 // resume handles the first record that waits behind a failure, if its time has come.
 func (c *Context) resume() error {
-	q := c.queue(codecs.Blocked)
+	q := c.queue(formats.Blocked)
 	if q.Len() == 0 || q.head.ParkedBy != "" || time.UnixMilli(q.head.WakeAt).After(c.Now()) {
 		return nil
 	}

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -19,7 +19,7 @@ func Typed[In, State any](handle func(c *Context, in In, state *State) error) Ha
 		}
 		var in In
 		var state State
-		if err := json.Unmarshal(codecs.Unframe(c.record.Value), &in); err != nil {
+		if err := json.Unmarshal(formats.Unframe(c.record.Value), &in); err != nil {
 			return fault.Permanent(ReasonUndecodable, err)
 		}
 		row := c.Row()

@@ -9,8 +9,8 @@ import (
 
 	"github.com/lovoo/goka"
 
-	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 // visit is one pass over the rows of an instance's lanes.
@@ -41,7 +41,7 @@ func (s *session) visitAll(ctx context.Context, match func(row []byte) bool, han
 			continue
 		}
 		err := l.table.Scan(nil, nil, func(key, row []byte) bool {
-			if bytes.HasPrefix(key, []byte(codecs.RuntimePrefix)) || !match(row) {
+			if bytes.HasPrefix(key, []byte(formats.RuntimePrefix)) || !match(row) {
 				return ctx.Err() == nil
 			}
 			if !reserve() {
@@ -92,7 +92,7 @@ func (l *lane) admitVisits() (admitted bool) {
 func (s *session) sweep() error {
 	sweep := s.main.Sweep
 	for {
-		if err := kafka.Sleep(s.admitting, sweep.Every); err != nil {
+		if err := wait.Sleep(s.admitting, sweep.Every); err != nil {
 			return err
 		}
 		if _, err := s.visitAll(s.admitting, sweep.Match, sweep.Handle); err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -21,7 +22,7 @@ const guardEvery = 2
 // watch ends the session for what no fetch or commit would show.
 func (s *session) watch() error {
 	for round := 1; ; round++ {
-		if err := kafka.Sleep(s.admitting, 2*time.Second); err != nil {
+		if err := wait.Sleep(s.admitting, 2*time.Second); err != nil {
 			return err
 		}
 		for _, l := range s.lanes {
@@ -79,7 +80,7 @@ func (st *Stage) stillStandsBy(ctx context.Context) bool {
 // trim deletes from the internal streams what is old and read. It also looks after stages that were killed.
 func (s *session) trim() error {
 	for {
-		if err := kafka.Sleep(s.admitting, min(s.config.Retain, 10*time.Minute)); err != nil {
+		if err := wait.Sleep(s.admitting, min(s.config.Retain, 10*time.Minute)); err != nil {
 			return err
 		}
 		s.keepOthersPositions(s.admitting)

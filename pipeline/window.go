@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -80,7 +80,7 @@ func (l *lane) enroll(c *Context) bool {
 		l.last.later = c
 	}
 	l.last = c
-	l.resize(c, 1, int64(turnOverhead+codecs.Size(c.record.Key, c.record.Value, c.record.Headers)))
+	l.resize(c, 1, int64(turnOverhead+formats.Size(c.record.Key, c.record.Value, c.record.Headers)))
 	if c.kind == idleTurn {
 		c.finished = l.handlers.Err() == nil // or else a deferred record was not stored
 		l.advance()
@@ -248,7 +248,7 @@ func (l *lane) trackQueues(c *Context) {
 	}
 }
 
-func (l *lane) countQueue(line codecs.Line, head *codecs.Queue, sign int64) {
+func (l *lane) countQueue(line formats.QueueKind, head *formats.Queue, sign int64) {
 	if head.Waiting() {
 		l.waiting[line].keys.Add(sign)
 		l.waiting[line].entries.Add(sign * int64(head.Len))

@@ -2,17 +2,20 @@
 package main
 
 import (
+	"github.com/orderly/orderly/cmd/orderly/internal/audit"
+	"github.com/orderly/orderly/cmd/orderly/internal/demo"
+	"github.com/orderly/orderly/cmd/orderly/internal/diagnose"
+	"github.com/orderly/orderly/cmd/orderly/internal/inspect"
+	"github.com/orderly/orderly/cmd/orderly/internal/load"
+	"github.com/orderly/orderly/cmd/orderly/internal/plan"
+	"github.com/orderly/orderly/cmd/orderly/internal/query"
+	"github.com/orderly/orderly/cmd/orderly/internal/relief"
+	"github.com/orderly/orderly/cmd/orderly/internal/repair"
+	"github.com/orderly/orderly/cmd/orderly/internal/reset"
+	"github.com/orderly/orderly/cmd/orderly/internal/run"
+	"github.com/orderly/orderly/cmd/orderly/internal/seek"
+	"github.com/orderly/orderly/cmd/orderly/internal/work"
 	"github.com/orderly/orderly/internal/cli"
-	"github.com/orderly/orderly/internal/command/admin"
-	"github.com/orderly/orderly/internal/command/audit"
-	"github.com/orderly/orderly/internal/command/demo"
-	"github.com/orderly/orderly/internal/command/diagnose"
-	"github.com/orderly/orderly/internal/command/inspect"
-	"github.com/orderly/orderly/internal/command/query"
-	"github.com/orderly/orderly/internal/command/relief"
-	"github.com/orderly/orderly/internal/command/repair"
-	"github.com/orderly/orderly/internal/command/run"
-	"github.com/orderly/orderly/internal/command/work"
 )
 
 type command struct {
@@ -20,7 +23,7 @@ type command struct {
 	Demo      demo.Command    `cmd:"" group:"Try" help:"Watch a hot partition build up, be diagnosed and be cured."`
 	DemoStage demo.Stage      `cmd:"" hidden:""`
 	Inspect   inspect.Command `cmd:"" group:"Try" readonly:"" help:"Sample events, and suggest the selectors and version mode."`
-	Load      admin.Load      `cmd:"" group:"Try" help:"Generate a skewed workload."`
+	Load      load.Command    `cmd:"" group:"Try" help:"Generate a skewed workload."`
 
 	Diagnose diagnose.Command `cmd:"" group:"Look" readonly:"" help:"Find out why a consumer group lags, and what to do."`
 	Get      query.Get        `cmd:"" group:"Look" readonly:"" help:"Explain one order."`
@@ -33,14 +36,14 @@ type command struct {
 	Resume     repair.Resume     `cmd:"" group:"Repair" help:"Let a parked order go on, in sequence."`
 	Skip       repair.Skip       `cmd:"" group:"Repair" help:"Give up an order's missing versions."`
 	Lower      repair.Lower      `cmd:"" group:"Repair" help:"Take an order back from an increasing version that is far too high."`
-	Seek       admin.Seek        `cmd:"" group:"Repair" help:"Let a stage go on after Kafka has lost its offsets or its unread records."`
+	Seek       seek.Command      `cmd:"" group:"Repair" help:"Let a stage go on after Kafka has lost its offsets or its unread records."`
 
-	Plan     admin.Plan      `cmd:"" group:"Operate" readonly:"" help:"List every topic, config, group and ACL that a pipeline needs, or try a cluster for them."`
+	Plan     plan.Command    `cmd:"" group:"Operate" readonly:"" help:"List every topic, config, group and ACL that a pipeline needs, or try a cluster for them."`
 	Admit    relief.Admit    `cmd:"" group:"Operate" help:"Set quotas, delays and coalescing on a running applier."`
 	Route    relief.Route    `cmd:"" group:"Operate" help:"Move producers to an order-keyed topic."`
 	Handback relief.Handback `cmd:"" group:"Operate" help:"Drain, and give the source back to the old consumer group."`
 	Work     work.Command    `cmd:"" group:"Operate" help:"Run unordered jobs on a share group."`
-	Reset    admin.Reset     `cmd:"" group:"Operate" help:"Start a pipeline or an applier over, after listing what that deletes."`
+	Reset    reset.Command   `cmd:"" group:"Operate" help:"Start a pipeline or an applier over, after listing what that deletes."`
 }
 
 func main() {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
-	"github.com/orderly/orderly/internal/stagetest"
+	"github.com/orderly/orderly/test/stagetest"
 )
 
 func TestAnEmptySelectorChangesNothing(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/sink/sinktest"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestConformance(t *testing.T) {

@@ -70,7 +70,7 @@ func (c *Catalog) chooseStart(ctx context.Context, group string, topic *kafka.To
 	if running != nil && !errors.Is(running, kafka.ErrMembers) {
 		return nil, running
 	}
-	advanced, err := c.advanced(ctx, group, topic, recorded, nil, running == nil)
+	advanced, err := c.AdvancedPast(ctx, group, topic, recorded, nil, running == nil)
 	switch {
 	case err != nil:
 		return nil, err
@@ -126,9 +126,9 @@ func (c *Catalog) requireWhole(ctx context.Context, group string, topic *kafka.T
 		trimmed, topic.Name, group)
 }
 
-// advanced reports whether a group has committed a record of a topic, other than those below the seeds' offsets.
+// AdvancedPast reports whether a group has committed a record of a topic, other than those below the seeds' offsets.
 // Without a record of where it began, any offset counts. So does one that has expired with no copy.
-func (c *Catalog) advanced(ctx context.Context, group string, topic *kafka.Topic, began *Began, seeds map[int32]int64, stable bool) (bool, error) {
+func (c *Catalog) AdvancedPast(ctx context.Context, group string, topic *kafka.Topic, began *Began, seeds map[int32]int64, stable bool) (bool, error) {
 	if began != nil && began.Trial == nil && seeds == nil {
 		return true, nil
 	}
@@ -162,7 +162,7 @@ func (c *Catalog) Advanced(ctx context.Context, group string, topic *kafka.Topic
 	if err != nil {
 		return false, err
 	}
-	return c.advanced(ctx, group, topic, began, nil, false)
+	return c.AdvancedPast(ctx, group, topic, began, nil, false)
 }
 
 // ErrStartMoved reports a start that another instance has replaced meanwhile.
@@ -185,7 +185,7 @@ func (c *Catalog) Enter(ctx context.Context, group string, topic *kafka.Topic, u
 		if len(began.Trial.Pending) > 0 {
 			return began, nil
 		}
-		advanced, err := c.advanced(ctx, group, topic, began, nil, false)
+		advanced, err := c.AdvancedPast(ctx, group, topic, began, nil, false)
 		if advanced {
 			began.Trial = nil
 		}
@@ -216,16 +216,6 @@ func (c *Catalog) AcceptInput(ctx context.Context, group string, topic *kafka.To
 		}
 	}
 	_, err := kafka.Update(ctx, c.Settings, beganKey(group, topic.Name), func(*Began) (*Began, error) { return began, nil })
-	if err != nil {
-		return err
-	}
-	// The start's offsets mean nothing in a new topic.
-	_, err = kafka.Update(ctx, c.Settings, sourceKey, func(source *Source) (*Source, error) {
-		if source != nil && source.Original() == topic.Name {
-			source.Cutoffs, source.Trial = nil, nil
-		}
-		return source, nil
-	})
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/lovoo/goka"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/conn"
 )
 
@@ -157,7 +158,7 @@ func (c *Catalog) Forget(ctx context.Context, group string) error {
 // Watch calls changed about once a second, after reading the settings again, until ctx ends.
 // While the cluster cannot be reached, the last ones stand.
 func (c *Catalog) Watch(ctx context.Context, changed func()) {
-	for kafka.Sleep(ctx, time.Second) == nil {
+	for wait.Sleep(ctx, time.Second) == nil {
 		if c.Settings.Refresh(ctx) == nil {
 			changed()
 		}

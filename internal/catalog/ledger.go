@@ -5,12 +5,12 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 )
 
 // Repaired says what has closed a quarantine entry, and when. It is zero while the entry is open.
 type Repaired struct {
-	Action codecs.Action
+	Action formats.Action
 	At     time.Time
 }
 
@@ -30,12 +30,12 @@ const (
 	statusBits = iota
 )
 
-func closes(q *codecs.Quarantined) bool {
-	return q.Repair == codecs.Replay || q.Repair == codecs.Discard
+func closes(q *formats.Quarantined) bool {
+	return q.Repair == formats.Replay || q.Repair == formats.Discard
 }
 
 // Add takes an entry or a note. It reports false for an entry that it had, and for a second repair of one.
-func (l *Ledger) Add(q *codecs.Quarantined) (first bool) {
+func (l *Ledger) Add(q *formats.Quarantined) (first bool) {
 	if q.Repair != "" && !closes(q) {
 		return true
 	}
@@ -49,7 +49,7 @@ func (l *Ledger) Add(q *codecs.Quarantined) (first bool) {
 	case q.Repair == "":
 		is |= entrySeen
 	case was&(entryReplayed|entryDiscarded) != 0:
-	case q.Repair == codecs.Replay:
+	case q.Repair == formats.Replay:
 		is |= entryReplayed | q.At.UnixMilli()<<statusBits
 	default:
 		is |= entryDiscarded | q.At.UnixMilli()<<statusBits
@@ -70,9 +70,9 @@ func (l *Ledger) Repaired(id string) Repaired {
 	at := time.UnixMilli(status >> statusBits).UTC()
 	switch {
 	case status&entryReplayed != 0:
-		return Repaired{codecs.Replay, at}
+		return Repaired{formats.Replay, at}
 	case status&entryDiscarded != 0:
-		return Repaired{codecs.Discard, at}
+		return Repaired{formats.Discard, at}
 	}
 	return Repaired{}
 }

@@ -5,17 +5,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 )
 
 func TestTheLedgerTakesRecordsInAnyOrderAndTwice(t *testing.T) {
 	at := time.UnixMilli(1777636800123).UTC()
-	records := []codecs.Quarantined{
-		{ID: "open"}, {ID: "open"}, {ID: "skip", Repair: codecs.Command}, {ID: "no entry", Repair: codecs.Discard},
-		{ID: "replayed"}, {ID: "replayed"}, {ID: "replayed", Repair: codecs.Replay, At: at},
-		{ID: "discarded"}, {ID: "discarded", Repair: codecs.Discard, At: at}, {ID: "discarded", Repair: codecs.Discard, At: at},
+	records := []formats.Quarantined{
+		{ID: "open"}, {ID: "open"}, {ID: "skip", Repair: formats.Command}, {ID: "no entry", Repair: formats.Discard},
+		{ID: "replayed"}, {ID: "replayed"}, {ID: "replayed", Repair: formats.Replay, At: at},
+		{ID: "discarded"}, {ID: "discarded", Repair: formats.Discard, At: at}, {ID: "discarded", Repair: formats.Discard, At: at},
 	}
-	want := map[string]Repaired{"open": {}, "skip": {}, "replayed": {codecs.Replay, at}, "discarded": {codecs.Discard, at}}
+	want := map[string]Repaired{"open": {}, "skip": {}, "replayed": {formats.Replay, at}, "discarded": {formats.Discard, at}}
 	for seed := range uint64(100) {
 		var ledger Ledger
 		firsts := 0

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -24,22 +24,22 @@ type resetMark struct {
 
 // ReadQuarantine visits the quarantine's entries and repair notes, each partition's in order.
 // A note can be in another partition than its entry. What a stage wrote before it was reset is left out.
-func (c *Catalog) ReadQuarantine(ctx context.Context, visit func(*codecs.Quarantined) error) error {
+func (c *Catalog) ReadQuarantine(ctx context.Context, visit func(*formats.Quarantined) error) error {
 	spans, err := c.Cluster.Spans(ctx, QuarantineTopic(c.Name))
 	if err != nil {
 		return err
 	}
-	return c.ReadQuarantineIn(ctx, spans, func(q *codecs.Quarantined, _ *codecs.Position) error { return visit(q) })
+	return c.ReadQuarantineIn(ctx, spans, func(q *formats.Quarantined, _ *formats.Position) error { return visit(q) })
 }
 
 // ReadQuarantineIn is [Catalog.ReadQuarantine] for given offsets. It also says where each entry ends.
-func (c *Catalog) ReadQuarantineIn(ctx context.Context, spans map[int32]kafka.Span, visit func(*codecs.Quarantined, *codecs.Position) error) error {
+func (c *Catalog) ReadQuarantineIn(ctx context.Context, spans map[int32]kafka.Span, visit func(*formats.Quarantined, *formats.Position) error) error {
 	resets, err := c.resets(ctx)
 	if err != nil {
 		return err
 	}
-	var reader codecs.QuarantineReader
-	return c.Cluster.Read(ctx, QuarantineTopic(c.Name), spans, func(r *codecs.Record) error {
+	var reader formats.QuarantineReader
+	return c.Cluster.Read(ctx, QuarantineTopic(c.Name), spans, func(r *formats.Record) error {
 		entry, err := reader.Read(r)
 		if entry == nil || err != nil || r.Offset < resets[entry.Stage][r.Partition] {
 			return err
@@ -72,13 +72,13 @@ func (c *Catalog) resets(ctx context.Context) (map[string]map[int32]int64, error
 }
 
 // Entries visits each entry once, with the repair that has closed it if there is one, and each note of a command.
-func (c *Catalog) Entries(ctx context.Context, visit func(*codecs.Quarantined, Repaired) error) error {
+func (c *Catalog) Entries(ctx context.Context, visit func(*formats.Quarantined, Repaired) error) error {
 	spans, err := c.Cluster.Spans(ctx, QuarantineTopic(c.Name))
 	if err != nil {
 		return err
 	}
 	var ledger Ledger
-	err = c.ReadQuarantineIn(ctx, spans, func(q *codecs.Quarantined, _ *codecs.Position) error {
+	err = c.ReadQuarantineIn(ctx, spans, func(q *formats.Quarantined, _ *formats.Position) error {
 		if closes(q) {
 			ledger.Add(q)
 		}
@@ -87,7 +87,7 @@ func (c *Catalog) Entries(ctx context.Context, visit func(*codecs.Quarantined, R
 	if err != nil {
 		return err
 	}
-	return c.ReadQuarantineIn(ctx, spans, func(q *codecs.Quarantined, _ *codecs.Position) error {
+	return c.ReadQuarantineIn(ctx, spans, func(q *formats.Quarantined, _ *formats.Position) error {
 		if closes(q) || !ledger.Add(q) {
 			return nil
 		}
@@ -96,8 +96,8 @@ func (c *Catalog) Entries(ctx context.Context, visit func(*codecs.Quarantined, R
 }
 
 // OpenEntries returns the ids of the entries that match, and are neither replayed nor discarded.
-func (c *Catalog) OpenEntries(ctx context.Context, match func(*codecs.Quarantined) bool) (open []string, err error) {
-	err = c.Entries(ctx, func(q *codecs.Quarantined, repaired Repaired) error {
+func (c *Catalog) OpenEntries(ctx context.Context, match func(*formats.Quarantined) bool) (open []string, err error) {
+	err = c.Entries(ctx, func(q *formats.Quarantined, repaired Repaired) error {
 		if q.Repair == "" && repaired.Action == "" && match(q) {
 			open = append(open, q.ID)
 		}
@@ -115,14 +115,14 @@ func (c *Catalog) VoidQuarantine(ctx context.Context, group string) error {
 	} else if err != nil {
 		return err
 	}
-	open, err := c.OpenEntries(ctx, func(q *codecs.Quarantined) bool { return q.Stage == group })
+	open, err := c.OpenEntries(ctx, func(q *formats.Quarantined) bool { return q.Stage == group })
 	if err != nil {
 		return err
 	}
 	for ids := range slices.Chunk(open, 1000) {
 		var notes []*kgo.Record
 		for _, id := range ids {
-			note := codecs.Quarantined{ID: id, Stage: group, Repair: codecs.Discard, Message: "the stage was reset"}
+			note := formats.Quarantined{ID: id, Stage: group, Repair: formats.Discard, Message: "the stage was reset"}
 			note.Record.Topic = RepairTopic(group)
 			notes = append(notes, &kgo.Record{Topic: topic.Name, Headers: note.Encode(topic.MaxBytes())[0].Headers})
 		}

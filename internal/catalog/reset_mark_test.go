@@ -6,10 +6,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestAResetFromBeforeTopicsHadIDsStillVoidsItsEntries(t *testing.T) {
@@ -18,7 +18,7 @@ func TestAResetFromBeforeTopicsHadIDsStillVoidsItsEntries(t *testing.T) {
 	name := c.Name("p")
 	s, ctx, group := newStream(t, c.Conn, name), t.Context(), name+".stage"
 	c.CreateTopic(catalog.QuarantineTopic(name), 1, nil)
-	entry := codecs.Quarantined{ID: "e", Stage: group, Reason: "bad"}
+	entry := formats.Quarantined{ID: "e", Stage: group, Reason: "bad"}
 	entry.Record.Topic = s.topic.Name
 	c.Produce(&kgo.Record{Topic: catalog.QuarantineTopic(name), Headers: entry.Encode(1 << 20)[0].Headers})
 	s.check(s.records.VoidQuarantine(ctx, group))
@@ -30,7 +30,7 @@ func TestAResetFromBeforeTopicsHadIDsStillVoidsItsEntries(t *testing.T) {
 		})
 		s.check(err)
 		void := true
-		s.check(s.records.ReadQuarantine(ctx, func(*codecs.Quarantined) error {
+		s.check(s.records.ReadQuarantine(ctx, func(*formats.Quarantined) error {
 			void = false
 			return nil
 		}))

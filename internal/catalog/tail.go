@@ -4,7 +4,7 @@ import (
 	"context"
 	"maps"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -13,14 +13,14 @@ type QuarantineTail struct {
 	// Restart says that nothing reported so far counts, because the pipeline or a stage was reset.
 	Restart func() error
 	// Entry reports a new entry. Its repair can have come first, from another partition.
-	Entry func(q *codecs.Quarantined, repair codecs.Action) error
+	Entry func(q *formats.Quarantined, repair formats.Action) error
 	// Repair reports that an entry is closed.
-	Repair func(id string, repair codecs.Action) error
+	Repair func(id string, repair formats.Action) error
 
 	topicID    [16]byte
 	resets     map[string]map[int32]int64
 	next       map[int32]int64 // nil until something is read
-	reader     codecs.QuarantineReader
+	reader     formats.QuarantineReader
 	ledger     Ledger
 	unreadable error
 }
@@ -79,7 +79,7 @@ func (t *QuarantineTail) Forget() error {
 	return nil
 }
 
-func (t *QuarantineTail) read(r *codecs.Record) error {
+func (t *QuarantineTail) read(r *formats.Record) error {
 	t.next[r.Partition] = r.Offset + 1
 	q, err := t.reader.Read(r)
 	switch {

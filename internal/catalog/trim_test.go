@@ -11,12 +11,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/orderly/orderly/cmd/orderly/embedded"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/embedded"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline/conn"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // stream is a topic of ten records, all of which the pipeline's one stage has read.
@@ -40,7 +41,7 @@ func newStream(t *testing.T, c conn.Config, name string) *stream {
 	t.Cleanup(cluster.Close)
 	s.records, err = catalog.Creation{}.Open(ctx, cluster, name)
 	s.check(err)
-	s.topic, err = cluster.Create(ctx, catalog.SequencedTopic(name), 1, 1, map[string]string{})
+	s.topic, err = cluster.Create(ctx, topology.SequencedTopic(name), 1, 1, map[string]string{})
 	s.check(err)
 	for range 10 {
 		s.check(cluster.Client.ProduceSync(ctx, &kgo.Record{Topic: s.topic.Name}).FirstErr())

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/orderly/orderly/internal/cli"
-	"github.com/orderly/orderly/internal/stagetest"
 	"github.com/orderly/orderly/pipeline/conn"
+	"github.com/orderly/orderly/test/stagetest"
 )
 
 type echo struct {

@@ -10,38 +10,38 @@ import (
 func TestLanesAreSharedEvenlyAndMoveLittle(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, lanes := range []int{1, 5, 24} {
-		wishes := map[string]Wishes{"first": {}}
+		preferences := map[string]Preferences{"first": {}}
 		for step := range 200 {
 			if id := fmt.Sprint(random.IntN(6)); step%2 == 0 {
-				wishes[id] = Wishes{Owned: wishes[id].Owned}
+				preferences[id] = Preferences{Owned: preferences[id].Owned}
 			} else {
-				delete(wishes, id)
+				delete(preferences, id)
 			}
 			now := map[string][]int32{}
-			for lane, id := range shareOut(wishes, lanes) {
+			for lane, id := range shareOut(preferences, lanes) {
 				now[id] = append(now[id], int32(lane))
 			}
-			for id, w := range wishes {
+			for id, w := range preferences {
 				kept := len(slices.DeleteFunc(slices.Clone(w.Owned), func(lane int32) bool { return !slices.Contains(now[id], lane) }))
-				if n := len(now[id]); now[""] != nil || n < lanes/len(wishes) || n > lanes/len(wishes)+1 || kept != min(n, len(w.Owned)) {
-					t.Fatalf("%v became %v", wishes, now)
+				if n := len(now[id]); now[""] != nil || n < lanes/len(preferences) || n > lanes/len(preferences)+1 || kept != min(n, len(w.Owned)) {
+					t.Fatalf("%v became %v", preferences, now)
 				}
 			}
-			for id := range wishes {
-				wishes[id] = Wishes{Owned: now[id]}
+			for id := range preferences {
+				preferences[id] = Preferences{Owned: now[id]}
 			}
 		}
 	}
 }
 
-func TestWishes(t *testing.T) {
-	for want, wishes := range map[string]map[string]Wishes{
+func TestPreferences(t *testing.T) {
+	for want, preferences := range map[string]map[string]Preferences{
 		"[b b a b]": {"a": {Only: []int32{2}, Owned: []int32{0, 1}}, "b": {}},
 		"[a a a a]": {"a": {Only: []int32{2, 9}}},
 		"[b b a a]": {"a": {Cached: []int32{2, 3}}, "b": {}},
 	} {
-		if got := fmt.Sprint(shareOut(wishes, 4)); got != want {
-			t.Errorf("%v gave %s, want %s", wishes, got, want)
+		if got := fmt.Sprint(shareOut(preferences, 4)); got != want {
+			t.Errorf("%v gave %s, want %s", preferences, got, want)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/conn"
 )
 
@@ -118,27 +119,15 @@ func Denied(err error) bool {
 	return false
 }
 
-// Sleep waits for d, unless ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
 // retry repeats a request while Kafka says that it may succeed later, for at most half a minute.
 func retry(ctx context.Context, request func() error) error {
 	deadline := time.Now().Add(30 * time.Second)
-	for wait := time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
+	for delay := time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
 		err := request()
 		if !kerr.IsRetriable(err) && !errors.Is(err, kerr.ConcurrentTransactions) || time.Now().After(deadline) {
 			return err
 		}
-		if stop := Sleep(ctx, wait); stop != nil {
+		if stop := wait.Sleep(ctx, delay); stop != nil {
 			return errors.Join(stop, err)
 		}
 	}

@@ -3,6 +3,8 @@ package kafka
 import (
 	"context"
 	"time"
+
+	"github.com/orderly/orderly/internal/wait"
 )
 
 // Hop is a topic with a group that reads it.
@@ -16,7 +18,7 @@ func (c *Cluster) AwaitHops(ctx context.Context, hops ...Hop) error {
 			return err
 		}
 		topic := &Topic{Name: hop.Topic, Partitions: int32(len(ends[hop.Topic]))}
-		for wait := 10 * time.Millisecond; ; wait = min(2*wait, 500*time.Millisecond) {
+		for delay := 10 * time.Millisecond; ; delay = min(2*delay, 500*time.Millisecond) {
 			committed, err := c.CommittedIn(ctx, hop.Group, topic)
 			if err != nil {
 				return err
@@ -24,7 +26,7 @@ func (c *Cluster) AwaitHops(ctx context.Context, hops ...Hop) error {
 			if Unread(ends[hop.Topic], committed) == 0 {
 				break
 			}
-			if err := Sleep(ctx, wait); err != nil {
+			if err := wait.Sleep(ctx, delay); err != nil {
 				return err
 			}
 		}

@@ -40,7 +40,7 @@ type Member struct {
 	SessionTimeout  time.Duration
 	// RebalanceTimeout is how long the group waits for this member to give its lanes up.
 	RebalanceTimeout time.Duration
-	Wishes           Wishes
+	Preferences      Preferences
 
 	group    sarama.ConsumerGroup
 	assignor *assignor
@@ -97,7 +97,7 @@ func (m *Member) connect() error {
 		config.Net.TLS.Enable, config.Net.TLS.Config = false, nil // the dialer does that
 		config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, watched
 	}
-	m.assignor = &assignor{wishes: m.Wishes}
+	m.assignor = &assignor{preferences: m.Preferences}
 	config.Metadata.Full = false
 	config.Net.ReadTimeout = m.RebalanceTimeout + 10*time.Second // a join is answered when the rebalance ends
 	config.Consumer.Offsets.AutoCommit.Enable = false
@@ -140,8 +140,8 @@ func (h *handler) Setup(s sarama.ConsumerGroupSession) error {
 	h.running.Lock()
 	defer h.running.Unlock()
 	if m := h.member; s.Context().Err() == nil {
-		m.Wishes.Owned = m.assignor.wishes.Owned
-		h.err = h.run(s.Context(), Generation{m.Group, m.Instance, s.MemberID(), s.GenerationID(), m.Wishes.Owned, m.assignor.planned})
+		m.Preferences.Owned = m.assignor.preferences.Owned
+		h.err = h.run(s.Context(), Generation{m.Group, m.Instance, s.MemberID(), s.GenerationID(), m.Preferences.Owned, m.assignor.planned})
 	}
 	if cause := context.Cause(s.Context()); errors.Is(cause, sarama.ErrFencedInstancedId) {
 		h.err = cause

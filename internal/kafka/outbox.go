@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 )
 
 // ByKey as a partition places a record by its key.
@@ -23,19 +23,19 @@ type Packed struct {
 const packedPrefix = 12
 
 // Add copies a record in. The topic is an index into the writer's topics.
-func (p *Packed) Add(topic int, partition int32, key, value []byte, headers []codecs.Header) {
+func (p *Packed) Add(topic int, partition int32, key, value []byte, headers []formats.Header) {
 	start := len(p.bytes)
-	p.bytes = codecs.AppendContent(append(p.bytes, make([]byte, packedPrefix)...), key, value, headers)
+	p.bytes = formats.AppendContent(append(p.bytes, make([]byte, packedPrefix)...), key, value, headers)
 	binary.LittleEndian.PutUint32(p.bytes[start:], uint32(topic))
 	binary.LittleEndian.PutUint32(p.bytes[start+4:], uint32(partition))
 	binary.LittleEndian.PutUint32(p.bytes[start+8:], uint32(len(p.bytes)-start-packedPrefix))
 }
 
 // Each unpacks the records in order.
-func (p *Packed) Each(visit func(topic int, r codecs.Record)) {
+func (p *Packed) Each(visit func(topic int, r formats.Record)) {
 	(&Outbox{[][]byte{p.bytes}}).each(func(topic int, _ int32, content []byte) {
-		var r codecs.Record
-		r.Key, r.Value, r.Headers = codecs.ReadContent(&kbin.Reader{Src: bytes.Clone(content)}, nil)
+		var r formats.Record
+		r.Key, r.Value, r.Headers = formats.ReadContent(&kbin.Reader{Src: bytes.Clone(content)}, nil)
 		visit(topic, r)
 	})
 }

@@ -3,13 +3,13 @@ package kafka
 import (
 	"context"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 )
 
 // Sample is [Cluster.Read] within a budget. It leaves a partition once it has had that partition's equal part of
 // maxBytes, or one record at least. It returns the partitions that it read to the end of their spans, with an
 // error too.
-func (c *Cluster) Sample(ctx context.Context, topic string, spans map[int32]Span, maxBytes int, visit func(*codecs.Record)) (whole map[int32]bool, err error) {
+func (c *Cluster) Sample(ctx context.Context, topic string, spans map[int32]Span, maxBytes int, visit func(*formats.Record)) (whole map[int32]bool, err error) {
 	from, budgets, whole := Offsets{}, map[int32]int{}, map[int32]bool{}
 	for p, span := range spans {
 		if whole[p] = span.From >= span.To; !whole[p] {
@@ -39,8 +39,8 @@ func (c *Cluster) Sample(ctx context.Context, topic string, spans map[int32]Span
 					break
 				}
 				if fetched.Offset < to && !fetched.Attrs.IsControl() {
-					record := codecs.FromKafka(fetched)
-					budgets[p] -= 1 + codecs.Size(record.Key, record.Value, record.Headers)
+					record := formats.FromKafka(fetched)
+					budgets[p] -= 1 + formats.Size(record.Key, record.Value, record.Headers)
 					visit(&record)
 				}
 				whole[p] = fetched.Offset+1 >= to

@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 )
 
 const settingsFormat = 1
@@ -56,10 +56,10 @@ func (s *Settings) Refresh(ctx context.Context) error {
 	s.mu.Lock()
 	unread := Span{s.next, ends[s.topic][0]}
 	s.mu.Unlock()
-	return s.cluster.Read(ctx, s.topic, map[int32]Span{0: unread}, func(r *codecs.Record) error {
+	return s.cluster.Read(ctx, s.topic, map[int32]Span{0: unread}, func(r *formats.Record) error {
 		var proposed setting
 		if json.Unmarshal(r.Value, &proposed) != nil || proposed.Format != settingsFormat {
-			return fmt.Errorf("setting at %v: %w", r.Position, codecs.ErrFormat)
+			return fmt.Errorf("setting at %v: %w", r.Position, formats.ErrFormat)
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -111,7 +111,7 @@ func Setting[T any](s *Settings, key string) (*T, error) { return decodeSetting[
 
 func decodeSetting[T any](key string, stored setting) (value *T, err error) {
 	if stored.Value != nil && json.Unmarshal(stored.Value, &value) != nil {
-		return nil, fmt.Errorf("setting %s: %w", key, codecs.ErrFormat)
+		return nil, fmt.Errorf("setting %s: %w", key, formats.ErrFormat)
 	}
 	return value, nil
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 )
 
 // Forever is a [Span] end that is never reached.
@@ -71,11 +71,11 @@ func (c *Cluster) readChunks(ctx context.Context, topic string, spans map[int32]
 }
 
 // Read is [Cluster.ReadChunks], one record at a time. The record's bytes may be kept, but not the record.
-func (c *Cluster) Read(ctx context.Context, topic string, spans map[int32]Span, visit func(*codecs.Record) error) error {
-	var record codecs.Record
+func (c *Cluster) Read(ctx context.Context, topic string, spans map[int32]Span, visit func(*formats.Record) error) error {
+	var record formats.Record
 	return c.ReadChunks(ctx, topic, spans, func(_ int32, records []*kgo.Record, _ int64) error {
 		for _, r := range records {
-			record = codecs.FromKafka(r)
+			record = formats.FromKafka(r)
 			if err := visit(&record); err != nil {
 				return err
 			}
@@ -99,7 +99,7 @@ func (c *Cluster) Spans(ctx context.Context, topic string) (map[int32]Span, erro
 }
 
 // ReadAll reads all that a topic holds now.
-func (c *Cluster) ReadAll(ctx context.Context, topic string, visit func(*codecs.Record) error) error {
+func (c *Cluster) ReadAll(ctx context.Context, topic string, visit func(*formats.Record) error) error {
 	spans, err := c.Spans(ctx, topic)
 	if err != nil {
 		return err

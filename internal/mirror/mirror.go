@@ -47,7 +47,7 @@ func (m *Mirror) Table(partition int32) *store.Table {
 	return m.tables[partition].Load()
 }
 
-// Unread returns how many offsets a running [Mirror.Hold] has still to read.
+// Unread returns how many offsets a running [Mirror.Restore] has still to read.
 func (m *Mirror) Unread() int64 { return m.unread.Load() }
 
 // OnDisk returns the partitions that have files from an earlier run.
@@ -62,9 +62,9 @@ func (m *Mirror) path(partition int32) string {
 	return filepath.Join(m.dir, strconv.Itoa(int(partition)))
 }
 
-// Hold makes the mirror hold exactly these partitions, with all that was committed to them before the call
+// Restore makes the mirror hold exactly these partitions, with all that was committed to them before the call
 // and nothing that was not.
-func (m *Mirror) Hold(ctx context.Context, partitions []int32) error {
+func (m *Mirror) Restore(ctx context.Context, partitions []int32) error {
 	began := time.Now()
 	spans, err := m.cluster.Spans(ctx, m.Topic.Name)
 	if err != nil {

@@ -3,16 +3,16 @@ package mirror
 import (
 	"cmp"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/state/store"
 )
 
 // Queues visits the heads of a table's queues on one line, in key order. The key is valid only during the call.
-func Queues(t *store.Table, line codecs.Line, visit func(key []byte, head codecs.Queue) error) (failed error) {
+func Queues(t *store.Table, line formats.QueueKind, visit func(key []byte, head formats.Queue) error) (failed error) {
 	prefix := line.AppendQueueKey(nil, nil)
 	err := t.Scan(prefix, nil, func(key, row []byte) bool {
-		var head codecs.Queue
-		if head, failed = codecs.DecodeQueue(row); failed == nil {
+		var head formats.Queue
+		if head, failed = formats.DecodeQueue(row); failed == nil {
 			failed = visit(key[len(prefix):], head)
 		}
 		return failed == nil
@@ -22,21 +22,21 @@ func Queues(t *store.Table, line codecs.Line, visit func(key []byte, head codecs
 
 // Entries visits, until visit returns false, the entries on one line whose row keys start with prefix:
 // one queue's in order of position, or with a nil prefix every queue's.
-func Entries(t *store.Table, line codecs.Line, prefix []byte, visit func(position uint64, e codecs.Entry) bool) (failed error) {
+func Entries(t *store.Table, line formats.QueueKind, prefix []byte, visit func(position uint64, e formats.Entry) bool) (failed error) {
 	if prefix == nil {
 		prefix = line.AllEntries()
 	}
 	var parts [][]byte
 	err := t.Scan(prefix, nil, func(key, row []byte) bool {
-		position, part := codecs.EntryPosition(key)
+		position, part := formats.EntryPosition(key)
 		if part == 0 {
 			parts = parts[:0]
 		}
-		if parts = append(parts, append([]byte{}, row...)); codecs.EntryContinues(row) || len(parts) != part+1 {
+		if parts = append(parts, append([]byte{}, row...)); formats.EntryContinues(row) || len(parts) != part+1 {
 			return true // a followed table may show some of an entry's parts before the rest
 		}
-		var entry codecs.Entry
-		entry, _, failed = codecs.DecodeEntry(func(n int) []byte { return parts[n] })
+		var entry formats.Entry
+		entry, _, failed = formats.DecodeEntry(func(n int) []byte { return parts[n] })
 		return failed == nil && visit(position, entry)
 	})
 	return cmp.Or(failed, err)

@@ -21,7 +21,7 @@ func Whole(ctx context.Context, cluster *kafka.Cluster, table string, use func([
 	}
 	m := New(cluster, topic, dir, 128<<20)
 	defer func() { err = errors.Join(err, m.Discard(), os.RemoveAll(dir)) }()
-	if err := m.Hold(ctx, topic.All()); err != nil {
+	if err := m.Restore(ctx, topic.All()); err != nil {
 		return err
 	}
 	tables := make([]*store.Table, topic.Partitions)

@@ -21,12 +21,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/stagetest"
 	"github.com/orderly/orderly/internal/telemetry"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/telemetry"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // TestMain keeps the tests away from a collector that the developer has set up.

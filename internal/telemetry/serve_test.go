@@ -13,11 +13,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/orderly/orderly/internal/stagetest"
 	"github.com/orderly/orderly/internal/telemetry"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/test/stagetest"
 )
 
 func TestHealthSaysWhy(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline/conn"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // bearerBroker is a broker that speaks OAUTHBEARER, and lets in those whose fields it accepts.

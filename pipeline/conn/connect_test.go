@@ -6,8 +6,8 @@ import (
 	"net"
 	"testing"
 
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline/conn"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // silentBroker takes connections and never answers.

@@ -3,9 +3,9 @@ package conn_test
 import (
 	"testing"
 
-	"github.com/orderly/orderly/internal/servers"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline/conn"
+	"github.com/orderly/orderly/test/servers"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 const brokerPrincipal = "kafka/127.0.0.1"

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline/conn"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 const tokenLifetime = 4 * time.Second

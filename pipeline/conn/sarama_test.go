@@ -8,7 +8,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // firstRecord commits the first record that it sees, then ends the session.

@@ -11,10 +11,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/orderly/orderly/internal/embedded"
-	"github.com/orderly/orderly/internal/servers"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/cmd/orderly/embedded"
 	"github.com/orderly/orderly/pipeline/conn"
+	"github.com/orderly/orderly/test/servers"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // listeners are the addresses of a plaintext, a TLS, a mutual TLS and a SASL over TLS listener.

@@ -9,7 +9,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
 )
@@ -31,13 +32,13 @@ type Admission struct {
 }
 
 type limits struct {
-	*catalog.Admission
+	*topology.Admission
 	buckets map[string]*rate.Limiter
 	// typed is true if any event waits because of its type.
 	typed bool
 }
 
-func watchAdmission(group *pipeline.Group, records *catalog.Catalog, id string, source *intake.Source, inPlace bool) (*Admission, error) {
+func watchAdmission(group *pipeline.Group, records *topology.Catalog, id string, source *intake.Source, inPlace bool) (*Admission, error) {
 	a := &Admission{source: source, inPlace: inPlace}
 	a.limits.Store(new(limits))
 	load := func() error {
@@ -96,9 +97,9 @@ func (a *Admission) postpone(c *pipeline.Context, l *limits) bool {
 }
 
 // superseding returns the record that waits right behind the turn's, if both are of one type that is coalesced.
-func (a *Admission) superseding(c *pipeline.Context) (codecs.Entry, bool) {
+func (a *Admission) superseding(c *pipeline.Context) (formats.Entry, bool) {
 	if a == nil || !a.limits.Load().typed {
-		return codecs.Entry{}, false
+		return formats.Entry{}, false
 	}
 	next, ok := c.Next()
 	if !ok {
@@ -121,7 +122,7 @@ func (g gate) Name(dst []byte, r *codecs.Record) []byte {
 		return append(dst, r.Header(codecs.HeaderTenant)...)
 	} else if g.source.Early(r) {
 		// No quota has this name. These records reach no sink, and come before all others of their partition.
-		return append(dst, codecs.RuntimePrefix...)
+		return append(dst, formats.RuntimePrefix...)
 	}
 	_, tenant := g.source.Identify(r)
 	return append(dst, tenant...)

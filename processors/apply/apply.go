@@ -13,7 +13,7 @@ import (
 	"github.com/lovoo/goka/codec"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/intake"
@@ -48,7 +48,7 @@ type Target struct {
 
 // Graph returns the applier that reads NAME.sequenced.
 func Graph(name, id string, to Target, admission *Admission) *goka.GroupGraph {
-	return to.graph(name, id, admission.before(pipeline.Stream{Topic: catalog.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: func(c *pipeline.Context) error {
+	return to.graph(name, id, admission.before(pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !e.Read(c.Record()) || e.Version == nil {
 			c.Quarantine("foreign_record", "the sequence stage did not write this record; produce to the source instead")
@@ -106,9 +106,9 @@ func (t *Target) graph(name, id string, input pipeline.Stream, edges ...goka.Edg
 		input.Tracker = t.tracker
 	}
 	if t.Journal {
-		edges = append(edges, pipeline.Internal(goka.Stream(catalog.JournalTopic(catalog.ApplyGroup(name, id))), new(codec.Bytes)))
+		edges = append(edges, pipeline.Internal(goka.Stream(topology.JournalTopic(topology.ApplyGroup(name, id))), new(codec.Bytes)))
 	}
-	return goka.DefineGroup(goka.Group(catalog.ApplyGroup(name, id)), append(edges, input.Edge())...)
+	return goka.DefineGroup(goka.Group(topology.ApplyGroup(name, id)), append(edges, input.Edge())...)
 }
 
 func (t *Target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Header) {

@@ -17,13 +17,13 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/command/admin"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/cmd/orderly/tooltest"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func toSink(p *stagetest.Pipeline, url string) apply.Config {
@@ -86,7 +86,7 @@ func TestTheNewestRowStandsAlsoAfterAReplay(t *testing.T) {
 
 			// Replay only each order's older event, as a zombie would.
 			seen := map[string]bool{}
-			for _, r := range p.Read(catalog.SequencedTopic(p.Config.Name)) {
+			for _, r := range p.Read(topology.SequencedTopic(p.Config.Name)) {
 				if !seen[string(r.Key)] {
 					seen[string(r.Key)] = true
 					p.Produce(&kgo.Record{Topic: r.Topic, Key: r.Key, Value: r.Value, Headers: r.Headers})
@@ -115,7 +115,7 @@ func TestOnePayloadThatPostgresRefusesStopsOnlyItsOrder(t *testing.T) {
 	if got := rows(p, url); !maps.Equal(got, want) || len(entries) != 1 || entries[0].Reason != sink.ReasonRejected {
 		t.Fatalf("the rows are %q, and the quarantine %+v", got, entries)
 	}
-	p.Repair(codecs.Discard, entries[0])
+	p.Repair(formats.Discard, entries[0])
 	if running.Drain(); rows(p, url)["bad"] != "2 waits" {
 		t.Errorf("after the discard the row is %q", rows(p, url)["bad"])
 	}
@@ -186,7 +186,7 @@ func TestInPlaceBlamesTheHeldEventThatTheSinkRefused(t *testing.T) {
 	}
 	fixed.Store(true)
 	p.Produce(p.Event("t", "o", 5))
-	p.Repair(codecs.Replay, entries[0])
+	p.Repair(formats.Replay, entries[0])
 	if running.Drain(); e.versions("o") != "1 2 3 4 5" {
 		t.Errorf("applied %s", e.versions("o"))
 	}
@@ -213,13 +213,13 @@ func TestDestinationsThatWouldLoseEventsAreRefused(t *testing.T) {
 	p.CreateTopic(compacted, 1, map[string]string{"cleanup.policy": "compact"})
 	other := p.Apply()
 	for topic, phrase := range map[string]string{
-		p.Source: "source", catalog.SequencedTopic(p.Config.Name): "own topics", compacted: "--output-key", p.Output + "2": "orderly reset --applier main",
+		p.Source: "source", topology.SequencedTopic(p.Config.Name): "own topics", compacted: "--output-key", p.Output + "2": "orderly reset --applier main",
 	} {
 		other.ToTopic = topic
 		_, err := other.Open(t.Context())
 		stagetest.Refused(t, err, phrase)
 	}
-	if got := stagetest.Command[admin.Reset](t, "", p.Flags("--applier", "main", "--yes")...); got.Status != 0 || strings.Contains(got.Out, "quarantine") {
+	if got := stagetest.Command[tooltest.Reset](t, "", p.Flags("--applier", "main", "--yes")...); got.Status != 0 || strings.Contains(got.Out, "quarantine") {
 		t.Fatalf("%+v", got)
 	}
 	other.ToTopic, other.OutputKey = compacted, apply.KeyTenantOrder

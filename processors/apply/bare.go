@@ -8,6 +8,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
 )
@@ -44,7 +45,7 @@ func (c Config) addBare(ctx context.Context, group *pipeline.Group, cluster *kaf
 	if _, err := cluster.Describe(ctx, catalog.SettingsTopic(name)); err == nil {
 		return fmt.Errorf("pipeline %q has topics, whose waiting events --no-topics would pass by; use another --name", name)
 	}
-	source, err := intake.Of(&catalog.Source{Topic: topic.Name, Schema: c.InPlace.Schema})
+	source, err := intake.Of(&topology.Source{Topic: topic.Name, Schema: c.InPlace.Schema})
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/sink"
@@ -20,7 +21,7 @@ import (
 // history is what Kafka says of an applier's earlier starts.
 type history struct {
 	// recorded is nil before the first start.
-	recorded *catalog.Applier
+	recorded *topology.Applier
 	// delivered is true once the applier has committed a record. Its destination is fixed from then on.
 	delivered  bool
 	generation string
@@ -47,19 +48,19 @@ func scopeOf(parts ...string) string {
 func (c Config) toDatabase() bool { return c.Custom == nil && c.ToTopic == "" && c.Sink.SQL() }
 
 // destination returns the applier's record as far as the flags give it.
-func (c Config) destination() catalog.Applier {
+func (c Config) destination() topology.Applier {
 	switch {
 	case c.Custom != nil:
-		return catalog.Applier{ID: c.id(), Sink: "custom:" + c.CustomName}
+		return topology.Applier{ID: c.id(), Sink: "custom:" + c.CustomName}
 	case c.ToTopic != "":
-		return catalog.Applier{ID: c.id(), Topic: c.ToTopic, OutputKey: cmp.Or(c.OutputKey, KeyOrder)}
+		return topology.Applier{ID: c.id(), Topic: c.ToTopic, OutputKey: cmp.Or(c.OutputKey, KeyOrder)}
 	default:
-		return catalog.Applier{ID: c.id(), Sink: c.Sink.Destination()}
+		return topology.Applier{ID: c.id(), Sink: c.Sink.Destination()}
 	}
 }
 
 // sameAddress reports whether the flags name a recorded destination.
-func (c Config) sameAddress(recorded *catalog.Applier) bool {
+func (c Config) sameAddress(recorded *topology.Applier) bool {
 	if recorded == nil {
 		return false
 	} else if c.Custom == nil && c.ToTopic == "" {
@@ -70,7 +71,7 @@ func (c Config) sameAddress(recorded *catalog.Applier) bool {
 }
 
 // openTarget checks the destination, opens it and records it. A wrong one is refused before it is touched.
-func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records *catalog.Catalog, source *intake.Source) (Target, error) {
+func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records *topology.Catalog, source *intake.Source) (Target, error) {
 	past, err := c.readHistory(ctx, records)
 	if err != nil {
 		return Target{}, err
@@ -103,8 +104,8 @@ func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records 
 	return to, records.RecordApplier(ctx, applier)
 }
 
-func (c Config) readHistory(ctx context.Context, records *catalog.Catalog) (past history, err error) {
-	group := catalog.ApplyGroup(records.Name, c.id())
+func (c Config) readHistory(ctx context.Context, records *topology.Catalog) (past history, err error) {
+	group := topology.ApplyGroup(records.Name, c.id())
 	source, err := records.RequireSource()
 	if err != nil {
 		return past, err
@@ -136,7 +137,7 @@ func (c Config) readHistory(ctx context.Context, records *catalog.Catalog) (past
 
 // readBareHistory is readHistory for --no-topics, whose offsets are its only record.
 func (c Config) readBareHistory(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (history, error) {
-	group := catalog.ApplyGroup(c.Stage.Pipeline(), c.id())
+	group := topology.ApplyGroup(c.Stage.Pipeline(), c.id())
 	past := history{source: topic.Name, start: catalog.Point(c.InPlace.Start), generation: fmt.Sprintf("%s %x", topic.Name, topic.ID)}
 	var err error
 	if past.delivered, err = catalog.Consumed(ctx, cluster, group, topic.Name); err != nil || !past.delivered {
@@ -144,12 +145,12 @@ func (c Config) readBareHistory(ctx context.Context, cluster *kafka.Cluster, top
 	}
 	marks, err := catalog.Marks(ctx, cluster, group, topic.Name)
 	m, _ := anyMark(marks)
-	past.recorded = &catalog.Applier{Keys: m.keys, Claim: m.claim}
+	past.recorded = &topology.Applier{Keys: m.keys, Claim: m.claim}
 	return past, err
 }
 
 func (c Config) input() string {
-	return cmp.Or(c.InPlace.Source, catalog.SequencedTopic(c.Stage.Pipeline()))
+	return cmp.Or(c.InPlace.Source, topology.SequencedTopic(c.Stage.Pipeline()))
 }
 
 // checkMove refuses another destination than the one that has the applier's events. A database answers for itself.
@@ -177,7 +178,7 @@ func kindOf(recorded string) string {
 
 // meetEndpoint looks for the pipeline's other callers of an endpoint that is new to the applier: itself before
 // a reset, whose keys it takes, and another applier.
-func (c Config) meetEndpoint(records *catalog.Catalog, past *history) error {
+func (c Config) meetEndpoint(records *topology.Catalog, past *history) error {
 	former, err := records.Former(c.id())
 	if err != nil {
 		return err
@@ -189,7 +190,7 @@ func (c Config) meetEndpoint(records *catalog.Catalog, past *history) error {
 	if err != nil {
 		return err
 	}
-	twin := slices.IndexFunc(appliers, func(a catalog.Applier) bool { return c.sameAddress(&a) })
+	twin := slices.IndexFunc(appliers, func(a topology.Applier) bool { return c.sameAddress(&a) })
 	past.twinned = twin >= 0
 	if past.twinned && c.Custom == nil && !c.Sink.Share {
 		return fmt.Errorf("applier %q already delivers to %v, which would get every event twice, under two keys. "+
@@ -262,7 +263,7 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 			return to, err
 		}
 	}
-	t.stalls = &catalog.StallReporter{Cluster: cluster, Name: name, Group: catalog.ApplyGroup(name, c.id()), Input: t.input}
+	t.stalls = &catalog.StallReporter{Cluster: cluster, Name: name, Group: topology.ApplyGroup(name, c.id()), Input: t.input}
 	limits, err := sink.Await(ctx, reportingSink{to.Sink, t.stalls}, stream, c.logger())
 	if err != nil {
 		return to, err
@@ -273,7 +274,7 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 	}
 	to.Keys, to.Journal = t.keys, t.database != nil && !c.InPlace.NoTopics
 	if to.Journal {
-		t.journal = &journal{topic: catalog.JournalTopic(catalog.ApplyGroup(name, c.id())), input: t.input, cluster: cluster, events: to.events, batch: max(to.Batch, 1)}
+		t.journal = &journal{topic: topology.JournalTopic(topology.ApplyGroup(name, c.id())), input: t.input, cluster: cluster, events: to.events, batch: max(to.Batch, 1)}
 	}
 	return to, nil
 }

@@ -11,13 +11,11 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/command/admin"
-	"github.com/orderly/orderly/internal/command/relief"
-	"github.com/orderly/orderly/internal/command/repair"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/cmd/orderly/tooltest"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/apply"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // notebook is a SQLite file to which a statement appends each event's note.
@@ -91,7 +89,7 @@ func TestARestoredBackupGetsWhatWasDeliveredAndNothingElse(t *testing.T) {
 		running.Drain()
 		corrected := filepath.Join(n.T.TempDir(), "event")
 		succeed(n.T, os.WriteFile(corrected, noted(n.Pipeline, "o", "2", "two").Value, 0o600))
-		command[repair.Quarantine](n.Pipeline, "replay", "--order", "o", "--payload", corrected)
+		command[tooltest.Quarantine](n.Pipeline, "replay", "--order", "o", "--payload", corrected)
 		n.Produce(noted(n.Pipeline, "o", "4", "four"), noted(n.Pipeline, "o", "5", "bad"), noted(n.Pipeline, "o", "6", "parked"))
 		running.Drain().Stop()
 
@@ -110,7 +108,7 @@ func TestABackupWhoseEventsAreGoneStopsTheApplier(t *testing.T) {
 		backup := n.backUp()
 		n.Produce(noted(n.Pipeline, "o", "1", "one"), noted(n.Pipeline, "o", "2", "two"))
 		running.Drain().Stop()
-		gone := map[bool]string{true: n.Source, false: catalog.JournalTopic(catalog.ApplyGroup(n.Config.Name, "main"))}[inPlace]
+		gone := map[bool]string{true: n.Source, false: topology.JournalTopic(topology.ApplyGroup(n.Config.Name, "main"))}[inPlace]
 		deleteBefore(n.Pipeline, gone, 1)
 		n.Produce(noted(n.Pipeline, "o", "3", "three"))
 		backup.start(inPlace).Failure("cannot be caught up", gone)
@@ -144,7 +142,7 @@ func TestAfterAResetOldRowsAreRefusedUntilShared(t *testing.T) {
 	n.Start(n.Rekey(), n.applier(false), latest).Drain().Stop()
 	n.Produce(noted(n.Pipeline, "o", "2", "two"))
 	for _, reset := range [][]string{{"--applier", "main"}, {"--applier", "latest"}} {
-		command[admin.Reset](n.Pipeline, append(reset, "--yes")...)
+		command[tooltest.Reset](n.Pipeline, append(reset, "--yes")...)
 	}
 	other := n.applier(false)
 	other.Sink.Statement = "INSERT INTO notes VALUES (@order)"
@@ -171,7 +169,7 @@ func reliefThenCure(p *stagetest.Pipeline, to apply.Config, delivered func() boo
 	testenv.Eventually(p.T, "the relief delivers", delivered)
 	running.Stop()
 	args := []string{"--brokers", strings.Join(p.Conn.Brokers, ","), "--name", first.Stage.Name, "--group", old, "--source", p.Source}
-	if got := stagetest.Command[relief.Handback](p.T, "", args...); got.Status != 0 {
+	if got := stagetest.Command[tooltest.Handback](p.T, "", args...); got.Status != 0 {
 		p.T.Fatalf("handback: %+v", got)
 	}
 	mend()
@@ -232,7 +230,7 @@ func TestEachEndpointHasItsOwnKeysAndKeepsThem(t *testing.T) {
 	moved := to("bill", "/v2/bill")
 	moved.Moved = true
 	p.Start(moved).Drain().Stop()
-	command[admin.Reset](p, "--yes")
+	command[tooltest.Reset](p, "--yes")
 	p.Start(p.Rekey(), to("bill", "/v2/bill"), to("ship", "/ship")).Drain().Stop()
 	if e.versions("o") != "1 1" || !slices.Equal(e.counts(), []int{2, 2}) {
 		t.Errorf("after a move and a reset: applied %q, with the calls %v", e.versions("o"), e.counts())

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/sink"
@@ -20,7 +21,7 @@ import (
 // The input alone would not tell: events wait, and are corrected, coalesced or discarded.
 //
 // An event that came straight from the input is listed by its offset, with the key and headers that the applier gave
-// it. Any other is stored whole, as the rows of a [codecs.Entry].
+// it. Any other is stored whole, as the rows of a [formats.Entry].
 type journal struct {
 	topic, input string
 	cluster      *kafka.Cluster
@@ -40,7 +41,7 @@ func (j *journal) add(c *pipeline.Context, delivered *codecs.Record) {
 	input := c.Record()
 	if !c.Fetched() || !bytes.Equal(input.Value, delivered.Value) || len(delivered.Headers) < len(input.Headers) {
 		const recordOverhead = 1 << 10
-		for _, row := range (&codecs.Entry{Record: *delivered}).Encode(c.Limit(j.topic) - recordOverhead) {
+		for _, row := range (&formats.Entry{Record: *delivered}).Encode(c.Limit(j.topic) - recordOverhead) {
 			c.SendInLane(j.topic, nil, row, nil)
 		}
 		return
@@ -70,17 +71,17 @@ func (j *journal) replay(ctx context.Context, partition int32, span kafka.Span, 
 	size := 0
 	err := j.cluster.ReadChunks(ctx, j.topic, map[int32]kafka.Span{partition: span}, func(_ int32, records []*kgo.Record, _ int64) error {
 		for _, r := range records {
-			size += codecs.Size(r.Key, r.Value, r.Headers)
+			size += formats.Size(r.Key, r.Value, r.Headers)
 			if len(r.Value) > 1 && r.Value[0] == reference {
 				offset, _ := binary.Uvarint(r.Value[1:])
 				pending = append(pending, listed{codecs.Record{Key: r.Key, Headers: r.Headers}, int64(offset), r.Offset + 1})
 				continue
 			}
 			rows = append(rows, r.Value)
-			if codecs.EntryContinues(r.Value) {
+			if formats.EntryContinues(r.Value) {
 				continue
 			}
-			entry, _, err := codecs.DecodeEntry(func(n int) []byte { return rows[n] })
+			entry, _, err := formats.DecodeEntry(func(n int) []byte { return rows[n] })
 			if err != nil {
 				return fmt.Errorf("%s/%d/%d: %w", j.topic, partition, r.Offset, err)
 			}

@@ -12,10 +12,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/processors/apply"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // applierKinds start each kind of applier on a pipeline's source.
@@ -216,7 +216,7 @@ func TestTheFirstRejectionOfAnOutageIsReplayedByItself(t *testing.T) {
 	running.Drain()
 	var replays int
 	for _, entry := range p.Quarantine() {
-		if entry.Repair == codecs.Replay {
+		if entry.Repair == formats.Replay {
 			replays++
 		}
 	}
@@ -286,7 +286,7 @@ func TestAnOutageLimitEndsTheWaitAndReplaysAreJudgedAtOnce(t *testing.T) {
 	startInPlace(p, config).Drain().Stop()
 	entries := p.Quarantine()
 	for _, entry := range entries {
-		p.Repair(codecs.Replay, entry)
+		p.Repair(formats.Replay, entry)
 	}
 	config.OutageLimit = 0
 	if n := startInPlace(p, config).Drain().Count("quarantined"); len(entries) != 5 || n != 5 {

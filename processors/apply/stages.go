@@ -10,6 +10,8 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/sequence"
@@ -114,23 +116,23 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 		source.WarnOfExpired(c.Stage.Logger)
 	}
 	s := sequence.Sequencer{Rules: source.Rules(), Timeouts: c.InPlace.Timeouts, Source: source}
-	s.Horizon = s.Track(group, cluster, sequence.Hop{Topic: source.Topic(), Group: catalog.ApplyGroup(name, c.id())})
+	s.Horizon = s.Track(group, cluster, sequence.Hop{Topic: source.Topic(), Group: topology.ApplyGroup(name, c.id())})
 	return group.Add(c.Stage, InPlaceGraph(name, c.id(), s, to, admission, c.InPlace.tenantWide()))
 }
 
-func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake.Source, *catalog.Catalog, error) {
+func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake.Source, *topology.Catalog, error) {
 	name := c.Stage.Pipeline()
 	if c.InPlace.Source != "" {
-		source, err := c.InPlace.Open(ctx, cluster, c.Stage, catalog.Source{InPlace: c.id(), TenantWide: c.InPlace.tenantWide()})
+		source, err := c.InPlace.Open(ctx, cluster, c.Stage, topology.Source{InPlace: c.id(), TenantWide: c.InPlace.tenantWide()})
 		if err != nil {
 			return nil, nil, err
 		}
-		records, err := catalog.Open(ctx, cluster, name)
+		records, err := topology.Open(ctx, cluster, name)
 		return source, records, err
 	}
 	for tries := 0; ; tries++ {
-		var recorded *catalog.Source
-		records, err := catalog.Open(ctx, cluster, name)
+		var recorded *topology.Source
+		records, err := topology.Open(ctx, cluster, name)
 		if err == nil {
 			recorded, err = records.RequireSource()
 		}
@@ -145,7 +147,7 @@ func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake
 		case tries%300 == 10:
 			c.logger().Warn("waiting for rekey to start", "name", name)
 		}
-		if err := kafka.Sleep(ctx, 200*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 200*time.Millisecond); err != nil {
 			return nil, nil, err
 		}
 	}

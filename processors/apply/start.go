@@ -7,25 +7,26 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
 )
 
 // withStart returns the stage's settings with where it begins. It refuses a first start that would miss or repeat
 // events, before the destination is touched.
-func (c Config) withStart(ctx context.Context, records *catalog.Catalog, source *intake.Source) (pipeline.Config, error) {
+func (c Config) withStart(ctx context.Context, records *topology.Catalog, source *intake.Source) (pipeline.Config, error) {
 	if c.InPlace.Source != "" {
 		return c.InPlace.Reader(c.Stage, records, source), nil
 	}
 	stage := source.Follower(c.Stage, records)
 	stage.Start = c.InPlace.Start
-	sequenced, err := records.Cluster.Describe(ctx, catalog.SequencedTopic(records.Name))
+	sequenced, err := records.Cluster.Describe(ctx, topology.SequencedTopic(records.Name))
 	if errors.Is(err, kafka.ErrNoTopic) {
 		return stage, nil // nothing has been released yet
 	} else if err != nil {
 		return stage, err
 	}
-	group := catalog.ApplyGroup(records.Name, c.id())
+	group := topology.ApplyGroup(records.Name, c.id())
 	if err := records.CheckBegin(ctx, group, sequenced, catalog.Point(stage.Start)); err != nil || stage.Start != "" {
 		return stage, err
 	}
@@ -37,7 +38,7 @@ func (c Config) withStart(ctx context.Context, records *catalog.Catalog, source 
 }
 
 // checkTakeOver refuses to deliver from the rekey's start when the group that it took over from has gone on since.
-func checkTakeOver(ctx context.Context, records *catalog.Catalog) error {
+func checkTakeOver(ctx context.Context, records *topology.Catalog) error {
 	source, err := records.RequireSource()
 	if err != nil {
 		return err
@@ -72,7 +73,7 @@ func (c Config) withBareStart(ctx context.Context, cluster *kafka.Cluster, topic
 	if err := c.InPlace.CheckCompaction(ctx, cluster, topic); err != nil || stage.Start != "" {
 		return stage, err
 	}
-	group := catalog.ApplyGroup(stage.Pipeline(), c.id())
+	group := topology.ApplyGroup(stage.Pipeline(), c.id())
 	committed, err := cluster.CommittedIn(ctx, group, topic)
 	if err == nil && len(committed) == 0 {
 		err = fmt.Errorf("group %s has no offsets in topic %s, so --start is needed: oldest, newest, group:GROUP or time:TIME", group, topic.Name)

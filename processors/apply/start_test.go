@@ -12,11 +12,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/command/admin"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/apply"
@@ -24,6 +23,8 @@ import (
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // inbox is a sink that keeps every event that it accepts, repeats too.
@@ -163,8 +164,8 @@ func (r *firstRun) failAtTheSink(running *stagetest.Running) {
 	r.down.Store(false)
 }
 
-func recordsOf(p *stagetest.Pipeline) *catalog.Catalog {
-	records, err := catalog.Dial(p.T.Context(), p.Conn, p.Config.Name)
+func recordsOf(p *stagetest.Pipeline) *topology.Catalog {
+	records, err := topology.Dial(p.T.Context(), p.Conn, p.Config.Name)
 	succeed(p.T, err)
 	p.T.Cleanup(records.Cluster.Close)
 	return records
@@ -307,7 +308,7 @@ func deleteBefore(p *stagetest.Pipeline, topic string, offset int64) {
 func TestAStageWhosePastWasTrimmedNeedsAStart(t *testing.T) {
 	inEachLayout(t, func(r *firstRun) {
 		name := r.Config.Name
-		sequenced := catalog.SequencedTopic(name)
+		sequenced := topology.SequencedTopic(name)
 		r.send(1)
 		r.expect(r.run("oldest"), "a1")
 		deleteBefore(r.Pipeline, sequenced, 1)
@@ -322,14 +323,14 @@ func TestAStageWhosePastWasTrimmedNeedsAStart(t *testing.T) {
 		if readers, _ := recordsOf(r.Pipeline).Readers(sequenced); len(readers) != 1 {
 			r.T.Errorf("%d stages hold back trimming, want only the first applier", len(readers))
 		}
-		if got := stagetest.Command[admin.Reset](r.T, "", r.Flags("--applier", "main", "--yes")...); got.Status != 0 {
+		if got := stagetest.Command[tooltest.Reset](r.T, "", r.Flags("--applier", "main", "--yes")...); got.Status != 0 {
 			r.T.Fatal(got)
 		}
 		refusedToOpen(r.T, r.applier(), "trimmed", "--start")
 
 		late.InPlace.Start, own.Config.Start = "oldest", "newest"
 		r.expect(r.Start(late, own), "a1", "a2", "a2")
-		began, err := recordsOf(r.Pipeline).Began(catalog.ApplyGroup(name, "late"), sequenced)
+		began, err := recordsOf(r.Pipeline).Began(topology.ApplyGroup(name, "late"), sequenced)
 		if err != nil || began.Offsets[0] != 1 {
 			r.T.Errorf("the applier began at %+v, %v", began, err)
 		}
@@ -346,7 +347,7 @@ func TestAnAppliersStartIsOpenUntilItCommits(t *testing.T) {
 		to.InPlace.Start = "newest"
 		running := r.Start(to).Drain()
 		r.send(2)
-		testenv.Eventually(r.T, "it is released", func() bool { return len(r.Read(catalog.SequencedTopic(r.Config.Name))) == 2 })
+		testenv.Eventually(r.T, "it is released", func() bool { return len(r.Read(topology.SequencedTopic(r.Config.Name))) == 2 })
 		r.expect(running, "a2")
 		to.InPlace.Start = "oldest"
 		r.expect(r.Start(to), "a2")
@@ -415,13 +416,13 @@ func TestOnlyCompactionThatLosesNothingIsAccepted(t *testing.T) {
 
 func TestSeekWorksWithNoTopics(t *testing.T) {
 	inEachLayout(t, func(r *firstRun) {
-		group := catalog.ApplyGroup(r.Config.Name, "main")
+		group := topology.ApplyGroup(r.Config.Name, "main")
 		r.send(1)
 		r.expect(r.run("oldest"), "a1")
 		r.send(2, 3)
 		deleteBefore(r.Pipeline, r.Source, 2)
 		r.run("").Failure("offsets 1 to 1", "orderly seek --group "+group+" --to oldest --name "+r.Config.Name)
-		if got := stagetest.Command[admin.Seek](r.T, "", r.Flags("--group", group, "--to", "oldest", "--yes")...); got.Status != 0 {
+		if got := stagetest.Command[tooltest.Seek](r.T, "", r.Flags("--group", group, "--to", "oldest", "--yes")...); got.Status != 0 {
 			r.T.Fatal(got)
 		}
 		r.expect(r.run("newest"), "a1", "a3")
@@ -432,7 +433,7 @@ func TestWithNoTopicsExpiredOffsetsAreNoFirstStart(t *testing.T) {
 	inEachLayout(t, func(r *firstRun) {
 		r.send(1)
 		r.expect(r.run("oldest"), "a1")
-		_, err := r.Admin.DeleteGroup(r.T.Context(), catalog.ApplyGroup(r.Config.Name, "main"))
+		_, err := r.Admin.DeleteGroup(r.T.Context(), topology.ApplyGroup(r.Config.Name, "main"))
 		succeed(r.T, err)
 		r.run("oldest").Failure("offsets.retention.minutes", "--start time:TIME")
 		refusedToOpen(r.T, r.reader(""), "--start is needed")
@@ -444,7 +445,7 @@ func TestATakeOverThatDeliveredNothingIsStillOpenAfterItsOffsetsExpire(t *testin
 		r.send(1)
 		commit(r.Pipeline, r.old(), r.Source, 1)
 		r.expect(r.run("group:" + r.old()))
-		_, err := r.Admin.DeleteGroup(r.T.Context(), catalog.ApplyGroup(r.Config.Name, "main"))
+		_, err := r.Admin.DeleteGroup(r.T.Context(), topology.ApplyGroup(r.Config.Name, "main"))
 		succeed(r.T, err)
 		r.send(2, 3)
 		commit(r.Pipeline, r.old(), r.Source, 2)

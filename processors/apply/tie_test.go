@@ -5,7 +5,8 @@ import (
 	"testing"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/stagetest"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/test/stagetest"
 )
 
 // Two pipelines stand for an instance and its zombie: each releases the same records from the same state.
@@ -21,7 +22,7 @@ func TestInPlaceAReplayGivesTheSameTies(t *testing.T) {
 		p.Start(config).Drain()
 		for _, r := range p.Read(config.ToTopic) {
 			var e codecs.Event
-			record := codecs.FromKafka(r)
+			record := formats.FromKafka(r)
 			e.Read(&record)
 			ties[i] = append(ties[i], e.Tie)
 		}

@@ -9,18 +9,19 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/intake"
 )
 
 // checkTopic refuses an output topic that is the pipeline's own, or that another applier writes or has written.
 // It must run before the applier's destination is recorded.
-func (c Config) checkTopic(ctx context.Context, records *catalog.Catalog, source *intake.Source) error {
+func (c Config) checkTopic(ctx context.Context, records *topology.Catalog, source *intake.Source) error {
 	stages, err := records.Stages()
 	if err != nil {
 		return err
 	}
 	name := records.Name
-	taken := append(source.Topics(), catalog.SettingsTopic(name), catalog.QuarantineTopic(name), catalog.ByOrderTopic(name), catalog.SequencedTopic(name))
+	taken := append(source.Topics(), catalog.SettingsTopic(name), catalog.QuarantineTopic(name), topology.ByOrderTopic(name), topology.SequencedTopic(name))
 	if slices.Contains(taken, c.ToTopic) || slices.ContainsFunc(stages, func(s *catalog.Stage) bool { return s.Topics[c.ToTopic].Own }) {
 		return fmt.Errorf("--to-topic %s is the pipeline's source or one of its own topics; choose another", c.ToTopic)
 	}
@@ -37,7 +38,7 @@ func (c Config) checkTopic(ctx context.Context, records *catalog.Catalog, source
 	if err != nil || recorded || c.Sink.Share {
 		return err
 	}
-	group := catalog.ApplyGroup(name, c.id())
+	group := topology.ApplyGroup(name, c.id())
 	if err := records.ClaimOutput(ctx, group, c.ToTopic); err != nil {
 		return err
 	}
@@ -55,26 +56,26 @@ func (c Config) checkTopic(ctx context.Context, records *catalog.Catalog, source
 	return errors.Join(refusal, records.DropClaim(ctx, group))
 }
 
-func (c Config) isRecorded(records *catalog.Catalog) (bool, error) {
+func (c Config) isRecorded(records *topology.Catalog) (bool, error) {
 	appliers, err := records.Appliers()
-	return slices.ContainsFunc(appliers, func(a catalog.Applier) bool { return a.ID == c.id() && a.Topic == c.ToTopic }), err
+	return slices.ContainsFunc(appliers, func(a topology.Applier) bool { return a.ID == c.id() && a.Topic == c.ToTopic }), err
 }
 
 const shareAdvice = "Choose another --to-topic, or give --share if it should get this applier's events too, even those that it already has"
 
-func (c Config) checkOwners(ctx context.Context, records *catalog.Catalog, exists bool) error {
+func (c Config) checkOwners(ctx context.Context, records *topology.Catalog, exists bool) error {
 	source, err := records.RequireSource()
 	if err != nil {
 		return err
 	}
-	writers, err := catalog.Writers(ctx, records.Cluster, c.ToTopic, c.logger())
+	writers, err := topology.Writers(ctx, records.Cluster, c.ToTopic, c.logger())
 	if err != nil {
 		return err
 	}
 	succeeds := false
 	for _, w := range writers {
 		switch {
-		case w.Group == catalog.ApplyGroup(records.Name, c.id()):
+		case w.Group == topology.ApplyGroup(records.Name, c.id()):
 		case w.Pipeline != records.Name && sameTakeOver(source, w.Source):
 			succeeds = true
 		default:
@@ -88,14 +89,14 @@ func (c Config) checkOwners(ctx context.Context, records *catalog.Catalog, exist
 }
 
 // sameTakeOver reports whether two pipelines took one source over from one group, as a relief and its cure do.
-func sameTakeOver(a, b *catalog.Source) bool {
+func sameTakeOver(a, b *topology.Source) bool {
 	_, tookOver := catalog.Point(a.Start).Group()
 	return tookOver && b != nil && a.Start == b.Start && a.Original() == b.Original()
 }
 
 // checkRecords looks among the topic's newest records for an applier's. A pipeline that succeeds another expects
 // some, but only of events from before its own start.
-func (c Config) checkRecords(ctx context.Context, cluster *kafka.Cluster, source *catalog.Source, succeeds bool) error {
+func (c Config) checkRecords(ctx context.Context, cluster *kafka.Cluster, source *topology.Source, succeeds bool) error {
 	const sampleRecords, sampleBytes = 1000, 16 << 20
 	spans, err := cluster.NewestSpans(ctx, c.ToTopic, sampleRecords)
 	if err != nil {

@@ -6,10 +6,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/command/admin"
-	"github.com/orderly/orderly/internal/stagetest"
+	"github.com/orderly/orderly/cmd/orderly/tooltest"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/apply"
+	"github.com/orderly/orderly/test/stagetest"
 )
 
 // inPlaceAs returns an applier of another pipeline, with p's source and output.
@@ -33,7 +33,7 @@ func TestATopicHasOneWriterUnlessItIsShared(t *testing.T) {
 	running := p.Start(p.Rekey(), p.Apply()).Drain()
 	second, other := p.Apply(), inPlaceAs(p, "-other", "oldest")
 	second.ID = "second"
-	owner := catalog.ApplyGroup(p.Config.Name, "main")
+	owner := topology.ApplyGroup(p.Config.Name, "main")
 	refusedToOpen(t, second, "is the output of "+owner, "--share")
 	refusedToOpen(t, other, "is the output of "+owner, "--share")
 
@@ -89,7 +89,7 @@ func TestATopicWithRecordsFromBeforeAResetIsRefused(t *testing.T) {
 	p.Produce(p.Event("t", "a", 1), &kgo.Record{Topic: p.Output, Key: []byte("k"), Value: []byte("not an applier's, so no obstacle")})
 	p.Start(p.Rekey(), p.Apply()).Drain().Stop()
 	for _, flags := range [][]string{{"--yes", "--applier", "main"}, {"--yes"}} {
-		if got := stagetest.Command[admin.Reset](t, "", p.Flags(flags...)...); got.Status != 0 {
+		if got := stagetest.Command[tooltest.Reset](t, "", p.Flags(flags...)...); got.Status != 0 {
 			t.Fatal(got)
 		}
 		first := p.Start(p.Rekey()).Drain()
@@ -112,8 +112,8 @@ func TestAnOutputTopicThatIsGoneStopsTheApplier(t *testing.T) {
 	p.CreateTopic(p.Output, 1, nil)
 	p.Start(p.Apply()).Failure("created again", "--new-output")
 
-	group := catalog.ApplyGroup(p.Config.Name, "main")
-	if got := stagetest.Command[admin.Seek](t, "yes\n", p.Flags("--group", group, "--new-output", p.Output)...); got.Status != 0 {
+	group := topology.ApplyGroup(p.Config.Name, "main")
+	if got := stagetest.Command[tooltest.Seek](t, "yes\n", p.Flags("--group", group, "--new-output", p.Output)...); got.Status != 0 {
 		t.Fatal(got)
 	}
 	p.Produce(p.Event("t", "a", 2))

@@ -13,6 +13,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
@@ -165,7 +166,7 @@ func (t *tracker) check(ctx context.Context, before, now map[int32]progress) err
 // stillGone gives a table that is being swapped or restored the time to come back.
 func (t *tracker) stillGone(ctx context.Context) bool {
 	for range 5 {
-		_ = kafka.Sleep(ctx, checkEvery) // the next call sees the end
+		_ = wait.Sleep(ctx, checkEvery) // the next call sees the end
 		if _, err := t.database.Positions(ctx); !errors.Is(err, sink.ErrVanished) {
 			return false
 		}
@@ -222,7 +223,7 @@ func (t *tracker) awaitPositions(ctx context.Context) (map[string]sink.Position,
 		}
 		t.log.Warn("waiting for the sink", "error", err)
 		t.stalls.Report(ctx, err)
-		if err := kafka.Sleep(ctx, time.Second); err != nil {
+		if err := wait.Sleep(ctx, time.Second); err != nil {
 			return nil, err
 		}
 	}

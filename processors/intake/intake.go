@@ -8,6 +8,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -32,19 +33,19 @@ func (c Config) Validate() error {
 // Source reads the records of a pipeline's source.
 type Source struct {
 	*codecs.Parser
-	recorded *catalog.Source
+	recorded *topology.Source
 	// Cluster has the source. It is set by [Config.Open].
 	Cluster *kafka.Cluster
 }
 
 // Open records the source at the pipeline's first start, and later checks it against that record.
 // How the source is read, beyond c, is in want.
-func (c Config) Open(ctx context.Context, cluster *kafka.Cluster, stage pipeline.Config, want catalog.Source) (*Source, error) {
+func (c Config) Open(ctx context.Context, cluster *kafka.Cluster, stage pipeline.Config, want topology.Source) (*Source, error) {
 	want.Topic, want.Schema, want.Start = c.Source, c.Schema, c.Start
 	if err := c.checkTopics(ctx, cluster, want.Topics()); err != nil {
 		return nil, err
 	}
-	recorded, err := stage.RecordSource(ctx, cluster, stage.Pipeline(), want)
+	recorded, err := topology.RecordSource(ctx, stage.Creation, cluster, stage.Pipeline(), want)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +56,7 @@ func (c Config) Open(ctx context.Context, cluster *kafka.Cluster, stage pipeline
 }
 
 // Of returns the reader for a recorded source.
-func Of(recorded *catalog.Source) (*Source, error) {
+func Of(recorded *topology.Source) (*Source, error) {
 	parser, err := recorded.Schema.Parser()
 	return &Source{Parser: parser, recorded: recorded}, err
 }

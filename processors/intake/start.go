@@ -7,14 +7,14 @@ import (
 	"log/slog"
 	"maps"
 
-	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
 // Reader returns the settings of the stage that reads the source. That stage takes the start point that stands when
 // it first joins its group, and stops if compaction is turned on.
-func (c Config) Reader(stage pipeline.Config, records *catalog.Catalog, source *Source) pipeline.Config {
+func (c Config) Reader(stage pipeline.Config, records *topology.Catalog, source *Source) pipeline.Config {
 	hasRead := false
 	stage.Start = "" // records before the start are read too, to seed their orders
 	stage.Guard = c.Watch(records.Cluster, source.Topics()...)
@@ -25,7 +25,7 @@ func (c Config) Reader(stage pipeline.Config, records *catalog.Catalog, source *
 		}
 		if !maps.Equal(standing.Cutoffs, source.recorded.Cutoffs) {
 			if hasRead {
-				return fault.Fatal(catalog.ErrSourceChanged) // a handler that never returned may still use the cutoffs
+				return fault.Fatal(topology.ErrSourceChanged) // a handler that never returned may still use the cutoffs
 			}
 			source.recorded.Cutoffs, source.recorded.Expired = standing.Cutoffs, standing.Expired
 		}
@@ -36,7 +36,7 @@ func (c Config) Reader(stage pipeline.Config, records *catalog.Catalog, source *
 }
 
 // Follower returns the settings of a later stage, which stops if the source's settings were replaced since it read them.
-func (s *Source) Follower(stage pipeline.Config, records *catalog.Catalog) pipeline.Config {
+func (s *Source) Follower(stage pipeline.Config, records *topology.Catalog) pipeline.Config {
 	stage.BeforeRead = func(ctx context.Context) error {
 		_, err := enter(ctx, records, s, false)
 		return err
@@ -44,15 +44,15 @@ func (s *Source) Follower(stage pipeline.Config, records *catalog.Catalog) pipel
 	return stage
 }
 
-func enter(ctx context.Context, records *catalog.Catalog, source *Source, readsSource bool) (*catalog.Source, error) {
+func enter(ctx context.Context, records *topology.Catalog, source *Source, readsSource bool) (*topology.Source, error) {
 	standing, err := records.EnterSource(ctx, source.recorded, readsSource)
-	if errors.Is(err, catalog.ErrSourceChanged) {
+	if errors.Is(err, topology.ErrSourceChanged) {
 		return nil, fault.Fatal(err)
 	}
 	return standing, err
 }
 
-func warnOfIgnoredStart(log *slog.Logger, start string, recorded *catalog.Source) {
+func warnOfIgnoredStart(log *slog.Logger, start string, recorded *topology.Source) {
 	if start != "" && start != recorded.Start {
 		cmp.Or(log, slog.Default()).Warn("--start is ignored after the first commit", "began", recorded.Start)
 	}

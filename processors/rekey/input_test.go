@@ -16,11 +16,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/orderly/orderly/cmd/orderly/load"
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/load"
-	"github.com/orderly/orderly/internal/stagetest"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/test/stagetest"
 )
 
 // run takes the source through all three stages.

@@ -9,7 +9,8 @@ import (
 	"github.com/lovoo/goka/codec"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
 )
@@ -18,7 +19,7 @@ var scratches = sync.Pool{New: func() any { return new([256]byte) }}
 
 // Graph returns the stage that reads the source and writes NAME.by-order.
 func Graph(name string, source *intake.Source) *goka.GroupGraph {
-	byOrder := catalog.ByOrderTopic(name)
+	byOrder := topology.ByOrderTopic(name)
 	rekey := func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !source.Read(c, &e) {
@@ -28,7 +29,7 @@ func Graph(name string, source *intake.Source) *goka.GroupGraph {
 		fields := scratches.Get().(*[256]byte)
 		defer scratches.Put(fields)
 		headers := e.AppendJoinedHeaders(scratch[:0], fields[:])
-		if size, limit := codecs.Size(e.Order, e.Payload, headers)+codecs.JoinedSaving, c.Limit(byOrder); size > limit {
+		if size, limit := formats.Size(e.Order, e.Payload, headers)+codecs.JoinedSaving, c.Limit(byOrder); size > limit {
 			source.Refuse(c, pipeline.ReasonTooLarge,
 				fmt.Sprintf("uncompressed it has %d bytes, and the max.message.bytes of topic %s is %d", size, byOrder, limit))
 			return nil
@@ -40,5 +41,5 @@ func Graph(name string, source *intake.Source) *goka.GroupGraph {
 	for _, topic := range source.Topics() {
 		edges = append(edges, pipeline.Stream{Topic: topic, Handle: rekey, Stateless: true}.Edge())
 	}
-	return goka.DefineGroup(goka.Group(catalog.RekeyGroup(name)), edges...)
+	return goka.DefineGroup(goka.Group(topology.RekeyGroup(name)), edges...)
 }

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/route"
@@ -48,7 +48,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 			return fmt.Errorf("--route-to: %w; create it first", err)
 		}
 	}
-	source, err := c.Events.Open(ctx, cluster, c.Stage, catalog.Source{RouteTo: c.RouteTo})
+	source, err := c.Events.Open(ctx, cluster, c.Stage, topology.Source{RouteTo: c.RouteTo})
 	if err != nil {
 		return err
 	}
@@ -58,10 +58,10 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 	name := c.Stage.Pipeline()
 	var hops []sequence.Hop
 	for _, topic := range source.Topics() {
-		hops = append(hops, sequence.Hop{Topic: topic, Group: catalog.RekeyGroup(name)})
+		hops = append(hops, sequence.Hop{Topic: topic, Group: topology.RekeyGroup(name)})
 	}
-	horizon := c.Track(group, cluster, append(hops, sequence.Hop{Topic: catalog.ByOrderTopic(name), Group: catalog.SequenceGroup(name)})...)
-	records, err := catalog.Open(ctx, cluster, name)
+	horizon := c.Track(group, cluster, append(hops, sequence.Hop{Topic: topology.ByOrderTopic(name), Group: topology.SequenceGroup(name)})...)
+	records, err := topology.Open(ctx, cluster, name)
 	if err != nil {
 		return err
 	}

@@ -11,10 +11,10 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/state/order"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func upTo(n int) string {

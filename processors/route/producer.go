@@ -12,9 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -29,7 +30,7 @@ type ProducerConfig struct {
 // Producer sends each event on its order's route. It is safe for concurrent use.
 type Producer struct {
 	name    string
-	records *catalog.Catalog
+	records *topology.Catalog
 	// from is the old topic, and to the order-keyed one.
 	from, to string
 	parser   *codecs.Parser
@@ -57,7 +58,7 @@ type Event struct {
 
 // NewProducer connects, and reads the routing table into a temporary directory.
 func NewProducer(ctx context.Context, config ProducerConfig) (_ *Producer, err error) {
-	records, err := catalog.Dial(ctx, config.Config, config.Pipeline())
+	records, err := topology.Dial(ctx, config.Config, config.Pipeline())
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +105,7 @@ func (p *Producer) checkRetired() {
 }
 
 // RequireMigration returns the source of a pipeline that is moving its producers.
-func RequireMigration(records *catalog.Catalog) (*catalog.Source, error) {
+func RequireMigration(records *topology.Catalog) (*topology.Source, error) {
 	source, err := records.RequireSource()
 	if err == nil && source.Retired != "" {
 		err = fmt.Errorf("pipeline %q has retired topic %s; produce to %s, keyed by order id", records.Name, source.Retired, source.Topic)
@@ -119,7 +120,7 @@ func RequireMigration(records *catalog.Catalog) (*catalog.Source, error) {
 // defaultBatch is the most that franz-go puts in a batch, and within Kafka's default limit.
 const defaultBatch = 1_000_012
 
-func (p *Producer) limitOf(ctx context.Context, source *catalog.Source) (int, error) {
+func (p *Producer) limitOf(ctx context.Context, source *topology.Source) (int, error) {
 	limit := kafka.MaxRecordBytes
 	for _, name := range source.Routes() {
 		if name == source.Retired {
@@ -167,7 +168,7 @@ func (p *Producer) follow(ctx context.Context) error {
 	}
 	p.table = mirror.New(p.cluster, topic, dir, 32<<20)
 	p.closers = append(p.closers, func() { _ = errors.Join(p.table.Discard(), os.RemoveAll(dir)) }) // it is only a copy
-	if err := p.table.Hold(ctx, topic.All()); err != nil {
+	if err := p.table.Restore(ctx, topic.All()); err != nil {
 		return err
 	}
 	following, stop := context.WithCancel(p.routing)
@@ -175,7 +176,7 @@ func (p *Producer) follow(ctx context.Context) error {
 	p.closers = append(p.closers, func() { stop(); followers.Wait() })
 	followers.Go(func() { p.records.Watch(following, p.checkRetired) })
 	followers.Go(func() {
-		for ok := true; ok; ok = kafka.Sleep(following, time.Second) == nil {
+		for ok := true; ok; ok = wait.Sleep(following, time.Second) == nil {
 			_ = p.table.Follow(following) // meanwhile Send waits, since the copy is not current
 		}
 	})

@@ -15,6 +15,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 )
 
 // RequestsTopic names the router's input.
@@ -142,6 +143,6 @@ func (p *Policy) routeOf(tenant, order []byte) Route {
 
 // forbidsOld reports whether an event was produced after the policy had sent all new orders to the new route.
 func (p *Policy) forbidsOld(e *codecs.Event) bool {
-	_, origin, err := codecs.SplitOrigin(e.Origin)
+	_, origin, err := formats.SplitOrigin(e.Origin)
 	return err == nil && p.Percent == 100 && p.Since > 0 && origin.Timestamp.UnixMilli() >= p.Since
 }

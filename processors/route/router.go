@@ -13,16 +13,17 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/state/order"
 )
 
 // PolicyKey names the setting that has a pipeline's [Policy].
-func PolicyKey(name string) string { return catalog.StageKey(catalog.RouteGroup(name), "policy") }
+func PolicyKey(name string) string { return catalog.StageKey(topology.RouteGroup(name), "policy") }
 
 // Add adds the router to a group of stages.
 func Add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster, config pipeline.Config) error {
-	records, err := catalog.Open(ctx, cluster, config.Pipeline())
+	records, err := topology.Open(ctx, cluster, config.Pipeline())
 	if err != nil {
 		return err
 	}
@@ -50,9 +51,9 @@ func Add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster, con
 // Graph returns the router. It answers requests, and learns from NAME.sequenced how far each order is.
 func Graph(name string, mode order.Mode, policy func() *Policy) *goka.GroupGraph {
 	r := &router{TableTopic(name), mode, policy}
-	return goka.DefineGroup(goka.Group(catalog.RouteGroup(name)),
+	return goka.DefineGroup(goka.Group(topology.RouteGroup(name)),
 		pipeline.Stream{Topic: RequestsTopic(name), OrderBy: codecs.OrderOf, Handle: r.turn(r.request)}.Edge(),
-		pipeline.Stream{Topic: catalog.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: r.turn(r.released)}.Edge(),
+		pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: r.turn(r.released)}.Edge(),
 		goka.Persist(new(codec.Bytes)),
 		pipeline.Internal(goka.Stream(RequestsTopic(name)), new(codec.Bytes)),
 		pipeline.Published(goka.Stream(r.table), new(codec.Bytes)),

@@ -11,7 +11,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -70,12 +72,12 @@ func (p *Producer) sendByTable(ctx context.Context, pending []*outgoing) ([]*out
 	}
 	asked, since := map[string]Request{}, time.Now()
 	// The wait grows slowly, so that it adds little to the router's own time.
-	for wait := time.Millisecond; ; wait = min(wait+wait/8, 20*time.Millisecond) {
+	for delay := time.Millisecond; ; delay = min(delay+delay/8, 20*time.Millisecond) {
 		rest, err := p.round(ctx, pending, asked)
 		if err != nil || len(rest) == 0 {
 			return pending, err
 		}
-		if pending, err = rest, kafka.Sleep(ctx, wait); err != nil {
+		if pending, err = rest, wait.Sleep(ctx, delay); err != nil {
 			return pending, fmt.Errorf("the router, which runs in rekey, has not cleared order %q: %w", pending[0].key, err)
 		}
 		if time.Since(since) > askAgain {
@@ -88,7 +90,7 @@ func (p *Producer) catchUp(ctx context.Context) error {
 	ends, err := p.cluster.StableEnds(ctx, p.table.Topic.Name)
 	for partition, end := range ends[p.table.Topic.Name] {
 		for next, _ := p.table.Table(partition).Position(); next < end && err == nil; next, _ = p.table.Table(partition).Position() {
-			err = kafka.Sleep(ctx, time.Millisecond)
+			err = wait.Sleep(ctx, time.Millisecond)
 		}
 	}
 	if err != nil {
@@ -159,7 +161,7 @@ func (p *Producer) decide(o *outgoing, entry *Entry) (Request, bool) {
 // size bounds the event's record on either route.
 func (o *outgoing) size() int {
 	const handover = len(codecs.HeaderHandover) + 32
-	return codecs.Size(nil, o.Value, o.Headers) + max(len(o.Key), len(o.fields.Tenant), len(o.fields.Order)) + handover
+	return formats.Size(nil, o.Value, o.Headers) + max(len(o.Key), len(o.fields.Tenant), len(o.fields.Order)) + handover
 }
 
 func (o *outgoing) record(topic string, key []byte, entry *Entry) *kgo.Record {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -33,7 +34,7 @@ func (t Timeouts) Track(group *pipeline.Group, cluster *kafka.Cluster, hops ...H
 			if cluster.AwaitHops(ctx, hops...) == nil { // after an error the horizon stands still, which is safe
 				h.millis.Store(began.UnixMilli())
 			}
-			_ = kafka.Sleep(ctx, horizonEvery/2) // the loop sees the end
+			_ = wait.Sleep(ctx, horizonEvery/2) // the loop sees the end
 		}
 	})
 	return h

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/intake"
@@ -100,7 +101,7 @@ func (n *neighbours) claim(key []byte, mine claim) (other int32, found bool, err
 	if found {
 		return other, true, nil
 	}
-	marker := codecs.AppendSideKey(nil, key, nil)
+	marker := formats.AppendSideKey(nil, key, nil)
 	for _, partition := range suspects {
 		if partition == mine.partition {
 			continue
@@ -153,6 +154,6 @@ func (n *neighbours) written(key string, c claim) bool {
 	if c.partition == spread {
 		return false
 	}
-	row, _ := n.first(c.partition, []byte(key), codecs.AppendSideKey(nil, []byte(key), nil)) // after an error the claim stays
+	row, _ := n.first(c.partition, []byte(key), formats.AppendSideKey(nil, []byte(key), nil)) // after an error the claim stays
 	return row != nil && (c.seed || isAlone(row))
 }

@@ -7,11 +7,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/cli"
-	"github.com/orderly/orderly/internal/command/relief"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func inPlace(t *testing.T) *rig {
@@ -132,7 +132,7 @@ func TestTheAdviceOfAStoppedInPlaceApplierWorks(t *testing.T) {
 			r.ProduceTo(partition, r.Event("t", "o", 2))
 			running.Failure("handback --repeat")
 			group := r.Config.Name + "-old"
-			if got := stagetest.Command[relief.Handback](t, "", r.Flags("--repeat", "--group", group)...); got.Status != cli.Done {
+			if got := stagetest.Command[tooltest.Handback](t, "", r.Flags("--repeat", "--group", group)...); got.Status != cli.Done {
 				t.Fatalf("handback: %+v", got)
 			}
 			r.Config.Name, r.Output = r.Config.Name+"-cure", r.Output+"-cure"

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/state/order"
@@ -15,10 +15,10 @@ import (
 
 // orderIn returns the key of the order that a row or side row belongs to, or nil.
 func orderIn(tableKey []byte) []byte {
-	if !bytes.HasPrefix(tableKey, []byte(codecs.RuntimePrefix)) {
+	if !bytes.HasPrefix(tableKey, []byte(formats.RuntimePrefix)) {
 		return tableKey
 	}
-	key, _, _ := codecs.SplitSideKey(tableKey)
+	key, _, _ := formats.SplitSideKey(tableKey)
 	return key
 }
 

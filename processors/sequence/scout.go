@@ -12,6 +12,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
@@ -155,7 +156,7 @@ func (s *scout) orderOf(r *kgo.Record) []byte {
 		return orderIn(r.Key)
 	}
 	var e codecs.Event
-	record := codecs.FromKafka(r)
+	record := formats.FromKafka(r)
 	if s.source.Parse(&record, &e) != nil {
 		return nil
 	}

@@ -10,7 +10,8 @@ import (
 	"github.com/lovoo/goka/codec"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/intake"
@@ -44,20 +45,20 @@ type Sequencer struct {
 	// OneByOne gives each release a turn of its own, so that a failure is blamed on the right event.
 	OneByOne bool
 	// Coalesce, if set, returns a waiting record that would make the turn's event needless.
-	Coalesce func(c *pipeline.Context) (codecs.Entry, bool)
+	Coalesce func(c *pipeline.Context) (formats.Entry, bool)
 
 	placement *placement
 }
 
 // Graph returns the stage that reads NAME.by-order and writes NAME.sequenced.
 func Graph(name string, rules order.Rules, timeouts Timeouts, horizon *Horizon) *goka.GroupGraph {
-	sequenced := catalog.SequencedTopic(name)
+	sequenced := topology.SequencedTopic(name)
 	s := &Sequencer{Rules: rules, Timeouts: timeouts, Horizon: horizon, Release: func(c *pipeline.Context, e codecs.Event) {
 		var scratch [8]codecs.Header
 		c.Send(sequenced, e.Order, e.Payload, e.AppendHeaders(scratch[:0]))
 	}}
-	return goka.DefineGroup(goka.Group(catalog.SequenceGroup(name)),
-		s.Stream(catalog.ByOrderTopic(name)).Edge(),
+	return goka.DefineGroup(goka.Group(topology.SequenceGroup(name)),
+		s.Stream(topology.ByOrderTopic(name)).Edge(),
 		goka.Persist(new(codec.Bytes)),
 		pipeline.Internal(goka.Stream(sequenced), new(codec.Bytes)),
 	)
@@ -136,7 +137,7 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 }
 
 func stepOf(c *pipeline.Context, e *codecs.Event) order.Event {
-	_, origin, err := codecs.SplitOrigin(e.Origin)
+	_, origin, err := formats.SplitOrigin(e.Origin)
 	if err != nil {
 		c.Fail(fault.Permanent("foreign_record", errors.New(err.Error()))) // not a stored format, so no reason to stop
 	}
@@ -161,7 +162,7 @@ func (s *Sequencer) stepAgainst(c *pipeline.Context, state *order.State, e *code
 }
 
 // reread returns the event of a held record, which was read once before.
-func (s *Sequencer) reread(entry *codecs.Entry) (e codecs.Event) {
+func (s *Sequencer) reread(entry *formats.Entry) (e codecs.Event) {
 	if s.Source != nil {
 		s.Source.Parse(&entry.Record, &e)
 	} else {

@@ -13,12 +13,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // rig is a pipeline that delivers to a topic, with a rekey or in place.

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestPostgresDropsReadOnlyConnections(t *testing.T) {

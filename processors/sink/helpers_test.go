@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 var orders = sink.Stream{Pipeline: "orders", Applier: "main", IntegerVersions: true, JSON: true}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestPostgresRejectsOnlyTheBadEvent(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // site is an empty database that owners claim.

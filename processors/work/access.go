@@ -12,6 +12,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -68,7 +69,7 @@ const compacted = "it is compacted, so a job is dropped when a later one has its
 
 // watchSource returns an error if compaction is turned on for the source, and nil when ctx ends.
 func (r *runner) watchSource(ctx context.Context) error {
-	for !isRecordKey(r.KeyFields) && kafka.Sleep(ctx, r.SweepEvery) == nil {
+	for !isRecordKey(r.KeyFields) && wait.Sleep(ctx, r.SweepEvery) == nil {
 		if now, err := r.cluster.Describe(ctx, r.Source); err == nil && now.LosesToCompaction() {
 			return fault.Fatal(fmt.Errorf("topic %s: %s; set cleanup.policy=delete", r.Source, compacted))
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -41,7 +42,7 @@ func (r *runner) setAside(ctx context.Context, j *job, reason, message string) e
 	for r.records.Settings.Has(r.repairedKey(j.id(r.Stage()))) {
 		j.Replays = j.id(r.Stage())
 	}
-	entry := codecs.Quarantined{
+	entry := formats.Quarantined{
 		ID: j.id(r.Stage()), Stage: r.Stage(), Reason: reason, Message: fmt.Sprintf("%.*s", maxMessage, message),
 		Row: []byte(j.IdempotencyKey), Record: j.Record,
 	}
@@ -72,7 +73,7 @@ func (r *runner) setAside(ctx context.Context, j *job, reason, message string) e
 	return err
 }
 
-func (r *runner) encode(entry *codecs.Quarantined) (records []*kgo.Record) {
+func (r *runner) encode(entry *formats.Quarantined) (records []*kgo.Record) {
 	partition := kafka.Murmur2.Partition([]byte(entry.ID), r.quarantine.Partitions)
 	for _, part := range entry.Encode(r.quarantine.MaxBytes()) {
 		records = append(records, &kgo.Record{Topic: r.quarantine.Name, Partition: partition, Key: part.Key, Value: part.Value, Headers: part.Headers})
@@ -84,20 +85,20 @@ func (r *runner) encode(entry *codecs.Quarantined) (records []*kgo.Record) {
 // It returns nil for a job that fits its source only compressed.
 func (r *runner) requeued(j *job) *kgo.Record {
 	state, _ := json.Marshal(j.history) // plain fields
-	value := (&codecs.Repair{Action: codecs.Command, ID: j.id(r.Stage()), Row: state, Record: j.Record}).Encode()
-	if codecs.Size(nil, value, nil) > r.repairs.MaxBytes() {
+	value := (&formats.Repair{Action: formats.Command, ID: j.id(r.Stage()), Row: state, Record: j.Record}).Encode()
+	if formats.Size(nil, value, nil) > r.repairs.MaxBytes() {
 		return nil
 	}
 	return &kgo.Record{Topic: r.repairs.Name, Value: value}
 }
 
 // readRequeued fills j from a record of the repair topic, if that is a job's copy.
-func readRequeued(value []byte, j *job) (codecs.Repair, error) {
-	repair, err := codecs.DecodeRepair(value)
+func readRequeued(value []byte, j *job) (formats.Repair, error) {
+	repair, err := formats.DecodeRepair(value)
 	switch {
-	case err != nil || repair.Action == codecs.Replay || repair.Action == codecs.Discard:
+	case err != nil || repair.Action == formats.Replay || repair.Action == formats.Discard:
 		return repair, err
-	case repair.Action != codecs.Command || json.Unmarshal(repair.Row, &j.history) != nil:
+	case repair.Action != formats.Command || json.Unmarshal(repair.Row, &j.history) != nil:
 		return repair, fmt.Errorf("repair %q: %w", repair.Action, codecs.ErrFormat)
 	}
 	j.Record = repair.Record

@@ -8,6 +8,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work/internal/share"
 )
@@ -87,7 +88,7 @@ func (w *Worker) retry(j *job, res result) {
 		return
 	}
 	j.probe = false
-	stopped := kafka.Sleep(ctx, w.backoff(j, res.err)) != nil
+	stopped := wait.Sleep(ctx, w.backoff(j, res.err)) != nil
 	j.proven = w.health.succeededSince(j.failedAt)
 	if !stopped && res.countable() && !struck && j.proven && j.tries == 1 && j.Strikes+1 < w.MaxAttempts {
 		j.Strikes, struck = j.Strikes+1, true

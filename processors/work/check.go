@@ -13,6 +13,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 )
 
 // Level is how a check came out.
@@ -81,7 +82,7 @@ func (c Config) require(ctx context.Context, cluster *kafka.Cluster) error {
 
 func (q Queue) inspect(ctx context.Context, cluster *kafka.Cluster, keyFields []string) ([]Finding, error) {
 	in := &inspection{Queue: q, cluster: cluster, keyFields: keyFields}
-	if strings.HasSuffix(q.Source, catalog.SequencedTopic("")) && !q.Unordered {
+	if strings.HasSuffix(q.Source, topology.SequencedTopic("")) && !q.Unordered {
 		in.add("order", false, Problem, q.Source+" is a pipeline's sequenced topic, and workers keep no order", "use apply, or give --unordered")
 	}
 	if ok, err := in.brokers(ctx); !ok {

@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/testenv"
-	"github.com/orderly/orderly/internal/worktest"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/testenv"
+	"github.com/orderly/orderly/test/worktest"
 )
 
 func TestMain(m *testing.M) { worktest.Main(m, crashingWorker) }
@@ -28,7 +28,7 @@ func crashingWorker() {
 		if strings.HasPrefix(string(j.Key), "poison") {
 			os.Exit(9)
 		} else if j.Attempt <= 2 {
-			_ = kafka.Sleep(ctx, time.Second)
+			_ = wait.Sleep(ctx, time.Second)
 		}
 		return os.WriteFile(filepath.Join(os.Args[5], string(j.Key)), nil, 0o600)
 	}

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -66,7 +66,7 @@ func (r *Router) finish(ctx context.Context, jobs []*job) error {
 
 func (r *Router) exhaust(ctx context.Context, q *retries) error {
 	for len(q.jobs) > 0 {
-		if err := kafka.Sleep(ctx, outage.ProbeEvery); err != nil {
+		if err := wait.Sleep(ctx, outage.ProbeEvery); err != nil {
 			return err
 		}
 		if err := r.round(ctx, q, nil); err != nil {

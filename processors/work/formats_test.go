@@ -12,8 +12,8 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func check(t *testing.T, err error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 type wanted struct{ key, value, otherwise string }
@@ -81,7 +82,7 @@ func configureGroup(ctx context.Context, cluster *kafka.Cluster, group string) e
 		} else if !altered || err != nil {
 			err = errors.Join(err, alterGroup(ctx, cluster, group, false))
 		}
-		if stop := kafka.Sleep(ctx, 50*time.Millisecond); stop != nil {
+		if stop := wait.Sleep(ctx, 50*time.Millisecond); stop != nil {
 			return fmt.Errorf("configure share group %s: %w", group, errors.Join(stop, err))
 		}
 	}

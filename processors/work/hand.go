@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 const (
@@ -52,7 +52,7 @@ func (w *Worker) serve(h *hand) {
 // watchHands cancels the calls that take too long, and all of them once a stop has run out of patience.
 // It is also the line's clock.
 func (w *Worker) watchHands(ctx context.Context) {
-	for kafka.Sleep(ctx, handTick) == nil {
+	for wait.Sleep(ctx, handTick) == nil {
 		now, stopped := time.Now(), context.Cause(w.handlers)
 		w.line.tick(now, w.health.down())
 		for _, h := range w.line.hired() {

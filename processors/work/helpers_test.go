@@ -11,11 +11,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/testenv"
-	"github.com/orderly/orderly/internal/worktest"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/testenv"
+	"github.com/orderly/orderly/test/worktest"
 )
 
 const lock = 2 * time.Second
@@ -126,10 +126,10 @@ func (r *rig) await(id, outcome string, n int) {
 	testenv.Eventually(r.t, fmt.Sprintf("%d attempts of %q that are %s", n, id, outcome), func() bool { return r.count(id, outcome) >= n })
 }
 
-func (r *rig) quarantine() (entries []*codecs.Quarantined) {
-	var reader codecs.QuarantineReader
+func (r *rig) quarantine() (entries []*formats.Quarantined) {
+	var reader formats.QuarantineReader
 	for _, record := range r.Read(catalog.QuarantineTopic(r.config.Name)) {
-		entry, err := reader.Read(new(codecs.FromKafka(record)))
+		entry, err := reader.Read(new(formats.FromKafka(record)))
 		if must(r.t, err); entry != nil {
 			entries = append(entries, entry)
 		}
@@ -137,7 +137,7 @@ func (r *rig) quarantine() (entries []*codecs.Quarantined) {
 	return entries
 }
 
-func (r *rig) awaitQuarantine(n int) (entries []*codecs.Quarantined) {
+func (r *rig) awaitQuarantine(n int) (entries []*formats.Quarantined) {
 	r.t.Helper()
 	testenv.Eventually(r.t, "the quarantine", func() bool {
 		entries = r.quarantine()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/outage"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 	"github.com/orderly/orderly/processors/work/internal/share"
@@ -33,7 +33,7 @@ func (in intake) Finished(partition int32, spans []receipts.Span) {
 
 func (in intake) Take(records []*share.Record, reserved int) {
 	defer in.line.change(func() { in.line.fetching-- })
-	var repairs []codecs.Repair
+	var repairs []formats.Repair
 	var repairLocks []*share.Record
 	jobs, now := make([]*job, 0, len(records)), time.Now()
 	all := make([]job, len(records))
@@ -43,8 +43,8 @@ func (in intake) Take(records []*share.Record, reserved int) {
 		j.feed, j.partition, j.offset = in.feed, r.Partition, r.Offset
 		err := r.Err
 		if err == nil && in.feed.topic == in.repairs {
-			var repair codecs.Repair
-			if repair, err = readRequeued(r.Value, j); err == nil && repair.Action != codecs.Command {
+			var repair formats.Repair
+			if repair, err = readRequeued(r.Value, j); err == nil && repair.Action != formats.Command {
 				repairs, repairLocks = append(repairs, repair), append(repairLocks, r)
 				continue
 			}

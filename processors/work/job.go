@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/outage"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work/internal/share"
@@ -92,7 +93,7 @@ func (j *job) exhausted(last error) string {
 
 // jobFrom returns the job of a record that was read with a plain consumer.
 func jobFrom(f *feed, record *kgo.Record) *job {
-	return &job{Job: Job{Record: original(codecs.FromKafka(record))}, feed: f, partition: record.Partition, offset: record.Offset}
+	return &job{Job: Job{Record: original(formats.FromKafka(record))}, feed: f, partition: record.Partition, offset: record.Offset}
 }
 
 // id is the same whenever one life of a job ends in quarantine, so a repeated entry is one entry.

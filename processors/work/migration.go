@@ -11,6 +11,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 // Migration is the recorded state of a move from a consumer group to a share group.
@@ -155,7 +156,7 @@ func (t Team) readTallies(ctx context.Context, cluster *kafka.Cluster, p *Progre
 			return err
 		}
 		next = ends[topic][0]
-		if err := kafka.Sleep(ctx, 200*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 200*time.Millisecond); err != nil {
 			return err
 		}
 	}

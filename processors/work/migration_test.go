@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestBothPathsRunOneStatement(t *testing.T) {

@@ -12,11 +12,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // bothPaths runs a test on a worker and on a migration's direct path. start returns the process's status.
@@ -170,13 +170,13 @@ func TestALongJobOutlastsTheSinkTimeout(t *testing.T) {
 	for name, config := range map[string]func(*testing.T) sink.Config{
 		"http": func(t *testing.T) sink.Config {
 			return sink.Config{URL: endpoint(t, func(req *http.Request) int {
-				_ = kafka.Sleep(req.Context(), 2*timeout)
+				_ = wait.Sleep(req.Context(), 2*timeout)
 				return http.StatusOK
 			})}
 		},
 		"sql": func(t *testing.T) sink.Config {
 			return sink.Config{URL: "sqlite:" + filepath.Join(t.TempDir(), "db"), Apply: func(ctx context.Context, _ *sql.Tx, _ sink.Event) error {
-				return kafka.Sleep(ctx, 2*timeout)
+				return wait.Sleep(ctx, 2*timeout)
 			}}
 		},
 	} {

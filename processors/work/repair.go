@@ -7,13 +7,14 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 )
 
 func (t Team) repairedKey(id string) string { return catalog.StageKey(t.Stage(), "repaired/"+id) }
 
 // repair carries out an operator's replays and discards, each ID once. A replay becomes a job on the repair
 // topic before its note is written, so a crash in between only repeats it.
-func (r *runner) repair(ctx context.Context, repairs []codecs.Repair) error {
+func (r *runner) repair(ctx context.Context, repairs []formats.Repair) error {
 	settings := r.records.Settings
 	if err := r.insist(ctx, func() error { return settings.Refresh(ctx) }); err != nil {
 		return err
@@ -26,7 +27,7 @@ func (r *runner) repair(ctx context.Context, repairs []codecs.Repair) error {
 		if seen[key] || settings.Has(key) {
 			continue
 		}
-		if repair.Action == codecs.Replay {
+		if repair.Action == formats.Replay {
 			record := r.requeued(&job{Job: Job{Record: original(repair.Record)}, history: history{Replays: repair.ID, KeptKey: string(repair.Row)}})
 			if record == nil {
 				r.Logger.Error("cannot replay; raise the topic's max.message.bytes and restart", "id", repair.ID, "topic", r.repairs.Name)
@@ -35,7 +36,7 @@ func (r *runner) repair(ctx context.Context, repairs []codecs.Repair) error {
 			jobs = append(jobs, record)
 		}
 		seen[key], keys = true, append(keys, key)
-		notes = append(notes, r.encode(&codecs.Quarantined{
+		notes = append(notes, r.encode(&formats.Quarantined{
 			ID: repair.ID, Stage: r.Stage(), Repair: repair.Action, Row: repair.Row, Record: codecs.Record{Position: repair.Record.Position},
 		})...)
 	}

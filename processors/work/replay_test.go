@@ -8,15 +8,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/work"
 )
 
-func (r *rig) repair(action codecs.Action, e *codecs.Quarantined) {
-	value := (&codecs.Repair{Action: action, ID: e.ID, Row: e.Row, Record: e.Record}).Encode()
+func (r *rig) repair(action formats.Action, e *formats.Quarantined) {
+	value := (&formats.Repair{Action: action, ID: e.ID, Row: e.Row, Record: e.Record}).Encode()
 	r.Produce(&kgo.Record{Topic: catalog.RepairTopic(e.Stage), Value: value})
 }
 
@@ -37,15 +37,15 @@ func TestACorrectedReplayKeepsItsKeyAndTakesEffectOnce(t *testing.T) {
 	r.start(nil)
 	entry := r.awaitQuarantine(1)[0]
 	entry.Record.Value = []byte(`{"still":"wrong"}`)
-	r.repair(codecs.Replay, entry)
+	r.repair(formats.Replay, entry)
 	for _, e := range r.awaitQuarantine(3) {
 		if e.Repair == "" {
 			entry = e
 		}
 	}
 	entry.Record.Value = []byte(corrected)
-	r.repair(codecs.Replay, entry)
-	r.repair(codecs.Replay, entry)
+	r.repair(formats.Replay, entry)
+	r.repair(formats.Replay, entry)
 	r.awaitQuarantine(4)
 	if r.settle(); len(applied) != 1 || (<-applied).Key != r.config.Group+":bad" {
 		t.Errorf("the attempts were %+v", r.attempts)
@@ -58,7 +58,7 @@ func TestAJobThatFailsAgainAfterASeekHasAnOpenEntry(t *testing.T) {
 	r.send("bad")
 	stop := r.start(decline)
 	closed := r.awaitQuarantine(1)[0]
-	r.repair(codecs.Discard, closed)
+	r.repair(formats.Discard, closed)
 	r.settle()
 	stop()
 	must(t, r.config.Seek(t.Context(), r.config.Source, "oldest"))

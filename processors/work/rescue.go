@@ -7,8 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
@@ -23,7 +23,7 @@ const (
 
 // writeReceipts runs beside the acknowledgements, which do not wait for it, until ctx ends.
 func (w *Worker) writeReceipts(ctx context.Context) {
-	for kafka.Sleep(ctx, receiptRest) == nil {
+	for wait.Sleep(ctx, receiptRest) == nil {
 		select {
 		case <-ctx.Done():
 		case <-w.receipts.Due:
@@ -63,7 +63,7 @@ func (w *Worker) rescueOnce(ctx context.Context) (int64, error) {
 		at[i], errs[i] = locate(ctx, w.cluster, f.group, f.topic.Name)
 	}
 	// The receipts for what the broker has just passed are still on their way.
-	if err := kafka.Sleep(ctx, w.SweepEvery); err != nil {
+	if err := wait.Sleep(ctx, w.SweepEvery); err != nil {
 		return 0, err
 	}
 	for i, f := range w.feeds {
@@ -90,6 +90,6 @@ func (w *Worker) resend(ctx context.Context, records []*kgo.Record) error {
 		return err
 	}
 	w.metrics.count(w.metrics.rescued, len(records))
-	w.Logger.Warn("the broker had passed jobs that have no receipt, so they run again", "jobs", len(records), "first", codecs.FromKafka(records[0]).Position)
+	w.Logger.Warn("the broker had passed jobs that have no receipt, so they run again", "jobs", len(records), "first", formats.FromKafka(records[0]).Position)
 	return nil
 }

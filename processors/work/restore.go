@@ -9,8 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
@@ -28,7 +29,7 @@ func (r *runner) refills() bool { return r.position != nil && !sink.HasLedger(r.
 
 // watchDatabase keeps the database level with the receipts. It returns nil when ctx ends.
 func (r *runner) watchDatabase(ctx context.Context) error {
-	for seen := time.Now(); r.position != nil && kafka.Sleep(ctx, checkEvery) == nil; {
+	for seen := time.Now(); r.position != nil && wait.Sleep(ctx, checkEvery) == nil; {
 		err := r.checkDatabase(ctx)
 		if !errors.Is(err, sink.ErrVanished) {
 			seen = time.Now()
@@ -240,7 +241,7 @@ func (r *runner) resendOpen(ctx context.Context, records []*kgo.Record) error {
 	for _, record := range records {
 		j := jobFrom(nil, record)
 		if record.Topic == r.repairs.Name {
-			if repair, err := readRequeued(record.Value, j); err != nil || repair.Action != codecs.Command {
+			if repair, err := readRequeued(record.Value, j); err != nil || repair.Action != formats.Command {
 				continue // it never ran as a job
 			}
 			j.history = history{Replays: j.Replays, KeptKey: j.KeptKey}

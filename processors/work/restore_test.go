@@ -14,13 +14,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // shop is a database in which a job that runs twice leaves two charges. It declines the jobs named bad.
@@ -117,10 +117,10 @@ func TestACatchUpKeepsWhatOperatorsDecided(t *testing.T) {
 	})
 	for _, e := range r.quarantine() {
 		if string(e.Record.Key) == "bad-discarded" {
-			r.repair(codecs.Discard, e)
+			r.repair(formats.Discard, e)
 		} else {
 			e.Record.Value = []byte(`{"corrected":true}`)
-			r.repair(codecs.Replay, e)
+			r.repair(formats.Replay, e)
 		}
 	}
 	want := len(r.Read(r.config.Source)) - 2

@@ -9,8 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -18,7 +19,7 @@ const followEvery = 500 * time.Millisecond
 
 // follow keeps the percentage current.
 func (r *Router) follow(ctx context.Context) error {
-	for kafka.Sleep(ctx, followEvery) == nil {
+	for wait.Sleep(ctx, followEvery) == nil {
 		err := r.records.Settings.Refresh(ctx)
 		m, errFormat := kafka.Setting[Migration](r.records.Settings, r.migrationKey())
 		if errFormat != nil || m == nil {
@@ -37,7 +38,7 @@ func (r *Router) follow(ctx context.Context) error {
 // watchCopies runs the workers' jobs for as long as the migration is rolled back. At zero percent it runs those of the
 // repair topic, since there may be no worker to catch a restored database up.
 func (r *Router) watchCopies(ctx context.Context) error {
-	for kafka.Sleep(ctx, followEvery) == nil {
+	for wait.Sleep(ctx, followEvery) == nil {
 		m := r.state.Load()
 		if !m.RolledBack && (m.Percent > 0 || !r.refills()) {
 			continue
@@ -96,13 +97,13 @@ func (r *Router) reclaim(ctx context.Context, alsoWorkTopic bool) error {
 
 func (r *Router) takeBack(ctx context.Context, f *feed, records []*kgo.Record) error {
 	var jobs []*job
-	var repairs []codecs.Repair
+	var repairs []formats.Repair
 	for _, record := range records {
 		j := jobFrom(f, record)
 		if record.Topic == r.repairs.Name {
 			if repair, err := readRequeued(record.Value, j); err != nil {
 				return fault.Fatal(fmt.Errorf("%v: %w", j.Position, err))
-			} else if repair.Action != codecs.Command {
+			} else if repair.Action != formats.Command {
 				repairs = append(repairs, repair)
 				continue
 			}

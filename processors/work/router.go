@@ -17,8 +17,10 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 )
@@ -222,7 +224,7 @@ func (r *Router) poll(running context.Context, consumer *kgo.Client, q *retries)
 	ctx, most := running, pollRecords
 	if q.stalled || q.full() {
 		most = 1
-		if kafka.Sleep(running, outage.ProbeEvery) != nil || q.full() {
+		if wait.Sleep(running, outage.ProbeEvery) != nil || q.full() {
 			return nil, nil
 		}
 	}
@@ -279,7 +281,7 @@ func (r *Router) route(ctx context.Context, records []*kgo.Record) (direct []*jo
 		j.Deliveries = 1
 		if r.fields.identify(j) == nil && xxh3.HashString(j.IdempotencyKey)%100 < percent {
 			headers := append(slices.Clip(j.Headers), codecs.Header{Key: headerOrigin, Value: j.AppendOrigin([]byte(r.work.Name + " "))})
-			if codecs.Size(j.Key, j.Value, headers) <= r.work.MaxBytes() {
+			if formats.Size(j.Key, j.Value, headers) <= r.work.MaxBytes() {
 				partition := kafka.Murmur2.Partition([]byte(j.IdempotencyKey), r.work.Partitions)
 				copies = append(copies, &kgo.Record{Topic: r.work.Name, Partition: partition, Key: j.Key, Value: j.Value, Headers: headers})
 				continue

@@ -10,9 +10,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/internal/testenv"
-	"github.com/orderly/orderly/internal/worktest"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/testenv"
+	"github.com/orderly/orderly/test/worktest"
 )
 
 // route runs a migration's consumer at a percentage, until stop is called.

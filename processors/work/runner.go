@@ -12,6 +12,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
@@ -181,7 +182,7 @@ func (r *runner) insist(ctx context.Context, write func() error) error {
 		} else if ctx.Err() == nil {
 			r.warn("cannot write to Kafka, and keeps trying", "error", err)
 		}
-		if err := kafka.Sleep(ctx, time.Second); err != nil {
+		if err := wait.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
 	}

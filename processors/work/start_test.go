@@ -14,8 +14,8 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func (r *rig) commit(group string, offset int64) {

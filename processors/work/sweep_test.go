@@ -9,13 +9,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/testenv"
-	"github.com/orderly/orderly/internal/worktest"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/testenv"
+	"github.com/orderly/orderly/test/worktest"
 )
 
 func newSweepRig(t *testing.T) *rig {
@@ -158,7 +158,7 @@ func TestAJobThatIsArchivedInTheRepairTopicIsDoneOnce(t *testing.T) {
 	r := newSweepRig(t)
 	repairs := catalog.RepairTopic(r.config.Stage())
 	replay := func(id string) {
-		value := (&codecs.Repair{Action: codecs.Replay, ID: id, Record: codecs.FromKafka(r.record(id))}).Encode()
+		value := (&formats.Repair{Action: formats.Replay, ID: id, Record: formats.FromKafka(r.record(id))}).Encode()
 		r.Produce(&kgo.Record{Topic: repairs, Value: value})
 	}
 	r.ran("first", func() { replay("first") })

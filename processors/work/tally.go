@@ -11,7 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -118,7 +118,7 @@ func (t Team) tallyTopic() string { return t.Stage() + "-tally" }
 // to show that it lives.
 func (r *runner) publish(ctx context.Context, path Path, status func() pipeline.Status) {
 	for last := false; !last; {
-		last = kafka.Sleep(ctx, time.Second) != nil
+		last = wait.Sleep(ctx, time.Second) != nil
 		var taken Tally
 		r.metrics.tally.add(func(t *Tally) { taken, *t = *t, Tally{} })
 		if taken.Attempts+taken.Quarantined == 0 && (last || path == Direct) {

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/work/internal/share"
 )
@@ -163,7 +163,7 @@ func (w *Worker) Status() pipeline.Status {
 // watchPace warns when jobs depend on renewals, which a broker's restart or a long pause would cut short.
 func (w *Worker) watchPace(ctx context.Context) {
 	var warned time.Time
-	for kafka.Sleep(ctx, time.Second) == nil {
+	for wait.Sleep(ctx, time.Second) == nil {
 		p99, lock := w.metrics.handlerP99(), w.members[0].Lock()
 		if lock > 0 && p99 > lock*8/10 && time.Since(warned) > 10*time.Minute {
 			warned = time.Now()

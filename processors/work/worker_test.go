@@ -14,11 +14,11 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 var errDown = errors.New("down")
@@ -66,7 +66,7 @@ func TestRejectReplayAndDiscard(t *testing.T) {
 		}
 		return nil
 	})
-	entries := map[string]*codecs.Quarantined{}
+	entries := map[string]*formats.Quarantined{}
 	for _, entry := range r.awaitQuarantine(3) {
 		entries[entry.Reason] = entry
 	}
@@ -76,16 +76,16 @@ func TestRejectReplayAndDiscard(t *testing.T) {
 		t.Fatalf("the quarantine has %+v, with %+v", entries, bad)
 	}
 	cured.Store(true)
-	repair := func(action codecs.Action, e *codecs.Quarantined) {
-		value := (&codecs.Repair{Action: action, ID: e.ID, Row: e.Row, Record: e.Record}).Encode()
+	repair := func(action formats.Action, e *formats.Quarantined) {
+		value := (&formats.Repair{Action: action, ID: e.ID, Row: e.Row, Record: e.Record}).Encode()
 		r.Produce(&kgo.Record{Topic: catalog.RepairTopic(e.Stage), Value: value})
 		r.settle()
 	}
-	repair(codecs.Replay, bad)
-	repair(codecs.Replay, bad)
-	repair(codecs.Discard, entries["handler_panic"])
-	repair(codecs.Replay, entries["handler_panic"])
-	if notes := r.quarantine()[3:]; len(notes) != 2 || notes[0].ID != bad.ID || notes[0].Repair != codecs.Replay || notes[1].Repair != codecs.Discard {
+	repair(formats.Replay, bad)
+	repair(formats.Replay, bad)
+	repair(formats.Discard, entries["handler_panic"])
+	repair(formats.Replay, entries["handler_panic"])
+	if notes := r.quarantine()[3:]; len(notes) != 2 || notes[0].ID != bad.ID || notes[0].Repair != formats.Replay || notes[1].Repair != formats.Discard {
 		t.Errorf("the notes are %+v", notes)
 	}
 	if replayed, discarded := r.count("bad", "done"), r.count("panic", "done"); replayed != 1 || discarded != 0 {

@@ -124,7 +124,7 @@ func (b *backlogs) step(ctx context.Context, identify identifier, r *reader, end
 		if order == nil {
 			return nil
 		}
-		return b.index.put(lane{r.group, record.Partition}.name(record.Offset), order, wait{
+		return b.index.put(lane{r.group, record.Partition}.name(record.Offset), order, waitEntry{
 			kind: unfinished, stage: r.group, partition: record.Partition, offset: record.Offset, since: record.Timestamp.UnixMilli(),
 		})
 	})

@@ -21,6 +21,8 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -66,7 +68,7 @@ type DB struct {
 	backlogs *backlogs
 
 	refreshing sync.Mutex // guards the rest
-	watch      catalog.Watch
+	watch      topology.Watch
 	replicas   map[string]*replica
 	quarantine *quarantineIndexer
 }
@@ -93,7 +95,7 @@ func Connect(ctx context.Context, c Config) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{config: c, cluster: cluster, watch: catalog.Watch{Cluster: cluster, Name: c.Name}, replicas: map[string]*replica{}}
+	db := &DB{config: c, cluster: cluster, watch: topology.Watch{Cluster: cluster, Name: c.Name}, replicas: map[string]*replica{}}
 	err = db.claimDir()
 	if err == nil {
 		db.index, err = openWaitIndex(filepath.Join(db.dir, "waits"))
@@ -139,7 +141,7 @@ func (db *DB) Follow(ctx context.Context) {
 			logged = err.Error()
 			db.config.Logger.Warn("cannot refresh the tables, and will try again", "error", err)
 		}
-		_ = kafka.Sleep(ctx, refreshEvery) // the loop sees the end
+		_ = wait.Sleep(ctx, refreshEvery) // the loop sees the end
 	}
 	db.refreshing.Lock()
 	defer db.refreshing.Unlock()

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/topology"
 )
 
 // reader is an applier, or a user's processor that reads the sequenced events.
@@ -31,7 +32,7 @@ func (s *snapshot) reader(group string) *reader {
 }
 
 // deliveredTo returns the most that can be said of an event that a destination has taken.
-func deliveredTo(a catalog.Applier) Delivery {
+func deliveredTo(a topology.Applier) Delivery {
 	scheme, _, _ := strings.Cut(a.Sink, ":")
 	if scheme == "http" || scheme == "https" || scheme == "custom" {
 		return Acknowledged
@@ -41,7 +42,7 @@ func deliveredTo(a catalog.Applier) Delivery {
 
 // readDeliveries completes what a snapshot needs to say where the appliers are.
 func (db *DB) readDeliveries(ctx context.Context, s *snapshot) error {
-	sequenced := catalog.SequencedTopic(db.config.Name)
+	sequenced := topology.SequencedTopic(db.config.Name)
 	err := s.orders.releases.cut(func() (map[int32]int64, error) {
 		ends, err := db.cluster.Ends(ctx, sequenced)
 		s.released = ends[sequenced]
@@ -102,7 +103,7 @@ func (s *snapshot) delivery(a *reader, o *stored) (Delivery, error) {
 // deliveries says what each applier has made of an order's last release, and asks Kafka where it must.
 func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[string]Delivery, error) {
 	states := map[string]Delivery{}
-	search := search{cluster: db.cluster, topic: catalog.SequencedTopic(db.config.Name), order: o}
+	search := search{cluster: db.cluster, topic: topology.SequencedTopic(db.config.Name), order: o}
 	for _, a := range s.appliers {
 		state, err := s.delivery(a, o)
 		if err != nil {

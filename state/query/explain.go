@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/mirror"
 	"github.com/orderly/orderly/state/order"
 )
@@ -17,10 +18,10 @@ type stored struct {
 	partition int32
 	hasRow    bool
 	state     order.State
-	held      codecs.Queue
+	held      formats.Queue
 	// stages has, by group, what keeps the order back in each. entries are some of its open ones in the quarantine.
 	stages  map[string]*stageWaits
-	entries []wait
+	entries []waitEntry
 	// indexed is true if the index has an event of it.
 	indexed bool
 }
@@ -44,18 +45,18 @@ func (l *loaded) get(p int32, key []byte) ([]byte, error) {
 	return t.Get(key)
 }
 
-func (l *loaded) head(p int32, line codecs.Line, key []byte) (codecs.Queue, error) {
+func (l *loaded) head(p int32, line formats.QueueKind, key []byte) (formats.Queue, error) {
 	row, err := l.get(p, line.AppendQueueKey(nil, key))
 	if err != nil {
-		return codecs.Queue{}, err
+		return formats.Queue{}, err
 	}
-	return codecs.DecodeQueue(row)
+	return formats.DecodeQueue(row)
 }
 
 // load reads what the copy has under an order key. row, unless nil, is the order's own, as a scan found it.
 func (s *snapshot) load(p int32, key, row []byte) (*stored, error) {
 	o := &stored{key: key, partition: p}
-	err := s.index.waitsOf(key, func(w wait) error {
+	err := s.index.waitsOf(key, func(w waitEntry) error {
 		if s.partitionOf(key, w) != p {
 			return nil
 		}
@@ -74,7 +75,7 @@ func (s *snapshot) addRows(o *stored, row []byte) (err error) {
 		scope = codecs.TenantScope(nil, o.key)
 	}
 	for _, table := range s.blockers() {
-		if head, err := table.head(o.partition, codecs.Blocked, scope); err != nil {
+		if head, err := table.head(o.partition, formats.Blocked, scope); err != nil {
 			return err
 		} else if head.Waiting() {
 			o.at(table.stage.Group).blocked = head
@@ -90,7 +91,7 @@ func (s *snapshot) addRows(o *stored, row []byte) (err error) {
 	}
 	o.hasRow = row != nil
 	if o.state.Held > 0 {
-		o.held, err = s.orders.head(o.partition, codecs.Held, o.key)
+		o.held, err = s.orders.head(o.partition, formats.Held, o.key)
 	}
 	return err
 }
@@ -152,7 +153,7 @@ func (s *snapshot) listHeld(o *stored, answer *Order) error {
 		return err
 	}
 	next := s.source.Schema.Rules().Next(&o.state)
-	return mirror.Entries(t, codecs.Held, codecs.Held.AppendEntryPrefix(nil, o.key), func(version uint64, e codecs.Entry) bool {
+	return mirror.Entries(t, formats.Held, formats.Held.AppendEntryPrefix(nil, o.key), func(version uint64, e formats.Entry) bool {
 		if version < next {
 			return true // released, and its deletion is on the way
 		} else if version > next {
@@ -161,7 +162,7 @@ func (s *snapshot) listHeld(o *stored, answer *Order) error {
 		next = version + 1
 		origin := e.Position
 		if s.source.InPlace == "" {
-			origin, _ = codecs.ParseOrigin(codecs.OriginOf(&e.Record)) // the sequencer has read it before
+			origin, _ = codecs.ParseOrigin(formats.OriginOf(&e.Record)) // the sequencer has read it before
 		}
 		origin.Timestamp = origin.Timestamp.UTC()
 		answer.Held = append(answer.Held, versionOf(version))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -35,18 +36,18 @@ func (l Lookup) key() []byte { return codecs.AppendOrderKey(nil, []byte(l.Order)
 // deferred is the prefix of the entries, at the tenants' gates, that can be the order's.
 func (l Lookup) deferred() []byte {
 	if l.Tenant == "" {
-		return codecs.Deferred.AllEntries()
+		return formats.Deferred.AllEntries()
 	}
-	return codecs.Deferred.AppendEntryPrefix(nil, []byte(l.Tenant))
+	return formats.Deferred.AppendEntryPrefix(nil, []byte(l.Tenant))
 }
 
 // rows returns a test for the table keys that the lookup needs.
 func (l Lookup) rows(sharedQueues bool) func(key []byte) bool {
-	order, entries := l.key(), codecs.Held.AllEntries()
-	held, blocked := codecs.Held.AppendQueueKey(nil, order), codecs.Blocked.AppendQueueKey(nil, order)
-	deferred, queued := l.deferred(), codecs.Blocked.AllEntries()
+	order, entries := l.key(), formats.Held.AllEntries()
+	held, blocked := formats.Held.AppendQueueKey(nil, order), formats.Blocked.AppendQueueKey(nil, order)
+	deferred, queued := l.deferred(), formats.Blocked.AllEntries()
 	if sharedQueues {
-		blocked = codecs.Blocked.AppendQueueKey(nil, nil)
+		blocked = formats.Blocked.AppendQueueKey(nil, nil)
 	}
 	return func(key []byte) bool {
 		if bytes.HasPrefix(key, deferred) || sharedQueues && bytes.HasPrefix(key, queued) {

@@ -12,11 +12,13 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/state/order"
 	"github.com/orderly/orderly/state/query"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestGetExplainsWithNoStageRunning(t *testing.T) {
@@ -62,21 +64,21 @@ func TestAppliedIsExactAtEveryOffset(t *testing.T) {
 	db := follow(t, query.Config{Address: p.Config.Address})
 	p.Produce(p.Event("t", "a", 1), p.Event("t", "b", 1), p.Event("t", "a", 2), p.Event("t", "c", 1))
 	p.Start(p.Rekey()).Drain().Stop()
-	topic := catalog.SequencedTopic(p.Config.Name)
+	topic := topology.SequencedTopic(p.Config.Name)
 	last, records := map[string]*kgo.Record{}, p.Read(topic)
 	for _, r := range records {
 		last[string(r.Key)] = r
 	}
 	at := func(offset int64) kadm.Offsets { return kafka.Offsets{topic: {0: offset}}.Admin() }
 	for committed := range records[3].Offset + 2 {
-		if err := p.Admin.CommitAllOffsets(t.Context(), catalog.ApplyGroup(p.Config.Name, "main"), at(committed)); err != nil {
+		if err := p.Admin.CommitAllOffsets(t.Context(), topology.ApplyGroup(p.Config.Name, "main"), at(committed)); err != nil {
 			t.Fatal(err)
 		}
 		if committed == 2 {
 			must(p.Admin.DeleteRecords(t.Context(), at(2)))(t) // as trimming would
 		}
 		for id, r := range last {
-			status, state, record := query.StatusPending, query.Pending, codecs.FromKafka(r)
+			status, state, record := query.StatusPending, query.Pending, formats.FromKafka(r)
 			if r.Offset < committed {
 				status, state = query.OK, query.Applied
 			}
@@ -103,7 +105,7 @@ func TestParkedRetryingAndDiscarded(t *testing.T) {
 		t.Errorf("block is %+v", block)
 	}
 
-	repair := codecs.Repair{Action: codecs.Discard, ID: entry.ID, Row: entry.Row, Record: entry.Record}
+	repair := formats.Repair{Action: formats.Discard, ID: entry.ID, Row: entry.Row, Record: entry.Record}
 	p.ProduceTo(0, &kgo.Record{Topic: catalog.RepairTopic(entry.Stage), Value: repair.Encode()})
 	await(t, db, "bad", "t/bad v1 ok [db:discarded main:applied]")
 	expect(t, p, db, "bad", "t/bad v1 ok [db:discarded main:applied]")
@@ -163,7 +165,7 @@ func TestAbortedRowsAreUnseen(t *testing.T) {
 	defer client.Close()
 	state := order.State{Version: []byte("9"), ReleasedAt: time.Now().UnixMilli()}
 	row := &kgo.Record{
-		Topic: catalog.TableTopic(catalog.SequenceGroup(p.Config.Name)),
+		Topic: catalog.TableTopic(topology.SequenceGroup(p.Config.Name)),
 		Key:   codecs.AppendOrderKey(nil, []byte("o"), []byte("t")), Value: state.Append(nil),
 	}
 	for _, err := range []error{client.BeginTransaction(), client.ProduceSync(t.Context(), row).FirstErr(), client.EndTransaction(t.Context(), kgo.TryAbort)} {
@@ -191,13 +193,13 @@ func TestDeferredAndPostponedArePending(t *testing.T) {
 	p := stagetest.New(t, 1)
 	p.Produce(p.Event("t", "postponed", 1), p.Event("t", "sent", 1), p.Event("t", "deferred", 1))
 	p.Start(p.Rekey(), p.Apply()).Drain().Stop()
-	table := catalog.TableTopic(catalog.ApplyGroup(p.Config.Name, "main"))
-	entry := codecs.Entry{Record: codecs.FromKafka(p.Read(catalog.SequencedTopic(p.Config.Name))[2]), Since: time.Now()}
-	head := codecs.Queue{Len: 1, Since: time.Now().UnixMilli(), Reason: "low_priority"}
+	table := catalog.TableTopic(topology.ApplyGroup(p.Config.Name, "main"))
+	entry := formats.Entry{Record: formats.FromKafka(p.Read(topology.SequencedTopic(p.Config.Name))[2]), Since: time.Now()}
+	head := formats.Queue{Len: 1, Since: time.Now().UnixMilli(), Reason: "low_priority"}
 	p.Produce(
-		&kgo.Record{Topic: table, Key: codecs.Deferred.AppendEntryKey(nil, []byte("t"), 0, 0), Value: entry.Encode(1 << 20)[0]},
-		&kgo.Record{Topic: table, Key: codecs.Deferred.AppendQueueKey(nil, []byte("t")), Value: (&codecs.Queue{Len: 1}).Encode()},
-		&kgo.Record{Topic: table, Key: codecs.Blocked.AppendQueueKey(nil, codecs.AppendOrderKey(nil, []byte("postponed"), []byte("t"))), Value: head.Encode()},
+		&kgo.Record{Topic: table, Key: formats.Deferred.AppendEntryKey(nil, []byte("t"), 0, 0), Value: entry.Encode(1 << 20)[0]},
+		&kgo.Record{Topic: table, Key: formats.Deferred.AppendQueueKey(nil, []byte("t")), Value: (&formats.Queue{Len: 1}).Encode()},
+		&kgo.Record{Topic: table, Key: formats.Blocked.AppendQueueKey(nil, codecs.AppendOrderKey(nil, []byte("postponed"), []byte("t"))), Value: head.Encode()},
 	)
 	db := open(t, query.Config{Address: p.Config.Address})
 	expect(t, p, db, "deferred", "t/deferred v1 deferred [main:pending]")

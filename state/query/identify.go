@@ -5,14 +5,15 @@ import (
 	"slices"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/state/order"
 )
 
 // identifier tells which order a stage's input record belongs to.
 type identifier struct {
 	name   string
-	source *catalog.Source
+	source *topology.Source
 	parser *codecs.Parser
 	// only, if set, is the one order of interest.
 	only *Lookup
@@ -22,7 +23,7 @@ type identifier struct {
 // unknown or of no interest, or if the event is from before the pipeline's start, since that is never sent.
 func (i identifier) order(r *codecs.Record) (key []byte, e codecs.Event) {
 	switch {
-	case r.Topic == catalog.SequencedTopic(i.name) || r.Topic == catalog.ByOrderTopic(i.name):
+	case r.Topic == topology.SequencedTopic(i.name) || r.Topic == topology.ByOrderTopic(i.name):
 		if !e.Read(r) {
 			return nil, e
 		}
@@ -39,7 +40,7 @@ func (i identifier) order(r *codecs.Record) (key []byte, e codecs.Event) {
 func releaseOf(r *codecs.Record) string {
 	var e codecs.Event
 	e.Read(r)
-	_, origin, _ := codecs.SplitOrigin(e.Origin) // a foreign record matches no order
+	_, origin, _ := formats.SplitOrigin(e.Origin) // a foreign record matches no order
 	return release(codecs.OrderOf(nil, r), e.Version, e.Tie, order.Source{Partition: origin.Partition, Offset: origin.Offset})
 }
 

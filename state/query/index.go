@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/state/store"
 )
 
@@ -24,8 +25,8 @@ const (
 	unfinished            // a stage's input, at or past its committed offset
 )
 
-// wait is one event that has not got past a stage.
-type wait struct {
+// waitEntry is one event that has not got past a stage.
+type waitEntry struct {
 	kind  waitKind
 	stage string
 	// partition and offset are the event's in the stage's input. since is in Unix milliseconds.
@@ -33,18 +34,18 @@ type wait struct {
 	offset, since int64
 
 	// line and queue name the queue of an inQueue wait.
-	line  codecs.Line
+	line  formats.QueueKind
 	queue string
 
 	// The rest is for an entry of the quarantine. release identifies its event if that had been released.
 	id, reason, message, version, release string
 }
 
-func (w *wait) texts() [7]*string {
+func (w *waitEntry) texts() [7]*string {
 	return [...]*string{&w.stage, &w.queue, &w.id, &w.reason, &w.message, &w.version, &w.release}
 }
 
-func (w *wait) encode() []byte {
+func (w *waitEntry) encode() []byte {
 	row := kbin.AppendVarint([]byte{byte(w.kind), byte(w.line)}, w.partition)
 	row = kbin.AppendVarlong(kbin.AppendVarlong(row, w.offset), w.since)
 	for _, text := range w.texts() {
@@ -53,9 +54,9 @@ func (w *wait) encode() []byte {
 	return row
 }
 
-func decodeWait(row []byte) wait {
+func decodeWait(row []byte) waitEntry {
 	in := kbin.Reader{Src: row}
-	w := wait{kind: waitKind(in.Int8()), line: codecs.Line(in.Int8()), partition: in.Varint(), offset: in.Varlong(), since: in.Varlong()}
+	w := waitEntry{kind: waitKind(in.Int8()), line: formats.QueueKind(in.Int8()), partition: in.Varint(), offset: in.Varlong(), since: in.Varlong()}
 	for _, text := range w.texts() {
 		*text = in.VarintString()
 	}
@@ -110,7 +111,7 @@ func waitKey(order, name []byte) []byte {
 }
 
 // put adds a wait, or replaces the one of that name.
-func (x *waitIndex) put(name, order []byte, w wait) error {
+func (x *waitIndex) put(name, order []byte, w waitEntry) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	was, err := x.rows.Get(rowKey(byNameRow, name))
@@ -183,7 +184,7 @@ func (x *waitIndex) rest() error {
 }
 
 // named returns the wait that has a name.
-func (x *waitIndex) named(name []byte) (w wait, found bool, err error) {
+func (x *waitIndex) named(name []byte) (w waitEntry, found bool, err error) {
 	order, err := x.rows.Get(rowKey(byNameRow, name))
 	if order == nil {
 		return w, false, err
@@ -207,7 +208,7 @@ func (x *waitIndex) names(prefix, from, below []byte, visit func(name []byte) er
 
 // scan visits, by order key and until visit returns false, the waits of the order keys that start with prefix and
 // are not below from.
-func (x *waitIndex) scan(prefix, from []byte, visit func(order []byte, w wait) bool) error {
+func (x *waitIndex) scan(prefix, from []byte, visit func(order []byte, w waitEntry) bool) error {
 	escape := func(key []byte) []byte { return codecs.AppendOrderPrefix([]byte{byOrderRow}, key) }
 	return x.rows.Scan(escape(prefix), escape(from), func(key, row []byte) bool {
 		order, _, _ := codecs.SplitOrderKey(key[1:])
@@ -224,7 +225,7 @@ func (x *waitIndex) orders(prefix []byte, visit func(order []byte)) error {
 }
 
 // waitsOf visits the waits of one order.
-func (x *waitIndex) waitsOf(order []byte, visit func(wait) error) (failed error) {
+func (x *waitIndex) waitsOf(order []byte, visit func(waitEntry) error) (failed error) {
 	count, err := x.rows.Get(rowKey(countRow, order))
 	if count == nil {
 		return err

@@ -3,8 +3,9 @@ package query
 import (
 	"context"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/topology"
 )
 
 // quarantineIndexer keeps the quarantine's open entries in the index, under their orders.
@@ -29,21 +30,21 @@ func newQuarantineIndexer(index *waitIndex, emptied func()) *quarantineIndexer {
 
 func entryName(id string) []byte { return append([]byte{byte(inQuarantine)}, id...) }
 
-func (q *quarantineIndexer) readOn(ctx context.Context, records *catalog.Catalog, identify identifier) error {
+func (q *quarantineIndexer) readOn(ctx context.Context, records *topology.Catalog, identify identifier) error {
 	q.identify = identify
-	return q.tail.ReadOn(ctx, records)
+	return q.tail.ReadOn(ctx, records.Catalog)
 }
 
-func (q *quarantineIndexer) add(entry *codecs.Quarantined, repair codecs.Action) error {
+func (q *quarantineIndexer) add(entry *formats.Quarantined, repair formats.Action) error {
 	order, e := q.identify.order(&entry.Record)
 	if order == nil {
 		return nil
 	}
-	w := wait{
+	w := waitEntry{
 		kind: inQuarantine, stage: entry.Stage, partition: entry.Record.Partition, since: entry.At.UnixMilli(),
 		id: entry.ID, reason: entry.Reason, message: entry.Message, version: string(e.Version),
 	}
-	if entry.Record.Topic == catalog.SequencedTopic(q.identify.name) {
+	if entry.Record.Topic == topology.SequencedTopic(q.identify.name) {
 		w.release = releaseOf(&entry.Record)
 	}
 	if repair != "" {
@@ -52,7 +53,7 @@ func (q *quarantineIndexer) add(entry *codecs.Quarantined, repair codecs.Action)
 	return q.index.put(entryName(entry.ID), order, w)
 }
 
-func (q *quarantineIndexer) close(id string, repair codecs.Action) error {
+func (q *quarantineIndexer) close(id string, repair formats.Action) error {
 	w, found, err := q.index.named(entryName(id))
 	if !found {
 		return err
@@ -63,8 +64,8 @@ func (q *quarantineIndexer) close(id string, repair codecs.Action) error {
 	return q.index.drop(entryName(id))
 }
 
-func (q *quarantineIndexer) noteRepair(w wait, repair codecs.Action) error {
-	if repair != codecs.Discard || w.release == "" {
+func (q *quarantineIndexer) noteRepair(w waitEntry, repair formats.Action) error {
+	if repair != formats.Discard || w.release == "" {
 		return nil
 	}
 	return q.index.discard(w.stage, w.release)

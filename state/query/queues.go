@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/state/store"
 )
 
@@ -17,7 +17,7 @@ type queueIndexer struct {
 	index    *waitIndex
 	identify identifier
 	group    string
-	lines    []codecs.Line
+	lines    []formats.QueueKind
 }
 
 // sharesQueues reports whether an order can wait, at a reader, behind the failure of another.
@@ -28,9 +28,9 @@ func (db *DB) queueIndexer(s *snapshot, group string) *queueIndexer {
 	switch reader := s.reader(group); {
 	case reader == nil:
 	case s.sharesQueues(reader):
-		q.lines = []codecs.Line{codecs.Deferred, codecs.Blocked}
+		q.lines = []formats.QueueKind{formats.Deferred, formats.Blocked}
 	default:
-		q.lines = []codecs.Line{codecs.Deferred}
+		q.lines = []formats.QueueKind{formats.Deferred}
 	}
 	return q
 }
@@ -75,7 +75,7 @@ func (q *queueIndexer) readChanges(p int32, t *store.Table, records []*kgo.Recor
 
 // update makes the index agree with the table about the entry that a row is a part of.
 func (q *queueIndexer) update(p int32, t *store.Table, key []byte) error {
-	i := slices.IndexFunc(q.lines, func(line codecs.Line) bool { return bytes.HasPrefix(key, line.AllEntries()) })
+	i := slices.IndexFunc(q.lines, func(line formats.QueueKind) bool { return bytes.HasPrefix(key, line.AllEntries()) })
 	if i < 0 {
 		return nil
 	}
@@ -83,7 +83,7 @@ func (q *queueIndexer) update(p int32, t *store.Table, key []byte) error {
 	rest := key[len(line.AllEntries()):]
 	length, size := binary.Uvarint(rest)
 	queue := rest[size:][:length]
-	position, _ := codecs.EntryPosition(key)
+	position, _ := formats.EntryPosition(key)
 	name := line.AppendEntryKey(q.names(p), queue, position, 0)
 
 	var parts [][]byte
@@ -94,17 +94,17 @@ func (q *queueIndexer) update(p int32, t *store.Table, key []byte) error {
 		} else if row == nil {
 			return q.index.drop(name) // it is gone, or its last part is still to come
 		}
-		parts, more = append(parts, row), codecs.EntryContinues(row)
+		parts, more = append(parts, row), formats.EntryContinues(row)
 	}
-	entry, _, err := codecs.DecodeEntry(func(n int) []byte { return parts[n] })
+	entry, _, err := formats.DecodeEntry(func(n int) []byte { return parts[n] })
 	if err != nil {
 		return err
 	}
 	order, _ := q.identify.order(&entry.Record)
-	if order == nil || line == codecs.Blocked && bytes.Equal(order, queue) {
+	if order == nil || line == formats.Blocked && bytes.Equal(order, queue) {
 		return q.index.drop(name) // an order's own queue is found by its key
 	}
-	return q.index.put(name, order, wait{
+	return q.index.put(name, order, waitEntry{
 		kind: inQueue, stage: q.group, partition: p, offset: entry.Offset, since: entry.Since.UnixMilli(), line: line, queue: string(queue),
 	})
 }

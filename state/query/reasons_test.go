@@ -15,9 +15,9 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/apply"
@@ -25,6 +25,8 @@ import (
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
 	"github.com/orderly/orderly/state/query"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // stuck returns the stuck orders with their statuses, sorted, from pages of one order each.
@@ -97,7 +99,7 @@ func TestEntriesThatParkNothingAreShown(t *testing.T) {
 
 		for _, entry := range p.Quarantine() {
 			if entry.Reason == "version_stale" {
-				repair := codecs.Repair{Action: codecs.Discard, ID: entry.ID, Row: entry.Row, Record: entry.Record}
+				repair := formats.Repair{Action: formats.Discard, ID: entry.ID, Row: entry.Row, Record: entry.Record}
 				p.ProduceTo(entry.Record.Partition, &kgo.Record{Topic: catalog.RepairTopic(entry.Stage), Value: repair.Encode()})
 			}
 		}
@@ -208,7 +210,7 @@ func TestOrdersBehindAQuotaAreStuck(t *testing.T) {
 		p.Start(stages(p.Apply())...).Drain().Stop()
 		db := follow(t, query.Config{Address: p.Config.Address})
 		records := catalogOf(t, p)
-		must(records.ChangeAdmission(t.Context(), "main", func(a *catalog.Admission) { a.Quotas["acme"] = 0 }))(t)
+		must(records.ChangeAdmission(t.Context(), "main", func(a *topology.Admission) { a.Quotas["acme"] = 0 }))(t)
 		produce(p, "acme", "first", 1, 2)
 		produce(p, "birch", "free", 1)
 		produce(p, "acme", "last", 1)
@@ -218,7 +220,7 @@ func TestOrdersBehindAQuotaAreStuck(t *testing.T) {
 			blocked := must(db.Get(t.Context(), query.Lookup{Order: "first"}))(t).Orders[0].Blocked
 			return len(blocked) == 1 && blocked[0].Reason == pipeline.ReasonDeferred && blocked[0].Waiting == 2
 		})
-		must(records.ChangeAdmission(t.Context(), "main", func(a *catalog.Admission) { clear(a.Quotas) }))(t)
+		must(records.ChangeAdmission(t.Context(), "main", func(a *topology.Admission) { clear(a.Quotas) }))(t)
 		await(t, db, "first", "acme/first v2 ok [main:applied]")
 		expectStuck(t, p, db, "")
 	})
@@ -233,7 +235,7 @@ func TestAnOrderParkedInAUsersProcessor(t *testing.T) {
 		}
 		return nil
 	}
-	byTenant := pipeline.Stream{Topic: catalog.SequencedTopic(p.Config.Name), Handle: handle, OrderBy: func(dst []byte, r *codecs.Record) []byte {
+	byTenant := pipeline.Stream{Topic: topology.SequencedTopic(p.Config.Name), Handle: handle, OrderBy: func(dst []byte, r *codecs.Record) []byte {
 		return append(dst, r.Header(codecs.HeaderTenant)...)
 	}}
 	produce(p, "t", "before", 1)
@@ -257,7 +259,7 @@ func TestAnOrderParkedInAUsersProcessor(t *testing.T) {
 
 func trimSequenced(t *testing.T, p *stagetest.Pipeline) {
 	t.Helper()
-	ends := must(p.Admin.ListEndOffsets(t.Context(), catalog.SequencedTopic(p.Config.Name)))(t)
+	ends := must(p.Admin.ListEndOffsets(t.Context(), topology.SequencedTopic(p.Config.Name)))(t)
 	if err := must(p.Admin.DeleteRecords(t.Context(), ends.Offsets()))(t).Error(); err != nil {
 		t.Fatal(err)
 	}
@@ -288,7 +290,7 @@ func TestALateApplierIsNotCreditedWithWhatItMissed(t *testing.T) {
 	// An earlier release recorded no start. Only the first applier is known to have been there before any trimming.
 	records := catalogOf(t, p)
 	for _, id := range []string{"main", "late"} {
-		if err := records.Settings.Mark(t.Context(), false, records.Settings.Keys(catalog.StageKey(catalog.ApplyGroup(p.Config.Name, id), "began/"))...); err != nil {
+		if err := records.Settings.Mark(t.Context(), false, records.Settings.Keys(catalog.StageKey(topology.ApplyGroup(p.Config.Name, id), "began/"))...); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -303,7 +305,7 @@ func TestWhatASeekSkipsWasNeverSent(t *testing.T) {
 	p.Start(p.Rekey(), p.Apply()).Drain().Stop()
 	produce(p, "t", "skipped", 1)
 	p.Start(p.Rekey()).Drain().Stop()
-	records, group, topic := catalogOf(t, p), catalog.ApplyGroup(p.Config.Name, "main"), catalog.SequencedTopic(p.Config.Name)
+	records, group, topic := catalogOf(t, p), topology.ApplyGroup(p.Config.Name, "main"), topology.SequencedTopic(p.Config.Name)
 	seek := func(to kafka.Offsets) {
 		from := must(records.Progress(t.Context(), group, topic))(t).Committed
 		if err := errors.Join(records.RecordSeek(t.Context(), group, topic, from, to[topic]), p.Admin.CommitAllOffsets(t.Context(), group, to.Admin())); err != nil {

@@ -10,13 +10,14 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/topology"
 )
 
 // snapshot is what one refresh has learned. Offsets are read before tables, so a table is never older than
 // the offsets that go with it.
 type snapshot struct {
 	freshness Freshness
-	source    *catalog.Source
+	source    *topology.Source
 	identify  identifier
 	tables    map[string]*loaded
 	// orders is nil until the stage that sequences has started.
@@ -101,7 +102,7 @@ func (db *DB) read(ctx context.Context, follow bool) (*snapshot, error) {
 }
 
 // readWaits adds to a snapshot what is in no table.
-func (db *DB) readWaits(ctx context.Context, records *catalog.Catalog, s *snapshot, follow bool) error {
+func (db *DB) readWaits(ctx context.Context, records *topology.Catalog, s *snapshot, follow bool) error {
 	if s.source.InPlace == "" {
 		if err := db.readDeliveries(ctx, s); err != nil {
 			return err
@@ -120,8 +121,8 @@ func (db *DB) readWaits(ctx context.Context, records *catalog.Catalog, s *snapsh
 }
 
 // readReaders finds the stages that pass events on to a destination, and notes how far they are.
-func (s *snapshot) readReaders(ctx context.Context, records *catalog.Catalog) error {
-	name, input := records.Name, catalog.SequencedTopic(records.Name)
+func (s *snapshot) readReaders(ctx context.Context, records *topology.Catalog) error {
+	name, input := records.Name, topology.SequencedTopic(records.Name)
 	appliers, err := records.Appliers()
 	if err != nil {
 		return err
@@ -134,11 +135,11 @@ func (s *snapshot) readReaders(ctx context.Context, records *catalog.Catalog) er
 		input = s.source.Topic
 	}
 	for _, a := range appliers {
-		s.appliers = append(s.appliers, &reader{id: a.ID, group: catalog.ApplyGroup(name, a.ID), input: input, delivered: deliveredTo(a)})
+		s.appliers = append(s.appliers, &reader{id: a.ID, group: topology.ApplyGroup(name, a.ID), input: input, delivered: deliveredTo(a)})
 	}
 	s.readers = slices.Clone(s.appliers)
 	for _, stage := range stages {
-		if s.reader(stage.Group) == nil && stage.Group != catalog.RouteGroup(name) {
+		if s.reader(stage.Group) == nil && stage.Group != topology.RouteGroup(name) {
 			s.readers = append(s.readers, &reader{group: stage.Group, input: input})
 		}
 	}
@@ -166,12 +167,12 @@ func (s *snapshot) readReaders(ctx context.Context, records *catalog.Catalog) er
 }
 
 // readOffsets notes how far each stage is.
-func (s *snapshot) readOffsets(ctx context.Context, records *catalog.Catalog) error {
+func (s *snapshot) readOffsets(ctx context.Context, records *topology.Catalog) error {
 	if err := s.readReaders(ctx, records); err != nil {
 		return err
 	}
 	name, cluster := records.Name, records.Cluster
-	byOrder := catalog.ByOrderTopic(name)
+	byOrder := topology.ByOrderTopic(name)
 	topics, err := cluster.Find(ctx, append(s.source.Topics(), byOrder)...)
 	if err != nil {
 		return err
@@ -183,7 +184,7 @@ func (s *snapshot) readOffsets(ctx context.Context, records *catalog.Catalog) er
 		}
 		s.freshness.SourceUnread += n
 	}
-	s.freshness.Unsequenced, err = unread(ctx, cluster, catalog.SequenceGroup(name), topics[byOrder])
+	s.freshness.Unsequenced, err = unread(ctx, cluster, topology.SequenceGroup(name), topics[byOrder])
 	return err
 }
 
@@ -203,7 +204,7 @@ func unread(ctx context.Context, cluster *kafka.Cluster, group string, topic *ka
 }
 
 // reconcile gives each of the groups that has started a replica, and removes those of tables that are gone.
-func (db *DB) reconcile(ctx context.Context, records *catalog.Catalog, groups []string) error {
+func (db *DB) reconcile(ctx context.Context, records *topology.Catalog, groups []string) error {
 	stages, err := records.Stages()
 	if err != nil {
 		return err
@@ -262,12 +263,12 @@ func (db *DB) catchUp(ctx context.Context, s *snapshot, r *replica, follow, orde
 // load reads a table in bulk: all of it, or what a single lookup needs.
 func (db *DB) load(ctx context.Context, s *snapshot, r *replica) error {
 	if db.only == nil {
-		return r.Hold(ctx, r.Topic.All())
+		return r.Restore(ctx, r.Topic.All())
 	}
 	orders := db.replicas[s.source.OrderGroup(db.config.Name)]
 	if orders == nil {
 		return nil
 	}
 	reader := s.reader(r.stage.Group)
-	return r.Sift(ctx, s.partitionsOf(orders, db.only.Order), db.only.rows(reader != nil && s.sharesQueues(reader)))
+	return r.LoadMatching(ctx, s.partitionsOf(orders, db.only.Order), db.only.rows(reader != nil && s.sharesQueues(reader)))
 }

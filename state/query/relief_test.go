@@ -4,15 +4,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/state/query"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
-func catalogOf(t *testing.T, p *stagetest.Pipeline) *catalog.Catalog {
-	records := must(catalog.Dial(t.Context(), p.Conn, p.Config.Name))(t)
+func catalogOf(t *testing.T, p *stagetest.Pipeline) *topology.Catalog {
+	records := must(topology.Dial(t.Context(), p.Conn, p.Config.Name))(t)
 	t.Cleanup(records.Cluster.Close)
 	return records
 }
@@ -61,7 +61,7 @@ func TestDeferredAndPostponedEventsArePending(t *testing.T) {
 			}
 			must(stages[0].Open(t.Context()))(t).Close() // records the source
 			records := catalogOf(t, p)
-			must(records.ChangeAdmission(t.Context(), "db", func(a *catalog.Admission) { a.Quotas["acme"], a.Delays["viewed"] = 0, time.Hour }))(t)
+			must(records.ChangeAdmission(t.Context(), "db", func(a *topology.Admission) { a.Quotas["acme"], a.Delays["viewed"] = 0, time.Hour }))(t)
 			produce(p, "acme", "deferred", 1)
 			p.Produce(p.Raw("birch", `{"tenant_id":"birch","order_id":"postponed","version":1,"type":"viewed"}`))
 			produce(p, "birch", "free", 1)
@@ -76,7 +76,7 @@ func TestDeferredAndPostponedEventsArePending(t *testing.T) {
 			if b := expect(t, p, db, "postponed", "birch/postponed "+version+" deferred [db:pending]").Orders[0].Blocked; len(b) != 1 || b[0].Reason != apply.ReasonLowPriority {
 				t.Errorf("%+v", b)
 			}
-			must(records.ChangeAdmission(t.Context(), "db", func(a *catalog.Admission) { clear(a.Quotas) }))(t)
+			must(records.ChangeAdmission(t.Context(), "db", func(a *topology.Admission) { clear(a.Quotas) }))(t)
 			await(t, db, "deferred", "acme/deferred v1 ok [db:acknowledged]")
 		})
 	}
@@ -87,7 +87,7 @@ func TestOnlyWhatWaitsAtATenantsGateIsPending(t *testing.T) {
 	p := stagetest.New(t, 1)
 	produce(p, "acme", "early", 1)
 	p.Start(p.Rekey(), pickyApplier(p)).Drain().Stop()
-	must(catalogOf(t, p).ChangeAdmission(t.Context(), "db", func(a *catalog.Admission) { a.Quotas["acme"] = 0 }))(t)
+	must(catalogOf(t, p).ChangeAdmission(t.Context(), "db", func(a *topology.Admission) { a.Quotas["acme"] = 0 }))(t)
 	produce(p, "acme", "first", 1)
 	produce(p, "birch", "free", 1)
 	produce(p, "acme", "last", 1)
@@ -104,7 +104,7 @@ func TestOnlyWhatWaitsAtATenantsGateIsPending(t *testing.T) {
 	}
 	check()
 	// The applier has read them all, so the topic may be trimmed while they wait.
-	ends := must(p.Admin.ListEndOffsets(t.Context(), catalog.SequencedTopic(p.Config.Name)))(t)
+	ends := must(p.Admin.ListEndOffsets(t.Context(), topology.SequencedTopic(p.Config.Name)))(t)
 	if err := must(p.Admin.DeleteRecords(t.Context(), ends.Offsets()))(t).Error(); err != nil {
 		t.Fatal(err)
 	}
@@ -135,7 +135,7 @@ func TestAMigrationHasTwoSources(t *testing.T) {
 		}
 	}
 	check(2)
-	if err := catalogOf(t, p).ChangeSource(t.Context(), func(s *catalog.Source) { s.Retired, s.Topic, s.RouteTo = s.Topic, s.RouteTo, "" }); err != nil {
+	if err := catalogOf(t, p).ChangeSource(t.Context(), func(s *topology.Source) { s.Retired, s.Topic, s.RouteTo = s.Topic, s.RouteTo, "" }); err != nil {
 		t.Fatal(err)
 	}
 	check(1)

@@ -9,10 +9,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/state/store"
 )
 
@@ -73,7 +74,7 @@ func (r *replica) await(ctx context.Context, cluster *kafka.Cluster) error {
 			if r.Table(p) == nil || max(r.position(p), span.From) >= span.To {
 				break
 			}
-			if err := kafka.Sleep(ctx, 5*time.Millisecond); err != nil {
+			if err := wait.Sleep(ctx, 5*time.Millisecond); err != nil {
 				return err
 			}
 		}
@@ -122,7 +123,7 @@ func (r *replica) home(key []byte) int32 {
 	return kafka.Murmur2.Partition(key, r.Topic.Partitions)
 }
 
-func isRuntime(key []byte) bool { return bytes.HasPrefix(key, []byte(codecs.RuntimePrefix)) }
+func isRuntime(key []byte) bool { return bytes.HasPrefix(key, []byte(formats.RuntimePrefix)) }
 
 // scanRows is [store.Table.Scan] without the runtime's own rows.
 func scanRows(t *store.Table, prefix, from []byte, visit func(key, value []byte) bool) error {
@@ -134,7 +135,7 @@ func scanRows(t *store.Table, prefix, from []byte, visit func(key, value []byte)
 	if err != nil || !met {
 		return err
 	}
-	past := []byte(codecs.RuntimePrefix)
+	past := []byte(formats.RuntimePrefix)
 	past[len(past)-1]++
 	return t.Scan(prefix, past, visit)
 }

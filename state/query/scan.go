@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 )
 
 // Filter chooses a page of orders. The zero value is the first page of all.
@@ -66,13 +67,13 @@ type index struct {
 // their queues, so the time does not depend on how many others there are.
 func (s *snapshot) indexes(f Filter) (indexes []index) {
 	if f.Status == Held || f.Stuck {
-		indexes = append(indexes, index{s.orders, codecs.Held.AppendQueueKey(nil, nil)})
+		indexes = append(indexes, index{s.orders, formats.Held.AppendQueueKey(nil, nil)})
 	} else if !f.onlyStuck() {
 		indexes = append(indexes, index{s.orders, nil})
 	}
 	if f.Status != Held {
 		for _, table := range s.blockers() {
-			indexes = append(indexes, index{table, codecs.Blocked.AppendQueueKey(nil, nil)})
+			indexes = append(indexes, index{table, formats.Blocked.AppendQueueKey(nil, nil)})
 		}
 	}
 	return indexes
@@ -144,8 +145,8 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) 
 	err := index.scan(p, codecs.AppendOrderPrefix(nil, []byte(f.Prefix)), from, func(key, value []byte) bool {
 		at := place{key: key, partition: p}
 		if f.Stuck {
-			var head codecs.Queue
-			if head, failed = codecs.DecodeQueue(value); failed != nil {
+			var head formats.Queue
+			if head, failed = formats.DecodeQueue(value); failed != nil {
 				return false
 			}
 			at.since = head.Since
@@ -190,7 +191,7 @@ func (s *snapshot) collectWaits(ctx context.Context, f Filter, found *page[[]byt
 		}
 		orders = orders[:0]
 	}
-	err := s.index.scan(codecs.AppendOrderPrefix(nil, []byte(f.Prefix)), from, func(key []byte, w wait) bool {
+	err := s.index.scan(codecs.AppendOrderPrefix(nil, []byte(f.Prefix)), from, func(key []byte, w waitEntry) bool {
 		if len(orders) > 0 && !bytes.Equal(orders[0].key, key) {
 			finish()
 		}

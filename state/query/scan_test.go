@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/state/query"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestScansPageThroughEveryMatchOnce(t *testing.T) {

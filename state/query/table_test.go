@@ -9,9 +9,9 @@ import (
 	"github.com/lovoo/goka/codec"
 
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/stagetest"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/state/query"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestProcessorTableAndView(t *testing.T) {

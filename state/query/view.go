@@ -13,7 +13,7 @@ import (
 	"github.com/lovoo/goka/storage"
 
 	"github.com/orderly/orderly/internal/gokaseam"
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 // View returns the table as a goka view that is running, until ctx ends. The view reads the DB's copy, so
@@ -38,7 +38,7 @@ func (t *Table) View(ctx context.Context, codec goka.Codec) (*goka.View, error) 
 	go func() { _ = view.Run(running) }() // none of its parts can fail
 	// The view counts as running as soon as one partition does.
 	for !view.Recovered() || view.CurrentState() != goka.ViewStateRunning {
-		if err := kafka.Sleep(ctx, time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, time.Millisecond); err != nil {
 			return nil, err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -26,7 +27,7 @@ func earlier(a, b int64) int64 { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 // stageWaits is what one stage keeps back of an order.
 type stageWaits struct {
 	// blocked is the head of the queue that the order waits in, which other orders may share.
-	blocked codecs.Queue
+	blocked formats.Queue
 
 	quarantined, deferred, unfinished tally
 }
@@ -43,7 +44,7 @@ func (o *stored) at(stage string) *stageWaits {
 }
 
 // partitionOf returns the table partition of the order that a wait belongs to.
-func (s *snapshot) partitionOf(order []byte, w wait) int32 {
+func (s *snapshot) partitionOf(order []byte, w waitEntry) int32 {
 	if s.source.InPlace != "" {
 		return w.partition
 	}
@@ -52,7 +53,7 @@ func (s *snapshot) partitionOf(order []byte, w wait) int32 {
 }
 
 // addWait adds a row of the index to an order, unless the snapshot knows that the wait is over.
-func (s *snapshot) addWait(o *stored, w wait) error {
+func (s *snapshot) addWait(o *stored, w waitEntry) error {
 	r := s.reader(w.stage)
 	switch {
 	case w.kind == inQuarantine:
@@ -67,10 +68,10 @@ func (s *snapshot) addWait(o *stored, w wait) error {
 		return nil
 	case w.kind == unfinished:
 		o.at(w.stage).unfinished = o.at(w.stage).unfinished.add(w.since)
-	case w.line == codecs.Deferred:
+	case w.line == formats.Deferred:
 		o.at(w.stage).deferred = o.at(w.stage).deferred.add(w.since)
 	case !o.at(w.stage).blocked.Waiting():
-		head, err := r.table.head(w.partition, codecs.Blocked, []byte(w.queue))
+		head, err := r.table.head(w.partition, formats.Blocked, []byte(w.queue))
 		if err != nil {
 			return err
 		}
@@ -80,13 +81,13 @@ func (s *snapshot) addWait(o *stored, w wait) error {
 	return nil
 }
 
-func (o *stored) oldestEntries() []wait {
-	slices.SortFunc(o.entries, func(a, b wait) int { return cmp.Or(cmp.Compare(a.since, b.since), cmp.Compare(a.id, b.id)) })
+func (o *stored) oldestEntries() []waitEntry {
+	slices.SortFunc(o.entries, func(a, b waitEntry) int { return cmp.Or(cmp.Compare(a.since, b.since), cmp.Compare(a.id, b.id)) })
 	return o.entries[:min(len(o.entries), MaxListed)]
 }
 
 // queueStatus tells a wait behind a failure from a queue that is postponed on purpose, or is being worked off.
-func queueStatus(head codecs.Queue) Status {
+func queueStatus(head formats.Queue) Status {
 	switch {
 	case head.ParkedBy != "" || head.Reason == pipeline.ReasonRetrying:
 		return Parked

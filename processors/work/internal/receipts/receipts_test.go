@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/testenv"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestASetAgreesWithABitmap(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 // Ack is what becomes of an acquired record.
@@ -140,7 +140,7 @@ func (s *session) count() int {
 
 // watchLocks runs beside the sessions, so that a lock ends on time while a request hangs.
 func (m *Member) watchLocks(ctx context.Context) {
-	for kafka.Sleep(ctx, lockTick) == nil {
+	for wait.Sleep(ctx, lockTick) == nil {
 		for _, s := range *m.sessions.Load() {
 			s.checkLocks(time.Now())
 		}

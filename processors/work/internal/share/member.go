@@ -22,6 +22,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
@@ -106,7 +107,7 @@ func (m *Member) Run(ctx context.Context, fail func(error)) {
 	running.Go(func() { m.watchLocks(ctx) })
 	beat := heartbeat{Member: m}
 	for joined, failures := false, 0; ctx.Err() == nil; {
-		wait, err := beat.send(ctx)
+		delay, err := beat.send(ctx)
 		// A member can go on fetching while its coordinator moves.
 		err = errors.Join(err, m.route(ctx, beat.assigned, func(s *session) { running.Go(func() { s.run(ctx, fail) }) }))
 		switch failures++; {
@@ -123,13 +124,13 @@ func (m *Member) Run(ctx context.Context, fail func(error)) {
 			}
 		}
 		if err != nil || len(beat.assigned) == 0 {
-			wait = retryWait
+			delay = retryWait
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(wait):
+		case <-time.After(delay):
 		case <-m.stale:
-			_ = kafka.Sleep(ctx, retryWait) // the loop sees the end
+			_ = wait.Sleep(ctx, retryWait) // the loop sees the end
 		}
 	}
 	running.Wait()

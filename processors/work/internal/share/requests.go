@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
@@ -151,7 +152,7 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 				r.settled, r.ack = true, marker
 				s.enqueue(r)
 			case found:
-				r.Record, records = codecs.FromKafka(decoded.Records[at]), append(records, r)
+				r.Record, records = formats.FromKafka(decoded.Records[at]), append(records, r)
 			case at == len(decoded.Records) && decoded.Err != nil:
 				r.Err, records = decoded.Err, append(records, r)
 			default:

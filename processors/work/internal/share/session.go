@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
 )
 
 const (
@@ -66,16 +66,16 @@ func (s *session) run(ctx context.Context, fail func(error)) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for ctx.Err() == nil {
-		wait, err := s.step(requests)
+		delay, err := s.step(requests)
 		if incurable(err) {
 			fail(fmt.Errorf("share group %s: %w; `orderly work check` says what to change", s.group, err))
 		}
 		if err != nil {
 			s.log.Debug("a share request failed", "broker", s.broker, "error", err)
 			signal(s.stale)
-			_ = kafka.Sleep(ctx, retryWait/4) // the loop sees the end
-		} else if wait > 0 {
-			timer.Reset(wait)
+			_ = wait.Sleep(ctx, retryWait/4) // the loop sees the end
+		} else if delay > 0 {
+			timer.Reset(delay)
 			select {
 			case <-ctx.Done():
 			case <-s.wake:

@@ -1,0 +1,67 @@
+package diagnose_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/cmd/orderly/internal/diagnose"
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/test/stagetest"
+)
+
+func TestCommand(t *testing.T) {
+	const hostile = "acme\x1b[2J"
+	p := stagetest.New(t, 4)
+	var records []*kgo.Record
+	for n := range 400 {
+		r := p.Raw(fmt.Sprint("t", n), fmt.Sprintf(`{"order":{"id":%d}}`, n))
+		if r.Timestamp = time.Now().Add(-time.Minute); n%2 == 0 {
+			r.Key = []byte(hostile)
+		}
+		records = append(records, r)
+	}
+	p.Produce(records...)
+	run := func(args ...string) stagetest.Result {
+		return stagetest.Command[diagnose.Command](t, "", p.Flags(append([]string{"--source", p.Source, "--window", "500ms"}, args...)...)...)
+	}
+
+	result := run("--json")
+	var answer struct {
+		Verdict string
+		Hot     int32 `json:"hot_partition"`
+		Keys    []struct {
+			Key   string
+			Share float64
+		} `json:"top_keys"`
+	}
+	if err := json.Unmarshal([]byte(result.Out), &answer); err != nil || answer.Verdict != "key_skew" ||
+		answer.Hot != kafka.Murmur2.Partition([]byte(hostile), 4) || answer.Keys[0].Key != hostile || fmt.Sprintf("%.3f", answer.Keys[0].Share) != "0.500" {
+		t.Errorf("%v: %+v", err, result)
+	}
+
+	ahead, behind := p.Config.Name+"-ahead", p.Config.Name+"-behind"
+	for group, offset := range map[string]int64{ahead: 100, behind: 1} {
+		if err := p.Admin.CommitAllOffsets(t.Context(), group, kafka.Offsets{p.Source: {answer.Hot: offset}}.Admin()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	result = run("--order-field", "order.id")
+	t.Log(result.Out)
+	for _, want := range []string{`group "` + behind, ahead, "Verdict: slow_consumer", "no members", `"acme\x1b[2J"`, "broker's CPU", "Retention may delete"} {
+		if !strings.Contains(result.Out, want) || result.Status != cli.Done {
+			t.Errorf("no %q in %+v", want, result)
+		}
+	}
+
+	for want, args := range map[string][]string{behind: {"--group", "typo"}, `topic "absent"`: {"--source", "absent"}, "--window is": {"--window", "1ms"}} {
+		if result := run(args...); result.Status == cli.Done || !strings.Contains(result.Err, want) {
+			t.Errorf("%v: %+v", args, result)
+		}
+	}
+}

@@ -1,0 +1,196 @@
+// Package inspect is `orderly inspect`: which flags suit some events, and what a pipeline would make of them.
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/eventfile"
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/state/order"
+)
+
+const (
+	sampleBytes = 128 << 20
+	readTimeout = time.Minute
+)
+
+// Command is the command's flags.
+type Command struct {
+	File    string           `arg:"" optional:"" help:"JSON Lines or one JSON array; - is standard input."`
+	Source  string           `placeholder:"TOPIC" help:"Read this topic's oldest records, in place of a file."`
+	Sample  int              `default:"100000" help:"Most events to look at."`
+	JSON    bool             `help:"Answer in JSON."`
+	Cluster pipeline.Address `embed:""`
+	eventfile.Options
+
+	// These are the flags of [codecs.Schema] without their defaults: what is left out is suggested.
+	TenantField  string     `group:"Events" placeholder:"PLACE" help:"Take the tenant from here, whatever would be suggested."`
+	OrderField   string     `group:"Events" placeholder:"PLACE" help:"Take the order id from here."`
+	VersionField string     `group:"Events" placeholder:"PLACE" help:"Take the version from here."`
+	EventIDField string     `group:"Events" name:"event-id-field" placeholder:"PLACE" help:"Take the event id from here."`
+	Versions     order.Mode `group:"Events" placeholder:"MODE" help:"Use this mode: dense, increasing or arrival."`
+	FirstVersion string     `group:"Events" placeholder:"N" help:"Use this first dense version: 0 or 1."`
+	Tombstones   string     `group:"Events" placeholder:"WHAT" help:"Do this with null values: quarantine or skip."`
+}
+
+func (c *Command) given() codecs.Schema {
+	s := codecs.Schema{
+		TenantField: c.TenantField, OrderField: c.OrderField, VersionField: c.VersionField, EventIDField: c.EventIDField,
+		Versions: c.Versions, FirstVersion: c.FirstVersion, Tombstones: c.Tombstones,
+	}
+	if s.VersionField == codecs.None {
+		s.Versions = cmp.Or(s.Versions, order.Arrival)
+	}
+	return s
+}
+
+// Validate reports settings that cannot work, by flag.
+func (c *Command) Validate() error {
+	if (c.File == "") == (c.Source == "") {
+		return errors.New("give a FILE or --source TOPIC, and not both")
+	} else if c.Sample < 0 || c.Sample > 1_000_000 {
+		return fmt.Errorf("--sample is %d, and must be from 1 to 1000000", c.Sample)
+	}
+	_, err := c.given().Parser()
+	return err
+}
+
+// Answer is what the command prints.
+type Answer struct {
+	// Flags are the arguments that set Schema, and Notes say what they rest on.
+	Flags  []string      `json:"flags"`
+	Schema codecs.Schema `json:"schema"`
+	Notes  []string      `json:"notes"`
+	// Partial is true when there are more events than were read.
+	Partial bool `json:"partial"`
+	Outcome
+}
+
+// Run runs the command. It changes nothing, so what would be held or quarantined is no failure.
+func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
+	read := c.readFile
+	if c.Source != "" {
+		read = c.readTopic
+	}
+	records, partial, err := read(ctx, streams, cmp.Or(c.Sample, 100_000))
+	if err != nil {
+		return err
+	} else if len(records) == 0 {
+		return fmt.Errorf("%s has no events to look at", cmp.Or(c.Source, c.File))
+	}
+	a := Answer{Partial: partial}
+	a.Schema, a.Notes = suggest(records, c.given())
+	parser, err := a.Schema.Parser()
+	if err != nil {
+		return err
+	}
+	if a.Flags, a.Outcome = flags(a.Schema), rehearse(parser, records); c.JSON {
+		return cli.JSON(streams, a)
+	}
+	return a.write(streams)
+}
+
+// readFile gives each record its line as its offset, and no topic.
+func (c *Command) readFile(_ context.Context, streams *cli.IO, limit int) (records []codecs.Record, partial bool, err error) {
+	events, err := c.Read(c.File, streams.In)
+	for _, e := range events[:min(len(events), limit)] {
+		records = append(records, codecs.Record{Position: codecs.Position{Offset: int64(e.Line)}, Value: e.Value})
+	}
+	return records, len(events) > limit, err
+}
+
+// readTopic reads from the start, where orders have their first versions.
+func (c *Command) readTopic(ctx context.Context, streams *cli.IO, limit int) (records []codecs.Record, partial bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	cluster, err := kafka.Dial(ctx, c.Cluster.Config)
+	if err != nil {
+		return nil, false, err
+	}
+	defer cluster.Close()
+	if found, err := cluster.Find(ctx, c.Source); err != nil {
+		return nil, false, err
+	} else if found[c.Source] == nil {
+		return nil, false, fmt.Errorf("topic %q %w", c.Source, kafka.ErrNoTopic)
+	}
+	starts, err := cluster.Starts(ctx, c.Source)
+	if err != nil {
+		return nil, false, err
+	}
+	ends, err := cluster.StableEnds(ctx, c.Source)
+	if err != nil {
+		return nil, false, err
+	}
+	part := min(float64(limit)/float64(max(kafka.Unread(ends[c.Source], starts[c.Source]), 1)), 1)
+	spans := map[int32]kafka.Span{}
+	for p, end := range ends[c.Source] {
+		start := starts[c.Source][p]
+		spans[p] = kafka.Span{From: start, To: min(start+max(int64(part*float64(end-start)), 1), end)}
+	}
+	streams.Progress("reading " + c.Source)
+	defer streams.Progress("")
+	whole, err := cluster.Sample(ctx, c.Source, spans, sampleBytes, func(r *codecs.Record) { records = append(records, *r) })
+	for p := range spans {
+		partial = partial || part < 1 || !whole[p]
+	}
+	// Partitions arrive in no fixed order, and the answer should not depend on it.
+	slices.SortStableFunc(records, func(a, b codecs.Record) int { return cmp.Compare(a.Partition, b.Partition) })
+	return records, partial, err
+}
+
+func flags(s codecs.Schema) []string {
+	args := []string{"--tenant-field", s.TenantField, "--order-field", s.OrderField}
+	if s.Versions != order.Arrival {
+		args = append(args, "--version-field", s.VersionField)
+	}
+	args = append(args, "--event-id-field", s.EventIDField, "--versions", string(s.Versions))
+	if s.FirstVersion == "0" {
+		args = append(args, "--first-version", "0")
+	}
+	if s.Tombstones == "skip" {
+		args = append(args, "--tombstones", "skip")
+	}
+	return args
+}
+
+// shellWord quotes what a shell would act on, since the events' own field names end up in a pasted command.
+func shellWord(word string) string {
+	if strings.Trim(strings.ToLower(word), "abcdefghijklmnopqrstuvwxyz0123456789_-.,:@/") == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+func (a *Answer) write(streams *cli.IO) error {
+	words := make([]string, len(a.Flags))
+	for i, flag := range a.Flags {
+		words[i] = shellWord(flag)
+	}
+	fmt.Fprintf(streams.Out, "Flags for `rekey` and `orderly run`:\n\n  %s\n\n", cli.Text(strings.Join(words, " ")))
+	for _, note := range a.Notes {
+		fmt.Fprintln(streams.Out, cli.Text(note))
+	}
+	fmt.Fprintf(streams.Out, "\nWith them: read %d, released %d, duplicates %d, held %d, quarantined %d, skipped %d; orders %d\n",
+		a.Read, a.Released, a.Duplicates, a.Held, a.Quarantined, a.Skipped, a.Orders)
+	if a.Partial {
+		fmt.Fprintln(streams.Out, "There are more events, which may fill gaps; --sample sets how many are read.")
+	}
+	rows := [][]string{{"OUTCOME", "EVENTS", "FOR EXAMPLE", "TENANT", "ORDER", "VERSION", "WHY"}}
+	for _, kind := range a.Kinds {
+		name, events := strings.TrimSpace(kind.Outcome+" "+kind.Reason), fmt.Sprint(kind.Events)
+		for _, e := range kind.Examples {
+			rows, name, events = append(rows, []string{name, events, e.Where, e.Tenant, e.Order, e.Version, e.Why}), "", ""
+		}
+	}
+	fmt.Fprintln(streams.Out)
+	return streams.Table(rows)
+}

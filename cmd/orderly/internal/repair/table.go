@@ -1,0 +1,93 @@
+package repair
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// tail reads some partitions of a topic, each time from where it stopped.
+type tail struct {
+	cluster *kafka.Cluster
+	topic   string
+	// only, unless nil, has the partitions to read.
+	only map[int32]bool
+	next map[int32]int64
+}
+
+// read visits what is new. A nil visit passes over it.
+func (t *tail) read(ctx context.Context, visit func(*codecs.Record) error) error {
+	spans, err := t.cluster.Spans(ctx, t.topic)
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(spans, func(p int32, _ kafka.Span) bool { return t.only != nil && !t.only[p] })
+	ends := map[int32]int64{}
+	for p, span := range spans {
+		spans[p], ends[p] = kafka.Span{From: max(span.From, t.next[p]), To: span.To}, span.To
+	}
+	if t.next = ends; visit == nil {
+		return nil
+	}
+	return t.cluster.Read(ctx, t.topic, spans, visit)
+}
+
+// rowAt names a row of one stage's table.
+type rowAt struct {
+	partition int32
+	key       string
+}
+
+// queues follows the heads of the blocked queues that some jobs are about.
+type queues struct {
+	desk   *desk
+	tables map[string]*tail
+	heads  map[string]map[rowAt]formats.Queue
+}
+
+func (d *desk) headOf(j *job) rowAt {
+	return rowAt{j.repair.Record.Partition, string(formats.Blocked.AppendQueueKey(nil, d.scopeOf(j.Stage, j.repair.Row)))}
+}
+
+func (d *desk) queuesOf(jobs []*job) *queues {
+	q := &queues{d, map[string]*tail{}, map[string]map[rowAt]formats.Queue{}}
+	for _, j := range jobs {
+		if q.tables[j.Stage] == nil {
+			q.tables[j.Stage] = &tail{cluster: d.Cluster, topic: catalog.TableTopic(j.Stage), only: map[int32]bool{}}
+			q.heads[j.Stage] = map[rowAt]formats.Queue{}
+		}
+		q.tables[j.Stage].only[j.repair.Record.Partition] = true
+		q.heads[j.Stage][d.headOf(j)] = formats.Queue{}
+	}
+	return q
+}
+
+func (q *queues) read(ctx context.Context) error {
+	for stage, table := range q.tables {
+		heads := q.heads[stage]
+		err := table.read(ctx, func(r *codecs.Record) (err error) {
+			if _, wanted := heads[rowAt{r.Partition, string(r.Key)}]; wanted {
+				heads[rowAt{r.Partition, string(r.Key)}], err = formats.DecodeQueue(r.Value)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (q *queues) head(j *job) formats.Queue { return q.heads[j.Stage][q.desk.headOf(j)] }
+
+// parkers keeps the jobs whose entries park their orders.
+func (d *desk) parkers(ctx context.Context, jobs []*job) ([]*job, error) {
+	q := d.queuesOf(jobs)
+	err := q.read(ctx)
+	return slices.DeleteFunc(jobs, func(j *job) bool { return q.head(j).ParkedBy != j.ID }), err
+}

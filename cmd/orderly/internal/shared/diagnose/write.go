@@ -1,0 +1,78 @@
+package diagnose
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/orderly/orderly/internal/cli"
+)
+
+// Write shows a diagnosis on a terminal: the measurements, and last the verdict.
+func Write(streams *cli.IO, d *Diagnosis) error {
+	section := func(title string, lines []string) {
+		if len(lines) > 0 {
+			fmt.Fprintf(streams.Out, "\n%s\n", title)
+		}
+		for _, line := range lines {
+			fmt.Fprintf(streams.Out, "  %s\n", cli.Text(line))
+		}
+	}
+	fmt.Fprintf(streams.Out, "Topic %s, group %q, for %s: members %d, rebalances %d, records sampled %s\n",
+		cli.Text(d.Topic), d.Group, Span(d.Seconds), d.Members, d.Rebalances, Count(float64(d.Sampled)))
+	section("Other groups that read it, for --group:", d.OtherGroups)
+	for _, rows := range [][][]string{partitionRows(d), keyRows(d), instanceRows(d)} {
+		if len(rows) > 1 {
+			fmt.Fprintln(streams.Out)
+			if err := streams.Table(rows); err != nil {
+				return err
+			}
+		}
+	}
+	section("Cannot see:", d.Unseen)
+	section("Verdict: "+string(d.Verdict), d.Evidence)
+	section("What to do:", d.Advice)
+	return nil
+}
+
+func partitionRows(d *Diagnosis) [][]string {
+	rows := [][]string{{"PARTITION", "IN", "BYTES IN", "OUT", "LAG", "SLOPE", "LAG AGE", "LEADER", "OWNER"}}
+	for _, p := range d.Partitions {
+		number := fmt.Sprint(p.Number)
+		if p.Behind {
+			number += " behind"
+		}
+		out, slope := Rate(p.Out), Count(p.Slope)+"/s"
+		if p.Unmeasured {
+			out, slope = "?", "?"
+		}
+		rows = append(rows, []string{
+			number, Rate(p.In), humanize.Bytes(uint64(max(p.BytesIn, 0))) + "/s", out, Count(float64(p.Lag)),
+			slope, Span(p.LagSeconds), fmt.Sprint(p.Leader), p.Owner,
+		})
+	}
+	return rows
+}
+
+func keyRows(d *Diagnosis) [][]string {
+	rows := [][]string{{"HEAVIEST KEY", "RECORDS", "PARTITION", "HEAVIEST BY BYTES", "BYTES"}}
+	for i := range min(len(d.TopKeys), len(d.TopKeysByBytes), 5) {
+		k, b := d.TopKeys[i], d.TopKeysByBytes[i]
+		rows = append(rows, []string{k.Key, Percent(k.Share), fmt.Sprint(k.Partition), b.Key, Percent(b.Share)})
+	}
+	return rows
+}
+
+func instanceRows(d *Diagnosis) [][]string {
+	rows := [][]string{{"INSTANCE", "WORKERS", "HANDLERS", "SINK", "GC", "HANDLER TIME BY KEY"}}
+	spent := func(seconds float64) string { return Span(seconds) + "/s" }
+	for _, in := range d.Instances {
+		var keys []string
+		for _, k := range in.Keys {
+			keys = append(keys, cli.Text(k.Key)+" "+spent(k.Handling))
+		}
+		rows = append(rows, []string{in.ID, fmt.Sprint(in.Workers), spent(in.Handling), spent(in.Sink), spent(in.GC), strings.Join(keys, ", ")})
+	}
+	return rows
+}

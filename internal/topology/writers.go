@@ -1,0 +1,122 @@
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+)
+
+// claim is a new stage's notice that it is about to write a topic. Each gives notice before it looks for others',
+// so of two that start at once, at least one sees the other.
+type claim struct {
+	Group string    `json:"group"`
+	Topic string    `json:"topic"`
+	At    time.Time `json:"at"`
+}
+
+const (
+	claimSetting = "claim"
+	// claimLasts covers the time until the destination is recorded. After it, a start that died holds nothing.
+	claimLasts = time.Minute
+)
+
+// ClaimOutput makes a stage one of a topic's [Writers], for a short while.
+func (c *Catalog) ClaimOutput(ctx context.Context, group, topic string) error {
+	mine := &claim{group, topic, time.Now()}
+	_, err := kafka.Update(ctx, c.Settings, catalog.StageKey(group, claimSetting), func(*claim) (*claim, error) { return mine, nil })
+	return err
+}
+
+// DropClaim takes a stage's claim back.
+func (c *Catalog) DropClaim(ctx context.Context, group string) error {
+	return c.Settings.Mark(ctx, false, catalog.StageKey(group, claimSetting))
+}
+
+// Writer is a stage that has a topic as its output.
+type Writer struct {
+	Pipeline, Group string
+	// Source is its pipeline's, or nil.
+	Source *Source
+}
+
+// Writers returns the stages that write a topic, in every pipeline whose settings this client may read.
+func Writers(ctx context.Context, cluster *kafka.Cluster, topic string, log *slog.Logger) (writers []Writer, err error) {
+	topics, err := cluster.Admin.ListTopics(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list topics: %w", err)
+	}
+	var mu sync.Mutex
+	var reading errgroup.Group
+	reading.SetLimit(8)
+	for _, listed := range topics {
+		name, ok := strings.CutSuffix(listed.Topic, catalog.SettingsTopic(""))
+		if !ok || len(listed.Partitions) != 1 {
+			continue
+		}
+		reading.Go(func() error {
+			found, err := writersIn(ctx, cluster, name, topic)
+			// Somebody else's topic must not keep this pipeline from starting.
+			if err != nil && !kafka.Denied(err) && !errors.Is(err, codecs.ErrFormat) && !errors.Is(err, catalog.ErrNoPipeline) {
+				log.Warn("cannot tell whether another pipeline writes the output topic", "pipeline", name, "error", err)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			writers = append(writers, found...)
+			return ctx.Err()
+		})
+	}
+	err = reading.Wait()
+	slices.SortFunc(writers, func(a, b Writer) int { return strings.Compare(a.Group, b.Group) })
+	return writers, err
+}
+
+func writersIn(ctx context.Context, cluster *kafka.Cluster, name, topic string) (writers []Writer, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	c, err := Open(ctx, cluster, name)
+	if err != nil {
+		return nil, err
+	}
+	source, errSource := c.Source()
+	stages, errStages := c.Stages()
+	appliers, errAppliers := c.Appliers()
+	if err := errors.Join(errSource, errStages, errAppliers); err != nil {
+		return nil, err
+	}
+	var groups []string
+	for _, applier := range appliers {
+		if applier.Topic == topic {
+			groups = append(groups, ApplyGroup(name, applier.ID))
+		}
+	}
+	for _, stage := range stages {
+		if stage.Topics[topic].Own {
+			groups = append(groups, stage.Group)
+		}
+	}
+	for _, key := range c.Settings.Keys("of/") {
+		if !strings.HasSuffix(key, "/"+claimSetting) {
+			continue
+		}
+		claimed, err := kafka.Setting[claim](c.Settings, key)
+		if err == nil && claimed.Topic == topic && time.Since(claimed.At) < claimLasts {
+			groups = append(groups, claimed.Group)
+		}
+	}
+	slices.Sort(groups)
+	for _, group := range slices.Compact(groups) {
+		writers = append(writers, Writer{name, group, source})
+	}
+	return writers, nil
+}

@@ -1,0 +1,163 @@
+package faults
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/processors/route"
+	"github.com/orderly/orderly/test/testenv"
+)
+
+// incident is the world that the runbook acts on: traffic, an old consumer and a database.
+type incident struct {
+	operator
+	vars     map[string]string
+	orderly  string
+	stages   []*instance
+	traffic  traffic
+	consumer *kgo.Client
+	routed   *loggedProducer
+	sent     int
+
+	steps map[string]int
+	taken int
+}
+
+// take is the business's handler, for what the old consumer reads and then for the rows of the database.
+func (in *incident) take(value []byte) {
+	var e orderEvent
+	if err := json.Unmarshal(value, &e); err != nil || e.Step != in.steps[e.Order]+1 {
+		in.T.Errorf("after step %d came %s", in.steps[e.Order], value)
+	}
+	in.steps[e.Order] = e.Step
+	in.taken++
+}
+
+// checkRows reads the table by itself, so that a mistake that the audit shares with the stages still shows.
+func (in *incident) checkRows(path string) {
+	db, err := sql.Open("sqlite", path)
+	in.check(err)
+	defer db.Close()
+	rows, err := db.QueryContext(in.T.Context(), "SELECT payload FROM events ORDER BY seq")
+	in.check(err)
+	defer rows.Close()
+	for rows.Next() {
+		var payload []byte
+		in.check(rows.Scan(&payload))
+		in.take(payload)
+	}
+	in.check(rows.Err())
+	if in.taken != in.sent {
+		in.T.Errorf("%d events of %d took effect", in.taken, in.sent)
+	}
+}
+
+func (in *incident) produce() {
+	var events []orderEvent
+	var records []*kgo.Record
+	for _, pair := range in.traffic.next(false)[:longOrders+4] {
+		events = append(events, pair...)
+		records = append(records, in.Raw("hot", string(pair[0].encode())), in.Raw("hot", string(pair[1].encode())))
+	}
+	if in.sent += len(events); in.routed == nil {
+		in.Produce(records...)
+	} else {
+		in.check(in.routed.send(in.T.Context(), events))
+	}
+}
+
+// byHand does what a comment of the page tells the operator to do.
+func (in *incident) byHand(instruction string) {
+	switch instruction {
+	case "Stop the old consumers.":
+		in.consumer.Close()
+	case "Stop the stages.":
+		for _, stage := range in.stages {
+			stage.stop()
+		}
+		in.stages = nil
+	case "Create the order-keyed topic.":
+		in.CreateTopic(in.vars["KEYED"], 2, nil)
+	case "Switch every producer to the routing table.":
+		in.stages[0].await(running + " group=" + in.vars["CURE"] + ".route")
+		in.routed = &loggedProducer{config: route.ProducerConfig{Address: in.Config.Address}}
+		in.T.Cleanup(in.routed.close)
+	default:
+		in.T.Fatalf("the test cannot do this by hand: %s", instruction)
+	}
+}
+
+func (in *incident) run(line string) {
+	line, repeated := strings.CutSuffix(line, " # repeat until it exits 0")
+	args := strings.Fields(os.Expand(line, func(name string) string { return in.vars[name] }))
+	if args[0] != "orderly" {
+		args[0] = command(in.T, args[0])
+		in.stages = append(in.stages, newInstance(in.T, args...).start(in.Conn.Brokers).await(running))
+		return
+	}
+	testenv.Eventually(in.T, line, func() bool {
+		if len(in.stages) > 0 {
+			in.produce()
+		}
+		cmd := exec.CommandContext(in.T.Context(), in.orderly, args[1:]...)
+		cmd.Env = append(os.Environ(), "ORDERLY_BROKERS="+strings.Join(in.Conn.Brokers, ","))
+		out, err := cmd.CombinedOutput()
+		if err != nil && !repeated {
+			in.T.Fatalf("%s: %v\n%s", line, err, out)
+		}
+		return err == nil
+	})
+}
+
+func TestTheRunbook(t *testing.T) {
+	in := &incident{operator: newOperator(t, 2), steps: map[string]int{}, orderly: filepath.Join(t.TempDir(), "orderly")}
+	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", in.orderly, "github.com/orderly/orderly/cmd/orderly").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	database := filepath.Join(t.TempDir(), "shop.db")
+	name := in.Config.Name
+	in.vars = map[string]string{
+		"SOURCE": in.Source, "GROUP": name + "-old", "TENANT": "hot",
+		"SINK":   "sqlite:" + database + " --sql-mode events --sql-table events",
+		"RELIEF": name + "-relief", "CURE": name, "KEYED": name + "-keyed",
+	}
+
+	in.produce()
+	var err error
+	in.consumer, err = in.Conn.Franz(kgo.ConsumerGroup(in.vars["GROUP"]), kgo.ConsumeTopics(in.Source), kgo.DisableAutoCommit(), kgo.FetchMaxWait(100*time.Millisecond))
+	in.check(err)
+	t.Cleanup(in.consumer.Close)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	done := in.consumer.PollRecords(ctx, 7).Records()
+	for _, r := range done {
+		in.take(r.Value)
+	}
+	in.check(in.consumer.CommitRecords(ctx, done...))
+
+	page, err := os.ReadFile("../../docs/runbook.md")
+	in.check(err)
+	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(string(page), -1) {
+		for line := range strings.SplitSeq(block[1], "\n") {
+			if t.Log(line); strings.HasPrefix(line, "# ") {
+				in.byHand(line[2:])
+			} else {
+				in.run(line)
+			}
+		}
+	}
+	in.checkRows(database)
+	if len(in.Read(in.vars["KEYED"])) == 0 {
+		t.Error("the page has moved no producer")
+	}
+}
