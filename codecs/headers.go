@@ -90,21 +90,21 @@ func (e *Event) appendRareHeaders(dst []Header) []Header {
 
 // Read fills e from a record that Orderly wrote, and reports false for any other record.
 func (e *Event) Read(r *Record) bool {
-	first := formats.FirstOwn(r.Headers)
+	headers, first := formats.FindOwn(r.Headers)
 	if first < 0 {
 		return false
 	}
 	*e = Event{}
-	e.Order, e.Payload, e.Headers = r.Key, r.Value, r.Headers[:first:first]
+	e.Order, e.Payload, e.Headers = r.Key, r.Value, headers[:first:first]
 	var rest []byte
-	if e.Tenant, rest = formats.CutTenant(&r.Headers[first]); rest != nil {
+	if e.Tenant, rest = formats.CutTenant(&headers[first]); rest != nil {
 		e.Version, rest = formats.CutField(rest)
 		if e.Origin, rest = formats.CutField(rest); len(rest) > 0 {
 			e.ID = rest
 		}
 	}
-	for i := first + 1; i < len(r.Headers); i++ {
-		switch value := r.Headers[i].Value; r.Headers[i].Key {
+	for i := first + 1; i < len(headers); i++ {
+		switch value := headers[i].Value; headers[i].Key {
 		case HeaderVersion:
 			e.Version = value
 		case HeaderOrigin:

@@ -41,8 +41,8 @@ func TenantOrderKey(tenant, order []byte) []byte {
 // OrderOf appends the table key of the order that a record of Orderly's belongs to.
 func OrderOf(dst []byte, r *Record) []byte {
 	var tenant []byte
-	if first := formats.FirstOwn(r.Headers); first >= 0 {
-		tenant, _ = formats.CutTenant(&r.Headers[first])
+	if headers, first := formats.FindOwn(r.Headers); first >= 0 {
+		tenant, _ = formats.CutTenant(&headers[first])
 	}
 	return AppendOrderKey(dst, r.Key, tenant)
 }

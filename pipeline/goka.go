@@ -4,14 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"reflect"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/lovoo/goka"
 
-	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -63,7 +60,7 @@ func (c *Context) Delete(options ...goka.ContextOption) {
 }
 
 func (c *Context) refuseRowHeaders(options []goka.ContextOption) {
-	if len(headersOf(options)) > 0 {
+	if len(gokabridge.EmitHeaders(options)) > 0 {
 		c.Fail(fault.Fatal(errors.New("goka.WithCtxEmitHeaders is not supported on SetValue and Delete, since a commit keeps only a row's last value")))
 	}
 }
@@ -79,7 +76,7 @@ func (c *Context) tableCodec() goka.Codec {
 // Emit encodes a value with its output's codec, and sends it.
 func (c *Context) Emit(topic goka.Stream, key string, value any, options ...goka.ContextOption) {
 	codec := c.lane.outputs[c.output(string(topic))].codec
-	c.Send(string(topic), []byte(key), c.encode(codec, value), headersOf(options))
+	c.Send(string(topic), []byte(key), c.encode(codec, value), gokabridge.EmitHeaders(options))
 }
 
 // Loopback sends a value to the graph's goka.Loop.
@@ -93,11 +90,17 @@ func (c *Context) Loopback(key string, value any, options ...goka.ContextOption)
 
 // Join returns the row under the record's Kafka key in a table of goka.Join, or nil.
 func (c *Context) Join(table goka.Table) any {
+	if c.lane.host != nil {
+		return c.lane.host.Join(table)
+	}
 	return c.foreignValue(c.foreign(table, true), c.lane.number, c.record.Key)
 }
 
 // Lookup returns any row of a table of goka.Lookup, or nil.
 func (c *Context) Lookup(table goka.Table, key string) any {
+	if c.lane.host != nil {
+		return c.lane.host.Lookup(table, key)
+	}
 	f := c.foreign(table, false)
 	return c.foreignValue(f, c.lane.placement.Partition([]byte(key), f.Topic.Partitions), []byte(key))
 }
@@ -136,23 +139,6 @@ func (c *Context) encode(codec goka.Codec, value any) []byte {
 		c.Fail(fault.Permanent(ReasonUnencodable, err))
 	}
 	return data
-}
-
-// headersOf reads goka.WithCtxEmitHeaders. An option is a function of a type that goka does not export,
-// so only reflection can call it.
-func headersOf(options []goka.ContextOption) (headers []formats.Header) {
-	if len(options) == 0 {
-		return nil
-	}
-	applied := reflect.New(reflect.TypeFor[goka.ContextOption]().In(0).Elem())
-	for _, option := range options {
-		reflect.ValueOf(option).Call([]reflect.Value{applied})
-	}
-	for it := applied.Elem().FieldByName("emitHeaders").MapRange(); it.Next(); {
-		headers = append(headers, formats.Header{Key: it.Key().String(), Value: it.Value().Bytes()})
-	}
-	slices.SortFunc(headers, func(a, b formats.Header) int { return strings.Compare(a.Key, b.Key) })
-	return headers
 }
 
 // Placed reports whether the stage would place a key in the record's partition.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -58,7 +59,7 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 		if edge.Topic() == catalog.QuarantineTopic(name) || edge.Topic() == catalog.SettingsTopic(name) {
 			return nil, fmt.Errorf("graph %s: topic %s is the runtime's, and cannot be an output", s.group, edge.Topic())
 		}
-		internal, own := edge.Codec().(internalCodec)
+		internal, own := gokabridge.NoteOf[ownOutput](edge)
 		s.outputs = append(s.outputs, output{edge.Topic(), edge.Codec(), own, internal.compact})
 	}
 	edges := slices.Clone(graph.InputStreams())
@@ -68,8 +69,8 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 	}
 	for _, edge := range edges {
 		in := &Stream{Topic: edge.Topic(), Handle: callThroughGoka}
-		if carrier, ok := edge.Codec().(*streamCodec); ok {
-			in = &carrier.stream
+		if stream, ok := gokabridge.NoteOf[Stream](edge); ok {
+			in = &stream
 		}
 		if err := s.addInput(in); err != nil {
 			return nil, fmt.Errorf("graph %s, input %s: %w", s.group, in.Topic, err)

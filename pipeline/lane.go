@@ -6,9 +6,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lovoo/goka"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/state/store"
 )
 
@@ -18,11 +20,13 @@ import (
 // which is the common case and costs no hand-over.
 type lane struct {
 	*session
-	number  int32
-	table   *store.Table // nil if only a grown Stateless input has this partition
-	pool    *pool
-	nudged  chan struct{}
-	bridge  bridge
+	number int32
+	table  *store.Table // nil if only a grown Stateless input has this partition
+	pool   *pool
+	nudged chan struct{}
+	bridge gokabridge.Runner
+	// host is set when goka's own processor runs the lane's one record.
+	host    goka.Context
 	waiting [formats.QueueKinds]struct{ keys, entries atomic.Int64 }
 
 	// sequence numbers the turns, and furthest is the last that a worker has taken.

@@ -3,13 +3,13 @@ package pipeline
 import (
 	"bytes"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/lovoo/goka"
 	"github.com/lovoo/goka/codec"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -64,22 +64,19 @@ type Sweep struct {
 	Handle Handler
 }
 
-// Edge returns the input for goka.DefineGroup.
+// Edge returns the input for goka.DefineGroup. Its codec is codec.Bytes.
+//
+// goka's own processor and tester can run it too, at least once and one record at a time. They stop at any failure
+// or quarantine, and at what goka has no means for: queues, side rows, a row under another key than the record's,
+// [Context.SendInLane], and a Gate, Tracker, Wake or Sweep.
 func (s Stream) Edge() goka.Edge {
-	return goka.Input(goka.Stream(s.Topic), &streamCodec{stream: s}, func(c goka.Context, _ any) {
-		c.Fail(errors.New("this graph has an input of package pipeline, and must be run by it"))
-	})
+	return gokabridge.WithNote(goka.Input(goka.Stream(s.Topic), new(codec.Bytes), s.runUnderGoka), s)
 }
 
-// streamCodec carries a Stream through the graph, since goka shows an edge's codec and not its callback.
-type streamCodec struct {
-	codec.Bytes
-	stream Stream
-}
-
-// Input is goka.Input for a callback that may run in parallel by key.
+// Input is goka.Input for a callback that may run in parallel by key. To goka's own processor and tester
+// it is a plain goka.Input.
 func Input(topic goka.Stream, c goka.Codec, callback goka.ProcessCallback) goka.Edge {
-	return Stream{Topic: string(topic), Handle: Callback(c, callback)}.Edge()
+	return gokabridge.WithNote(goka.Input(topic, c, callback), Stream{Topic: string(topic), Handle: Callback(c, callback)})
 }
 
 // Callback makes a handler of a goka callback. As in goka, a null value is passed over.
@@ -100,15 +97,13 @@ func Callback(decoder goka.Codec, callback goka.ProcessCallback) Handler {
 // Internal is goka.Output for a topic that only leads to other stages of the pipeline. The broker never
 // expires it. The stage trims what is older than [Config.Retain] and behind every stage that reads it.
 func Internal(topic goka.Stream, c goka.Codec) goka.Edge {
-	return goka.Output(topic, internalCodec{c, false})
+	return gokabridge.WithNote(goka.Output(topic, c), ownOutput{})
 }
 
 // Published is goka.Output for a compacted topic that belongs to the pipeline, and that others read as a table.
 func Published(topic goka.Stream, c goka.Codec) goka.Edge {
-	return goka.Output(topic, internalCodec{c, true})
+	return gokabridge.WithNote(goka.Output(topic, c), ownOutput{compact: true})
 }
 
-type internalCodec struct {
-	goka.Codec
-	compact bool
-}
+// ownOutput is the note on an output that belongs to the pipeline.
+type ownOutput struct{ compact bool }

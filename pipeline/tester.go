@@ -29,24 +29,42 @@ func NewTester(ctx context.Context, graph *goka.GroupGraph) (*Tester, error) {
 	} else if len(graph.JointTables())+len(graph.LookupTables()) > 0 {
 		return nil, fmt.Errorf("graph %s has a goka.Join or goka.Lookup, which needs a broker", shape.group)
 	}
+	l, err := loneLane(ctx, shape, 1<<20)
+	return &Tester{lane: l, output: map[string][]formats.Record{}}, err
+}
+
+// loneLane returns a lane with no broker, whose outputs take records of up to limit bytes.
+func loneLane(ctx context.Context, shape *shape, limit int) (*lane, error) {
 	st := &Stage{shape: shape, log: slog.Default(), flow: kafka.NewFlow(0), counts: map[string]int64{}}
 	for range shape.outputs {
-		st.written, st.limits = append(st.written, &kafka.Topic{Partitions: 1}), append(st.limits, 1<<20)
+		st.written, st.limits = append(st.written, &kafka.Topic{Partitions: 1}), append(st.limits, limit)
 	}
 	// Nothing is ever committed, so the table makes no files.
 	table, err := store.Open(store.Options{CacheBytes: math.MaxInt32})
-	return &Tester{lane: &lane{session: &session{Stage: st, handlers: ctx}, table: table}, output: map[string][]formats.Record{}}, err
+	return &lane{session: &session{Stage: st, handlers: ctx}, table: table}, err
 }
 
 // Consume runs one record of an input. If the handler fails, it returns the error, and the record has no effect.
 func (t *Tester) Consume(topic string, r formats.Record) error {
-	l := t.lane
-	c := l.newTurn(inputTurn)
-	if c.input = l.input(topic); c.input < 0 {
-		return fmt.Errorf("topic %s is not an input of graph %s", topic, l.group)
-	}
 	r.Position = formats.Position{Topic: topic, Offset: t.offset, Timestamp: time.Now()}
 	t.offset++
+	done, err := t.lane.runAlone(r)
+	if err != nil {
+		return err
+	}
+	done.out.Each(func(out int, r formats.Record) {
+		topic := t.lane.outputs[out].topic
+		t.output[topic] = append(t.output[topic], r)
+	})
+	return nil
+}
+
+// runAlone runs one record at once, with no retry. If it succeeds, its writes are in the table.
+func (l *lane) runAlone(r formats.Record) (*effects, error) {
+	c := l.newTurn(inputTurn)
+	if c.input = l.input(r.Topic); c.input < 0 {
+		return nil, fmt.Errorf("topic %s is not an input of graph %s", r.Topic, l.group)
+	}
 	deferred := make(chan error, 1)
 	c.record, c.tested = r, deferred
 	c.findKey(l.inputs[c.input])
@@ -59,16 +77,13 @@ func (t *Tester) Consume(topic string, r formats.Record) error {
 		err = l.main.Deliver(l.handlers, c.deliveries)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c.seal()
 	for _, w := range c.writes {
 		l.table.Put(w.key, w.value)
 	}
-	c.out.Each(func(out int, r formats.Record) {
-		t.output[l.outputs[out].topic] = append(t.output[l.outputs[out].topic], r)
-	})
-	return nil
+	return &c.effects, nil
 }
 
 // Output returns what was sent to a topic so far. The quarantine is "test.quarantine".

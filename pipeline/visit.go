@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-
-	"github.com/lovoo/goka"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/internal/wait"
 )
 
@@ -105,7 +103,7 @@ func (s *session) sweep() error {
 // Keys that wait behind a failure are passed over. It returns the number of rows once their effects have
 // committed, or [ErrNotRunning] if the instance's partitions change first.
 func (st *Stage) VisitAll(ctx context.Context, name string, meta any) (int64, error) {
-	if !slices.ContainsFunc(st.graph.AllEdges(), func(e goka.Edge) bool { return e.Codec() == nil && e.Topic() == name }) {
+	if !gokabridge.HasVisitor(st.graph, name) {
 		return 0, fmt.Errorf("graph %s has no goka.Visitor named %q", st.group, name)
 	}
 	s := st.current.Load()
@@ -114,6 +112,6 @@ func (st *Stage) VisitAll(ctx context.Context, name string, meta any) (int64, er
 	}
 	return s.visitAll(ctx, func([]byte) bool { return true }, func(c *Context) error {
 		c.record.Topic, c.record.Timestamp = name, c.Now()
-		return c.lane.bridge.call(c, func(p *goka.Processor) { _ = p.VisitAll(c.Context(), name, meta) }) // a failure stops p
+		return c.blame(c.lane.bridge.Visit(c.lane.handlers, st.graph, c, name, meta))
 	})
 }

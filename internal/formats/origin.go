@@ -9,9 +9,9 @@ const (
 	HeaderFields = "orderly.fields"
 )
 
-// FirstOwn returns the index of the first of Orderly's headers, or -1. Those before it are the source's, even if
+// firstOwn returns the index of the first of Orderly's headers, or -1. Those before it are the source's, even if
 // another pipeline added them.
-func FirstOwn(headers []Header) int {
+func firstOwn(headers []Header) int {
 	i := len(headers) - 1
 	for i >= 0 && headers[i].Key != HeaderFields && headers[i].Key != HeaderTenant {
 		i--
@@ -43,14 +43,14 @@ func CutField(text []byte) (field, rest []byte) {
 
 // OriginOf returns the origin of a record that Orderly wrote, or nil.
 func OriginOf(r *Record) (origin []byte) {
-	first := FirstOwn(r.Headers)
+	headers, first := FindOwn(r.Headers)
 	if first < 0 {
 		return nil
 	}
-	if i := lastHeader(r.Headers, HeaderOrigin); i > first {
-		return r.Headers[i].Value
+	if i := lastHeader(headers, HeaderOrigin); i > first {
+		return headers[i].Value
 	}
-	_, rest := CutTenant(&r.Headers[first])
+	_, rest := CutTenant(&headers[first])
 	_, rest = CutField(rest) // the version
 	origin, _ = CutField(rest)
 	return origin

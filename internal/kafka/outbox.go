@@ -40,6 +40,14 @@ func (p *Packed) Each(visit func(topic int, r formats.Record)) {
 	})
 }
 
+// OverridesKeys reports whether a record that has a key was given its partition.
+func (p *Packed) OverridesKeys() (found bool) {
+	(&Outbox{[][]byte{p.bytes}}).each(func(_ int, partition int32, content []byte) {
+		found = found || partition != ByKey && (&kbin.Reader{Src: content}).VarintBytes() != nil
+	})
+	return found
+}
+
 // Size returns the bytes that the records take.
 func (p *Packed) Size() int { return len(p.bytes) }
 

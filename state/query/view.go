@@ -12,7 +12,7 @@ import (
 	"github.com/lovoo/goka"
 	"github.com/lovoo/goka/storage"
 
-	"github.com/orderly/orderly/internal/gokaseam"
+	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/internal/wait"
 )
 
@@ -24,8 +24,8 @@ func (t *Table) View(ctx context.Context, codec goka.Codec) (*goka.View, error) 
 		return nil, err
 	}
 	view, err := goka.NewView(nil, goka.Table(table.Topic.Name), codec,
-		goka.WithViewConsumerSaramaBuilder(gokaseam.SilentConsumer),
-		goka.WithViewTopicManagerBuilder(gokaseam.EmptyTopics(table.Topic.All()...)),
+		goka.WithViewConsumerSaramaBuilder(gokabridge.SilentConsumer),
+		goka.WithViewTopicManagerBuilder(gokabridge.EmptyTopics(table.Topic.All()...)),
 		goka.WithViewHasher(func() hash.Hash32 { return &placer{table: table.replica} }),
 		goka.WithViewStorageBuilder(func(_ string, p int32) (storage.Storage, error) { return viewStorage{t, p}, nil }),
 	)

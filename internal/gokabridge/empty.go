@@ -1,11 +1,12 @@
-// Package gokaseam has the parts that goka is built with when something else does its reading: to goka every
-// partition is empty. The embedded interfaces stand for methods that goka never calls.
-package gokaseam
+package gokabridge
 
 import (
 	"github.com/IBM/sarama"
 	"github.com/lovoo/goka"
 )
+
+// These are what goka is built with when something else does its reading: to goka every partition is empty.
+// The embedded interfaces stand for methods that goka never calls.
 
 // SilentConsumer builds a consumer that never delivers a record.
 func SilentConsumer([]string, string) (sarama.Consumer, error) { return silentConsumer{}, nil }

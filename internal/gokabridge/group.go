@@ -1,4 +1,4 @@
-package pipeline
+package gokabridge
 
 import (
 	"context"
@@ -9,8 +9,7 @@ import (
 	"github.com/lovoo/goka/storage"
 )
 
-// What a bridged goka.Processor is built with. The runtime does all reading and writing, so to goka every topic
-// has one empty partition. The embedded interfaces stand for methods that goka never calls.
+// What a Runner's goka.Processor is built with. The embedded interfaces stand for methods that goka never calls.
 
 // loneGroup is a consumer group with one member and one claim.
 type loneGroup struct {
@@ -55,7 +54,7 @@ type noProducer struct{ goka.Producer }
 
 func (noProducer) Close() error { return nil }
 
-// oneRow makes goka's VisitAll call a visitor once, for the turn that is running.
+// oneRow makes goka's VisitAll call a visitor once, for the row that the Context stands for.
 type oneRow struct{ storage.Storage }
 
 func (oneRow) Iterator() (storage.Iterator, error) {

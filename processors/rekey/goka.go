@@ -1,0 +1,26 @@
+package rekey
+
+import (
+	"errors"
+
+	"github.com/lovoo/goka"
+
+	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/processors/intake"
+)
+
+// Graph returns the rekey graph without asking a broker, for goka's own processor and tester and for
+// pipeline.NewTester. Unlike [Config.Open] it records and checks no settings, so it takes no start point or route.
+func (c Config) Graph() (*goka.GroupGraph, error) {
+	switch {
+	case c.Events.Source == "":
+		return nil, errors.New("--source is required")
+	case c.RouteTo != "" || c.Events.Start != "" && c.Events.Start != "oldest":
+		return nil, errors.New("--start and --route-to are recorded in Kafka, so they need Config.Open")
+	}
+	source, err := intake.Of(&topology.Source{Topic: c.Events.Source, Schema: c.Events.Schema})
+	if err != nil {
+		return nil, err
+	}
+	return Graph(c.Stage.Pipeline(), source), nil
+}
