@@ -9,16 +9,18 @@ import (
 
 // callThroughGoka is the handler of a plain goka.Input or goka.Loop.
 func callThroughGoka(c *Context) error {
-	return c.blame(c.lane.bridge.Call(c.lane.handlers, c.lane.graph, c, c.record.Topic, c.record.Value))
+	return c.blame(c.bridge().Call(c.session.shutdown.Handlers, c.shape().graph, c, c.Record().Topic, c.Record().Value))
 }
+
+func (c *Context) bridge() *gokabridge.Runner { return c.session.bridges[c.task.Lane().Partition()] }
 
 // blame says what kind of failure a call through the bridge had.
 func (c *Context) blame(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case c.failure != nil:
-		return c.failure
+	case c.task.Effects.Failure() != nil:
+		return c.task.Effects.Failure()
 	case errors.Is(err, gokabridge.ErrStart):
 		return fault.Fatal(err)
 	case gokabridge.Undecodable(err):

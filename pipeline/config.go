@@ -48,9 +48,9 @@ type Config struct {
 	// FNV places keys as plain goka does, not as Java's murmur2 does. Set it for tables and topics that plain
 	// goka wrote.
 	FNV bool `kong:"-"`
-	// Bare runs a graph of Stateless inputs with no topic of its own and no transaction. There is then no
+	// NoTopics runs a graph of Stateless inputs with no topic of its own and no transaction. There is then no
 	// quarantine: a record that fails for good blocks its partition.
-	Bare bool `kong:"-"`
+	NoTopics bool `kong:"-"`
 	// OutageLimit, if set, is how long to wait for a destination that rejects everything, before its
 	// rejections are quarantined after all, and stay so. It suits an input that ends.
 	OutageLimit time.Duration `kong:"-"`

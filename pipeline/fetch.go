@@ -1,35 +1,33 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
-	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/fault"
 )
 
-const (
-	// inboxBytes is about how much is fetched ahead of the windows.
-	inboxBytes = 2 << 20
-	// stallAfter is how long full inboxes may hold up the other lanes' fetching.
-	stallAfter = 50 * time.Millisecond
-)
+// stallAfter is how long full inboxes may hold up the other lanes' fetching.
+const stallAfter = 50 * time.Millisecond
 
-// fetch feeds the lanes' inboxes until the session stops admitting.
-func (s *session) fetch() error {
+// fetch feeds the lanes' inboxes until ctx ends.
+func (s *session) fetch(ctx context.Context) error {
 	var chunks []kafka.Chunk
 	for {
-		s.awaitInboxes()
+		s.awaitInboxes(ctx)
 		var err error
-		chunks, err = s.reader.Poll(s.admitting, chunks[:0])
+		chunks, err = s.reader.Poll(ctx, chunks[:0])
 		if errors.Is(err, kafka.ErrGone) {
-			return s.explainGone(err)
+			// CheckRange names the offsets that the reader has missed.
+			return cmp.Or(s.stage.topics.CheckRange(ctx, s.reader.Next()), fault.Fatal(err))
 		} else if err != nil {
 			return err
 		}
-		for _, fetched := range chunks {
-			s.lanes[fetched.Partition].receive(s.input(fetched.Topic), fetched)
+		for _, chunk := range chunks {
+			s.lanes.Lane(chunk.Partition).Receive(s.stage.shape.layout.Input(chunk.Topic), chunk.Records, chunk.Stable)
 		}
 		clear(chunks)
 	}
@@ -37,87 +35,31 @@ func (s *session) fetch() error {
 
 // awaitInboxes waits for the lanes to take what they have. Those that do not are paused, which costs
 // a refetch, so it is not done for a lane that is merely busy.
-func (s *session) awaitInboxes() {
-	if s.inboxed.Load() < inboxBytes {
+func (s *session) awaitInboxes(ctx context.Context) {
+	if !s.lanes.InboxesFull() {
 		return
 	}
-	patience, cancel := context.WithTimeout(s.admitting, stallAfter)
+	patience, cancel := context.WithTimeout(ctx, stallAfter)
 	defer cancel()
-	for s.inboxed.Load() >= inboxBytes {
+	for s.lanes.InboxesFull() {
 		select {
-		case <-s.drained:
+		case <-s.lanes.Consumed():
 		case <-patience.Done():
-			for _, l := range s.lanes {
-				l.pause()
-			}
+			s.lanes.PauseFull()
 			return
 		}
 	}
 }
 
-func (l *lane) receive(input int, fetched kafka.Chunk) {
-	c := chunk{input: input, records: fetched.Records}
-	for _, r := range c.records {
-		c.bytes += formats.Size(r.Key, r.Value, r.Headers)
-	}
-	l.mu.Lock()
-	l.inbox, l.stable[input] = append(l.inbox, c), fetched.Stable
-	l.inboxBytes += c.bytes
-	if !l.paused {
-		l.inboxed.Add(int64(c.bytes))
-	}
-	l.setBehind(true)
-	l.mu.Unlock()
-	l.nudge()
-}
-
-// consumed drops the first n records of the inbox, which end before offset reached.
-func (l *lane) consumed(n int, reached int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	c := &l.inbox[0]
-	freed := c.bytes * n / len(c.records)
-	more := reached < l.stable[c.input]
-	clear(c.records[:n])
-	if c.records, c.bytes = c.records[n:], c.bytes-freed; len(c.records) == 0 {
-		l.inbox = l.inbox[1:]
-	}
-	l.setBehind(more || len(l.inbox) > 0)
-	if l.inboxBytes -= freed; !l.paused {
-		l.inboxed.Add(-int64(freed))
-		signal(l.drained)
-	} else if l.inboxBytes <= inboxBytes/len(l.lanes)/2 {
-		l.paused = false
-		l.inboxed.Add(int64(l.inboxBytes))
-		l.reader.Resume(l.partitions())
-	}
-}
-
-func (l *lane) pause() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.paused && l.inboxBytes > inboxBytes/len(l.lanes)/2 {
-		l.paused = true
-		l.inboxed.Add(-int64(l.inboxBytes))
-		l.reader.Pause(l.partitions())
-	}
-}
-
-// partitions returns the lane's partitions of the graph's inputs. Repairs are few, and never paused.
-func (l *lane) partitions() map[string][]int32 {
+// setPaused applies to the graph's own inputs. Repairs are few, and are never paused.
+func (s *session) setPaused(partition int32, paused bool) {
 	partitions := map[string][]int32{}
-	for _, in := range l.inputs[:l.repairs()] {
-		partitions[in.Topic] = []int32{l.number}
+	for _, topic := range s.stage.shape.layout.Declared() {
+		partitions[topic] = []int32{partition}
 	}
-	return partitions
-}
-
-func (l *lane) setBehind(behind bool) {
-	switch {
-	case behind && !l.behind:
-		l.lanesBehind.Add(1)
-	case !behind && l.behind && l.lanesBehind.Add(-1) == 0:
-		signal(l.harvestable)
+	if paused {
+		s.reader.Pause(partitions)
+	} else {
+		s.reader.Resume(partitions)
 	}
-	l.behind = behind
 }

@@ -10,32 +10,34 @@ import (
 
 	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/pipeline/internal/lane"
+	"github.com/orderly/orderly/pipeline/internal/topics"
 )
 
 var _ goka.Context = (*Context)(nil)
 
 // Topic returns the record's topic.
-func (c *Context) Topic() goka.Stream { return goka.Stream(c.record.Topic) }
+func (c *Context) Topic() goka.Stream { return goka.Stream(c.task.Record.Topic) }
 
 // Key returns the record's Kafka key.
-func (c *Context) Key() string { return string(c.record.Key) }
+func (c *Context) Key() string { return string(c.task.Record.Key) }
 
 // Partition returns the record's partition.
-func (c *Context) Partition() int32 { return c.record.Partition }
+func (c *Context) Partition() int32 { return c.task.Record.Partition }
 
 // Offset returns the record's offset.
-func (c *Context) Offset() int64 { return c.record.Offset }
+func (c *Context) Offset() int64 { return c.task.Record.Offset }
 
 // Timestamp returns the record's timestamp.
-func (c *Context) Timestamp() time.Time { return c.record.Timestamp }
+func (c *Context) Timestamp() time.Time { return c.task.Record.Timestamp }
 
 // Group returns the stage's group.
-func (c *Context) Group() goka.Group { return goka.Group(c.lane.group) }
+func (c *Context) Group() goka.Group { return goka.Group(c.shape().group) }
 
 // Headers returns the last value of each header. [Context.Record] has them all, in order.
 func (c *Context) Headers() goka.Headers {
 	headers := goka.Headers{}
-	for _, h := range c.record.Headers {
+	for _, h := range c.task.Record.Headers {
 		headers[h.Key] = bytes.Clone(h.Value)
 	}
 	return headers
@@ -66,57 +68,60 @@ func (c *Context) refuseRowHeaders(options []goka.ContextOption) {
 }
 
 func (c *Context) tableCodec() goka.Codec {
-	codec := c.lane.outputs[tableOutput].codec
+	codec := c.shape().codecs[lane.TableOutput]
 	if codec == nil {
-		c.Fail(fault.Fatal(fmt.Errorf("graph %s has no table; add goka.Persist", c.lane.group)))
+		c.Fail(fault.Fatal(fmt.Errorf("graph %s has no table; add goka.Persist", c.shape().group)))
 	}
 	return codec
 }
 
 // Emit encodes a value with its output's codec, and sends it.
 func (c *Context) Emit(topic goka.Stream, key string, value any, options ...goka.ContextOption) {
-	codec := c.lane.outputs[c.output(string(topic))].codec
+	codec := c.shape().codecs[c.task.Output(string(topic))]
 	c.Send(string(topic), []byte(key), c.encode(codec, value), gokabridge.EmitHeaders(options))
 }
 
 // Loopback sends a value to the graph's goka.Loop.
 func (c *Context) Loopback(key string, value any, options ...goka.ContextOption) {
-	loop := c.lane.graph.LoopStream()
+	loop := c.shape().graph.LoopStream()
 	if loop == nil {
-		c.Fail(fault.Fatal(fmt.Errorf("graph %s has no goka.Loop", c.lane.group)))
+		c.Fail(fault.Fatal(fmt.Errorf("graph %s has no goka.Loop", c.shape().group)))
 	}
 	c.Emit(goka.Stream(loop.Topic()), key, value, options...)
 }
 
 // Join returns the row under the record's Kafka key in a table of goka.Join, or nil.
 func (c *Context) Join(table goka.Table) any {
-	if c.lane.host != nil {
-		return c.lane.host.Join(table)
+	if c.session.host != nil {
+		return c.session.host.Join(table)
 	}
-	return c.foreignValue(c.foreign(table, true), c.lane.number, c.record.Key)
+	return c.foreignValue(c.foreign(table, true), c.task.Lane().Partition(), c.task.Record.Key)
 }
 
 // Lookup returns any row of a table of goka.Lookup, or nil.
 func (c *Context) Lookup(table goka.Table, key string) any {
-	if c.lane.host != nil {
-		return c.lane.host.Lookup(table, key)
+	if c.session.host != nil {
+		return c.session.host.Lookup(table, key)
 	}
 	f := c.foreign(table, false)
-	return c.foreignValue(f, c.lane.placement.Partition([]byte(key), f.Topic.Partitions), []byte(key))
+	return c.foreignValue(f, c.session.stage.placement.Partition([]byte(key), f.Rows.Topic.Partitions), []byte(key))
 }
 
-func (c *Context) foreign(table goka.Table, join bool) *foreignTable {
-	f := c.lane.foreign[string(table)]
-	if f == nil || !join && !f.whole {
-		c.Fail(fault.Fatal(fmt.Errorf("graph %s has no goka.Join or goka.Lookup that allows this read of %s", c.lane.group, table)))
+func (c *Context) foreign(table goka.Table, join bool) *topics.Foreign {
+	var f *topics.Foreign
+	if set := c.session.stage.topics; set != nil { // a Tester has none
+		f = set.Foreign[string(table)]
+	}
+	if f == nil || !join && !f.Whole {
+		c.Fail(fault.Fatal(fmt.Errorf("graph %s has no goka.Join or goka.Lookup that allows this read of %s", c.shape().group, table)))
 	}
 	return f
 }
 
-func (c *Context) foreignValue(f *foreignTable, partition int32, key []byte) any {
-	row, err := f.Table(partition).Get(key)
-	c.mustRead(err)
-	return c.decode(f.codec, row)
+func (c *Context) foreignValue(f *topics.Foreign, partition int32, key []byte) any {
+	row, err := f.Rows.Table(partition).Get(key)
+	c.task.Effects.MustRead(err)
+	return c.decode(c.shape().foreignCodecs[f.Rows.Topic.Name], row)
 }
 
 func (c *Context) decode(codec goka.Codec, data []byte) any {
@@ -141,7 +146,4 @@ func (c *Context) encode(codec goka.Codec, value any) []byte {
 	return data
 }
 
-// Placed reports whether the stage would place a key in the record's partition.
-func (c *Context) Placed(key []byte) bool {
-	return c.lane.placement.Partition(key, c.lane.rows.Topic.Partitions) == c.lane.number
-}
+func (c *Context) shape() *shape { return c.session.stage.shape }

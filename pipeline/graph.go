@@ -1,71 +1,65 @@
 package pipeline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 
 	"github.com/lovoo/goka"
 
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/internal/lane"
+	"github.com/orderly/orderly/pipeline/internal/topics"
 )
-
-const headroom = kafka.Headroom
 
 var validGroup = regexp.MustCompile(`^[a-zA-Z0-9_-][a-zA-Z0-9._-]{0,209}$`)
 
 // shape is what a goka graph reads and writes, with what the runtime adds to it.
 type shape struct {
-	graph *goka.GroupGraph
-	group string
-	// inputs end with the repair topic.
+	graph  *goka.GroupGraph
+	group  string
+	layout topics.Layout
+	// inputs go with the layout's, but lack the repair topic.
 	inputs []*Stream
 	// main is the input whose Scope, Gate, Deliver, Wake, Command and Sweep serve the stage.
 	main *Stream
-	// outputs start with the table and the quarantine.
-	outputs []output
-}
-
-const (
-	tableOutput = iota
-	quarantineOutput
-	graphOutputs
-)
-
-type output struct {
-	topic        string
-	codec        goka.Codec
-	own, compact bool
+	// codecs go with the layout's outputs, and foreignCodecs with its joins and lookups.
+	codecs        []goka.Codec
+	foreignCodecs map[string]goka.Codec
 }
 
 func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 	if err := graph.Validate(); err != nil {
 		return nil, fmt.Errorf("graph %s: %w", graph.Group(), err)
 	}
-	s := &shape{graph: graph, group: string(graph.Group())}
+	s := &shape{graph: graph, group: string(graph.Group()), foreignCodecs: map[string]goka.Codec{}}
 	if !validGroup.MatchString(s.group) {
 		return nil, fmt.Errorf("group %q cannot start a topic's name", s.group)
 	}
-	s.outputs = []output{{topic: catalog.TableTopic(s.group), own: true, compact: true}, {topic: catalog.QuarantineTopic(name), own: true}}
+	s.layout = topics.Layout{Pipeline: name, Group: s.group, Joins: graph.JointTables().Topics(), Lookups: graph.LookupTables().Topics()}
+	for _, edge := range slices.Concat(graph.JointTables(), graph.LookupTables()) {
+		s.foreignCodecs[edge.Topic()] = edge.Codec()
+	}
+	s.addOutput(topics.Output{Topic: catalog.TableTopic(s.group), Own: true, Compact: true}, nil)
+	s.addOutput(topics.Output{Topic: catalog.QuarantineTopic(name), Own: true}, nil)
 	if table := graph.GroupTable(); table != nil {
-		s.outputs[tableOutput].codec = table.Codec()
+		s.codecs[lane.TableOutput] = table.Codec()
 	}
 	for _, edge := range graph.OutputStreams() {
 		if edge.Topic() == catalog.QuarantineTopic(name) || edge.Topic() == catalog.SettingsTopic(name) {
 			return nil, fmt.Errorf("graph %s: topic %s is the runtime's, and cannot be an output", s.group, edge.Topic())
 		}
-		internal, own := gokabridge.NoteOf[ownOutput](edge)
-		s.outputs = append(s.outputs, output{edge.Topic(), edge.Codec(), own, internal.compact})
+		note, own := gokabridge.NoteOf[ownOutput](edge)
+		s.addOutput(topics.Output{Topic: edge.Topic(), Own: own, Compact: note.compact}, edge.Codec())
 	}
 	edges := slices.Clone(graph.InputStreams())
 	if loop := graph.LoopStream(); loop != nil {
 		edges = append(edges, loop)
-		s.outputs = append(s.outputs, output{loop.Topic(), loop.Codec(), true, false})
+		s.addOutput(topics.Output{Topic: loop.Topic(), Own: true}, loop.Codec())
 	}
 	for _, edge := range edges {
 		in := &Stream{Topic: edge.Topic(), Handle: callThroughGoka}
@@ -76,11 +70,14 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 			return nil, fmt.Errorf("graph %s, input %s: %w", s.group, in.Topic, err)
 		}
 	}
-	if s.main == nil {
-		s.main = s.inputs[0]
-	}
-	s.inputs = append(s.inputs, &Stream{Topic: catalog.RepairTopic(s.group), OrderBy: repairKey})
+	s.main = cmp.Or(s.main, s.inputs[0])
+	s.layout.Main = s.main.Topic
+	s.layout.Inputs = append(s.layout.Inputs, topics.Input{Topic: catalog.RepairTopic(s.group)})
 	return s, nil
+}
+
+func (s *shape) addOutput(out topics.Output, codec goka.Codec) {
+	s.layout.Outputs, s.codecs = append(s.layout.Outputs, out), append(s.codecs, codec)
 }
 
 func (s *shape) addInput(in *Stream) error {
@@ -96,42 +93,29 @@ func (s *shape) addInput(in *Stream) error {
 		s.main = in
 	}
 	s.inputs = append(s.inputs, in)
+	s.layout.Inputs = append(s.layout.Inputs, topics.Input{Topic: in.Topic, Stateless: in.Stateless, WhenGrown: in.WhenGrown, Start: in.Start})
 	return nil
 }
 
-func (s *shape) input(topic string) int {
-	return slices.IndexFunc(s.inputs, func(in *Stream) bool { return in.Topic == topic })
+// needsTopics reports whether the graph cannot run with [Config.NoTopics].
+func (s *shape) needsTopics() bool {
+	keepsState := func(in *Stream) bool { return !in.Stateless || in.Gate != nil }
+	return len(s.layout.Outputs) > lane.GraphOutputs || slices.ContainsFunc(s.inputs, keepsState)
 }
 
-func (s *shape) owns(topic string) bool {
-	return slices.ContainsFunc(s.outputs, func(o output) bool { return o.topic == topic && o.own })
-}
-
-func (s *shape) repairs() int { return len(s.inputs) - 1 }
-
-func (in *Stream) orderingKey(dst []byte, r *formats.Record) []byte {
-	if in.OrderBy == nil {
-		return append(dst, r.Key...)
+// laneGraph returns the graph as a session's lanes run it.
+func (s *session) laneGraph() lane.Graph {
+	shape := s.stage.shape
+	main := shape.main
+	g := lane.Graph{
+		Group: shape.group, Outputs: s.outputs, Scope: main.Scope, Gate: main.Gate, Deliver: main.Deliver, Batch: main.Batch,
+		Wake: s.adapt(main.Wake), WakeAfter: main.WakeAfter, Command: s.adapt(main.Command),
 	}
-	return in.OrderBy(dst, r)
-}
-
-// needs lists the outputs, in their order, and then the repair topic.
-func (s *shape) needs(partitions int32, inputBytes int) []catalog.Need {
-	var needs []catalog.Need
-	for _, out := range append(slices.Clone(s.outputs), output{topic: catalog.RepairTopic(s.group), own: true}) {
-		config := map[string]string{}
-		switch {
-		case out.compact:
-			// Kafka compacts only closed segments, and a restore reads all that is not compacted.
-			config = map[string]string{"cleanup.policy": "compact", "segment.bytes": strconv.Itoa(128 << 20)}
-		case out.own:
-			config = catalog.Kept()
-		}
-		config["max.message.bytes"] = strconv.Itoa(min(max(inputBytes, 1<<20), 1<<26) + headroom)
-		needs = append(needs, catalog.Need{Name: out.topic, Partitions: partitions, Config: config, Own: out.own})
+	for _, in := range shape.inputs {
+		g.Inputs = append(g.Inputs, lane.Input{Topic: in.Topic, Handle: s.adapt(in.Handle), OrderBy: in.OrderBy, Stateless: in.Stateless, Gated: in.Gate != nil})
 	}
-	return needs
+	g.Inputs = append(g.Inputs, lane.RepairInput(catalog.RepairTopic(shape.group)))
+	return g
 }
 
 // Need is a topic that a stage must have.
@@ -152,10 +136,9 @@ func PlanFor(name string, graph *goka.GroupGraph, partitions int32, inputBytes i
 	if err != nil {
 		return Plan{}, err
 	}
-	reads := slices.Concat(graph.InputStreams(), graph.JointTables(), graph.LookupTables()).Topics()
-	needs := append(s.needs(partitions, inputBytes), catalog.SettingsNeed(name))
+	needs := append(s.layout.Needs(partitions, inputBytes), catalog.SettingsNeed(name))
 	for i := range needs {
 		needs[i].Config = kafka.SafeConfig(needs[i].Config)
 	}
-	return Plan{Group: s.group, Reads: slices.DeleteFunc(reads, s.owns), Topics: needs}, nil
+	return Plan{Group: s.group, Reads: s.layout.Reads(), Topics: needs}, nil
 }

@@ -2,66 +2,45 @@ package pipeline
 
 import (
 	"context"
-	"sort"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/wait"
+	"github.com/orderly/orderly/pipeline/internal/lane"
+	"github.com/orderly/orderly/pipeline/internal/lifecycle"
 )
 
 // followHandback reads what a handback asks of the stage: to stand by, or to read no further than a limit.
 func (s *session) followHandback(ctx context.Context) error {
-	if s.config.Bare {
-		return nil
-	}
-	if err := s.catalog.Settings.Refresh(ctx); err != nil {
+	st := s.stage
+	if err := st.topics.Own.Refresh(ctx); err != nil {
 		return err
 	}
-	if s.standsBy() {
-		return errStandby
-	}
-	limit, err := s.catalog.Limit(s.group)
+	limit, err := st.topics.Own.Limit()
 	if err != nil {
 		return err
 	}
-	if was := s.limit.Swap(limit); was != nil {
-		for _, l := range s.lanes {
-			l.nudge()
+	for _, l := range s.lanes.Lanes() {
+		if limit == nil {
+			l.SetLimit(nil)
+		} else {
+			l.SetLimit(&lane.Limit{Input: st.shape.layout.Input(limit.Topic), End: limit.Offsets[l.Partition()]})
 		}
 	}
 	return nil
 }
 
-// withinLimit returns the records of a chunk that the lane may admit.
-func (l *lane) withinLimit(c chunk) []*kgo.Record {
-	limit := l.limit.Load()
-	if limit == nil || l.inputs[c.input].Topic != limit.Topic {
-		return c.records
-	}
-	end := limit.Offsets[l.number]
-	return c.records[:sort.Search(len(c.records), func(i int) bool { return c.records[i].Offset >= end })]
-}
-
 // handsBack reports whether a stage that has effects outside Kafka has been told to stand by. The session may have
 // ended before it saw that, as when another instance left the group first.
 func (s *session) handsBack() bool {
-	if s.config.Bare || s.main.Deliver == nil {
+	if s.stage.shape.main.Deliver == nil {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_ = s.catalog.Settings.Refresh(ctx) // the last settings stand
-	return s.standsBy()
-}
-
-func (s *session) handsBackWithHoles() bool {
-	for _, l := range s.lanes {
-		if l.hasHoles() {
-			return s.handsBack()
-		}
-	}
-	return false
+	own := s.stage.topics.Own
+	_ = own.Refresh(ctx) // after a failure, the last settings stand
+	return own.StandsBy()
 }
 
 // reportSettled tells a handback, after the last commit, which partitions have nothing delivered beyond it.
@@ -69,15 +48,28 @@ func (s *session) reportSettled() {
 	if !s.handsBack() {
 		return
 	}
-	var keys []string
-	for _, l := range s.lanes {
-		if !l.hasHoles() {
-			keys = append(keys, catalog.SettledKey(s.group, l.number))
+	var settled []int32
+	for _, l := range s.lanes.Lanes() {
+		if !l.HasHoles() {
+			settled = append(settled, l.Partition())
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	if err := s.catalog.Settings.Mark(ctx, true, keys...); err != nil {
-		s.log.Warn("cannot tell the handback that this instance has settled", "error", err)
+	if err := s.stage.topics.Own.Settled(ctx, settled); err != nil {
+		s.stage.log.Warn("cannot tell the handback that this instance has settled", "error", err)
 	}
 }
+
+// standBy stays out of the group for as long as a handback asks for that, so that the group's offsets are final.
+func (st *Stage) standBy(ctx context.Context, member *kafka.Member) {
+	member.Leave()
+	st.enter(lifecycle.StandingBy, "")
+	st.log.Warn("standing by, for a handback", "group", st.shape.group)
+	for ok := true; ok; {
+		ok = wait.Sleep(ctx, 500*time.Millisecond) == nil && st.stillStandsBy(ctx)
+	}
+}
+
+// stillStandsBy reads the settings again. The request stands until it is seen to be gone, so any error is a yes.
+func (st *Stage) stillStandsBy(ctx context.Context) bool { return st.topics.Own.Refresh(ctx) != nil }

@@ -11,6 +11,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
 // identity is an instance's locked directory, and the id kept in it. The id is its transactional id and its
@@ -47,7 +48,7 @@ func (i *identity) load(group string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	fresh := group + "." + newID()
+	fresh := group + "." + lane.NewID()
 	if i.id = strings.TrimSpace(string(stored)); len(i.id) == len(fresh) && strings.HasPrefix(i.id, group) {
 		return nil
 	}

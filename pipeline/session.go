@@ -1,253 +1,290 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/lovoo/goka"
+
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
-	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/pipeline/internal/committer"
+	"github.com/orderly/orderly/pipeline/internal/lane"
+	"github.com/orderly/orderly/pipeline/internal/lifecycle"
+	"github.com/orderly/orderly/pipeline/internal/topics"
 )
 
 // session is an instance's work in one generation of its group. At any doubt it ends, its uncommitted effects
 // are dropped, and the next one starts from what Kafka has committed.
 type session struct {
-	*Stage
-	lanes  map[int32]*lane
+	stage      *Stage
+	partitions []int32
+	outputs    []lane.Output
+	shutdown   *lifecycle.Shutdown
+	backlog    *committer.Backlog
+	lanes      *lane.Set
+	writer     *kafka.Writer
+	// reader is nil in a session with no partitions.
 	reader *kafka.Reader
-
-	// These end in turn: when no more turns may enter the windows, start, and finish.
-	admitting, starting, handlers               context.Context
-	stopAdmitting, stopStarting, cancelHandlers context.CancelFunc
-	running                                     sync.WaitGroup                // lanes, workers and deferred turns
-	limit                                       atomic.Pointer[catalog.Limit] // set while a handback steers the stage to a safe point
-	failure                                     atomic.Pointer[error]
-
-	harvestable, drained chan struct{}
-	// Sums over the lanes.
-	allWindowed, allWindowBytes, unsent, unsentRows, uncommitted, inboxed, lanesBehind atomic.Int64
-
-	usage       usage
-	rejections  rejections
-	concurrency int
-	// failures counts them since the last success. lastGood is the highest ticket of an attempt that succeeded.
-	failures, tickets, lastGood atomic.Int64
-	complained                  atomic.Int64
+	// bridges run plain goka callbacks, by partition.
+	bridges map[int32]*gokabridge.Runner
+	// host is set when goka's own processor runs the handler.
+	host goka.Context
 }
 
 // serve runs the stage's share of one generation.
 func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
-	if err := st.refreshTopics(ctx); err != nil {
+	if err := st.topics.Refresh(ctx); err != nil {
 		return err
 	}
-	if g.Planned != st.laneCount() {
+	if g.Planned != st.topics.Lanes() {
 		return kafka.ErrStalePlan
 	}
-	st.setState("waiting for the transactions of the partitions' last owners")
-	writer, err := st.cluster.NewWriter(ctx, g, st.written, st.placement, st.config.Compression, st.flow)
+	st.enter(lifecycle.Fencing, "")
+	writer, err := st.cluster.NewWriter(ctx, g, st.topics.Written, st.placement, st.config.Compression, st.flow)
 	if err != nil {
 		return err
 	}
 	defer writer.Close()
 
-	s := &session{Stage: st, lanes: map[int32]*lane{}, harvestable: make(chan struct{}, 1), drained: make(chan struct{}, 1)}
-	s.admitting, s.stopAdmitting = context.WithCancel(ctx)
-	s.handlers, s.cancelHandlers = context.WithCancel(context.WithoutCancel(ctx))
-	s.starting, s.stopStarting = context.WithCancel(s.handlers)
-	defer s.stopAdmitting()
-	defer s.cancelHandlers()
-	if err := s.restore(ctx, g.Lanes, writer); err != nil {
+	s := &session{
+		stage: st, partitions: slices.Sorted(slices.Values(g.Lanes)), outputs: st.outputs(), writer: writer,
+		shutdown: lifecycle.NewShutdown(ctx), backlog: committer.NewBacklog(st.flow.Allowance()),
+	}
+	defer s.shutdown.CancelHandlers()
+	writer.Annotate = s.annotate
+	offsets, err := s.restore(ctx)
+	if err != nil {
 		return err
 	}
 	if err := s.followHandback(ctx); err != nil {
 		return err
 	}
-	st.log.Info("running", "group", st.group, "partitions", g.Lanes)
+	if len(s.partitions) > 0 {
+		if s.reader, err = st.cluster.NewReader(offsets); err != nil {
+			return err
+		}
+		defer s.reader.Close()
+	}
+	st.log.Info("running", "group", st.shape.group, "partitions", g.Lanes)
 	st.current.Store(s)
-	st.setState(running)
 	defer st.current.Store(nil)
-	return s.run(ctx, writer)
+	st.enter(lifecycle.Running, "")
+	return s.run(ctx)
 }
 
-func (s *session) restore(ctx context.Context, lanes []int32, writer *kafka.Writer) (err error) {
-	offsets := kafka.Offsets{}
-	writer.Annotate = s.annotate
-	if len(lanes) > 0 {
-		if offsets, err = s.resumeOffsets(ctx, lanes, writer); err != nil {
-			return err
+func (st *Stage) outputs() (outputs []lane.Output) {
+	for _, t := range st.topics.Written {
+		outputs = append(outputs, lane.Output{Topic: t.Name, Partitions: t.Partitions, Limit: t.MaxBytes(), Compacted: t.Compacted()})
+	}
+	if len(outputs) == 0 {
+		// With no topics there is no table. A handler that uses a row must be told that, and not that the row is too large.
+		return []lane.Output{{Partitions: 1, Limit: math.MaxInt32}}
+	}
+	return outputs
+}
+
+// restore reads the committed offsets, then the tables that go with them, and makes the lanes.
+func (s *session) restore(ctx context.Context) (offsets kafka.Offsets, err error) {
+	st := s.stage
+	if len(s.partitions) > 0 {
+		if offsets, err = st.topics.Resume(ctx, s.partitions, s.writer.Commit); err != nil {
+			return nil, err
 		}
-		if err := s.resumeTracker(ctx, offsets, writer); err != nil {
-			return err
+		if err := s.resumeTracker(ctx, offsets); err != nil {
+			return nil, err
 		}
 	}
-	s.setState(restoring)
-	if !s.config.Bare {
-		if err := s.rows.Restore(ctx, lanes); err != nil {
-			return err
-		}
+	st.enter(lifecycle.Restoring, "")
+	if err := st.topics.Restore(ctx, s.partitions); err != nil {
+		return nil, err
 	}
-	for _, table := range s.foreign {
-		held := lanes
-		if table.whole {
-			held = table.Topic.All()
-		}
-		if err := table.Restore(ctx, held); err != nil {
-			return err
-		}
-	}
-	s.concurrency = max(cmp.Or(s.config.Workers, len(lanes)), 1)
-	shared := &pool{session: s, limit: s.config.Workers}
-	for _, number := range lanes {
-		l := &lane{session: s, number: number, table: s.rows.Table(number), pool: shared, nudged: make(chan struct{}, 1)}
-		if s.config.Workers == 0 {
-			l.pool = &pool{session: s, limit: 1}
-		}
-		for _, in := range s.inputs {
+	var partitions []lane.Partition
+	for _, number := range s.partitions {
+		p := lane.Partition{Number: number, Table: st.topics.Rows.Table(number)}
+		for _, in := range st.shape.layout.Inputs {
 			next, ok := offsets[in.Topic][number]
 			if !ok {
 				next = -1
 			}
-			l.committed = append(l.committed, next)
+			p.Next = append(p.Next, next)
 		}
-		l.ends = make([]int64, len(s.inputs))
-		l.busy, l.ready.next, l.stable = map[string]*Context{}, slices.Clone(l.committed), slices.Clone(l.committed)
-		if err := l.loadQueues(); err != nil {
-			return err
-		}
-		s.lanes[number] = l
+		partitions = append(partitions, p)
 	}
-	if len(lanes) > 0 {
-		s.reader, err = s.cluster.NewReader(offsets)
+	return offsets, s.makeLanes(partitions, !st.topics.Own.Exists())
+}
+
+func (s *session) makeLanes(partitions []lane.Partition, noQuarantine bool) (err error) {
+	s.bridges = map[int32]*gokabridge.Runner{}
+	for _, p := range partitions {
+		s.bridges[p.Number] = new(gokabridge.Runner)
 	}
+	config := &s.stage.config
+	s.lanes, err = lane.NewSet(lane.Config{
+		Graph: s.laneGraph(), Workers: config.Workers, NoQuarantine: noQuarantine, OutageLimit: config.OutageLimit,
+		WindowRecords: int64(config.WindowRecords), WindowBytes: int64(config.WindowMiB) << 20,
+		Env: lane.RealEnv(), Shutdown: s.shutdown, Backlog: s.backlog, Counters: &s.stage.counters, Log: s.stage.log,
+		SetPaused: s.setPaused, Trace: config.Observer.Trace, Latency: config.Observer.Latency,
+	}, partitions)
 	return err
 }
 
-func (s *session) run(generation context.Context, writer *kafka.Writer) error {
-	var helpers sync.WaitGroup
-	help := func(work func() error) {
-		helpers.Go(func() {
-			if err := work(); err != nil && s.admitting.Err() == nil {
-				s.stop(err)
+// run starts the session's goroutines, and commits on this one until the session has drained.
+func (s *session) run(generation context.Context) error {
+	var background sync.WaitGroup
+	for _, job := range s.backgroundJobs() {
+		background.Go(func() {
+			err := job(s.shutdown.Admitting)
+			if err != nil && s.shutdown.Admitting.Err() == nil {
+				s.shutdown.Stop(err)
 			}
 		})
 	}
-	help(s.watch)
-	if !s.config.Bare {
-		help(s.publishFailures)
-	}
-	if !s.config.Bare && s.lanes[0] != nil {
-		help(s.trim)
-	}
-	if s.reader != nil {
-		defer s.reader.Close()
-		help(s.fetch)
-	}
-	if s.main.Tracker != nil && len(s.lanes) > 0 {
-		help(func() error { return s.main.Tracker.Watch(s.admitting) })
-	}
-	if s.main.Sweep.Handle != nil {
-		help(s.sweep)
-	}
-	for _, table := range s.foreign {
-		help(func() error { return table.Follow(s.admitting) })
-	}
-	c := newCommitter(s, writer)
-	for _, l := range s.lanes {
-		s.running.Go(l.loop)
+	for _, l := range s.lanes.Lanes() {
+		s.lanes.Go(func() { s.admit(l) })
 	}
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
-		<-s.admitting.Done()
+		<-s.shutdown.Admitting.Done()
 		s.drain(generation)
 	}()
 
-	err := c.loop(drained)
-	if err == nil {
-		err = c.flush()
-	}
+	err := s.commit(drained)
 	if err != nil {
-		s.fail(err)
+		s.shutdown.Fail(err)
 	}
 	<-drained
-	helpers.Wait()
+	background.Wait()
 	if err == nil {
 		s.reportSettled()
 	}
-	if failure := s.failure.Load(); failure != nil && !errors.Is(*failure, err) {
-		return errors.Join(*failure, err)
+	if cause := s.shutdown.Cause(); cause != nil && !errors.Is(cause, err) {
+		return errors.Join(cause, err)
 	}
 	return err
+}
+
+// backgroundJobs run beside the lanes. An error from one ends the session.
+func (s *session) backgroundJobs() []func(context.Context) error {
+	st := s.stage
+	jobs := append(st.topics.Own.Upkeep(s.partitions, s.lanes.NoteHoldups), s.watch)
+	if len(s.partitions) > 0 {
+		jobs = append(jobs, s.fetch)
+	}
+	if tracker := st.shape.main.Tracker; tracker != nil && len(s.partitions) > 0 {
+		jobs = append(jobs, tracker.Watch)
+	}
+	if st.shape.main.Sweep.Handle != nil {
+		jobs = append(jobs, s.sweep)
+	}
+	for _, table := range st.topics.Foreign {
+		jobs = append(jobs, table.Rows.Follow)
+	}
+	return jobs
+}
+
+// admit is a lane's goroutine.
+func (s *session) admit(l *lane.Lane) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for s.shutdown.Admitting.Err() == nil {
+		busy := l.Admit()
+		if busy {
+			continue
+		}
+		if at, ok := l.NextTimer(); ok {
+			timer.Reset(time.Until(at))
+		}
+		select {
+		case <-l.Nudged():
+		case <-timer.C:
+		case <-s.shutdown.Admitting.Done():
+		}
+	}
+}
+
+// commit runs the committer until the session has drained, and then commits what is left.
+func (s *session) commit(drained <-chan struct{}) error {
+	st := s.stage
+	config := committer.Config{
+		Writer: s.writer, Flow: st.flow, Backlog: s.backlog, Lanes: s.lanes.Committables(), Counters: &st.counters, Now: time.Now,
+		BeforeCommit: func() { s.writer.Note = s.lanes.Report(s.writer.Instance()) },
+		AfterCommit:  s.track,
+	}
+	for _, in := range st.shape.layout.Inputs {
+		config.Inputs = append(config.Inputs, in.Topic)
+	}
+	c := committer.New(config)
+	if err := c.Run(drained); err != nil {
+		return err
+	}
+	complete, err := c.Flush(st.config.DrainTimeout)
+	if err == nil && !complete {
+		st.log.Warn("Kafka is throttled or slow; finished records that are not committed will be read again", "group", st.shape.group)
+	}
+	return err
+}
+
+// annotate returns the metadata of an offset. Queries find there a failure that is being retried in memory, which no
+// table shows, and the tracker finds its mark.
+func (s *session) annotate(topic string, partition int32, note string) string {
+	if s.lanes != nil { // first offsets are committed before there are lanes
+		if h, ok := s.lanes.Lane(partition).Holdup(); ok {
+			note = catalog.WithFailure(note, catalog.Failure{Since: h.Since.UTC(), At: h.At.UTC(), Error: h.Err.Error()})
+		}
+	}
+	if main := s.stage.shape.main; main.Tracker != nil && topic == main.Topic {
+		note = catalog.WithMark(note, main.Tracker.Mark(partition))
+	}
+	return note
 }
 
 // drain lets running handlers end, and then makes sure that nothing more finishes.
 func (s *session) drain(generation context.Context) {
 	s.closeHoles(generation)
-	s.stopStarting()
-	for _, l := range s.lanes {
-		l.pool.start() // once it has had the lock, the pool starts no more workers
-	}
+	s.lanes.StopStarting()
 	ended := make(chan struct{})
 	go func() {
-		s.running.Wait()
+		s.lanes.Wait()
 		close(ended)
 	}()
+	timeout := s.stage.config.DrainTimeout
 	select {
 	case <-ended:
-	case <-time.After(s.config.DrainTimeout):
-		s.log.Warn("handlers are still running; their records will be read again", "waited", s.config.DrainTimeout)
+	case <-time.After(timeout):
+		s.stage.log.Warn("handlers are still running; their records will be read again", "waited", timeout)
 	}
-	s.cancelHandlers()
-	for _, l := range s.lanes {
-		l.mu.Lock()
-		l.mu.Unlock() //nolint:staticcheck // waits for a finish that began before the cancellation
-	}
+	s.lanes.CancelHandlers()
 }
 
 // closeHoles waits for the watermarks to pass all that has started. It waits briefly, since the next owner is
-// waiting too, unless that is a consumer that would not know a repeat.
+// waiting too. It waits longer if the next reader may be a plain consumer, which would not recognize a repeat.
 func (s *session) closeHoles(generation context.Context) {
-	patience := min(500*time.Millisecond, s.config.DrainTimeout)
-	if s.config.Bare || s.handsBackWithHoles() {
-		patience = s.config.DrainTimeout
+	st := s.stage
+	patience := min(500*time.Millisecond, st.config.DrainTimeout)
+	if !st.topics.Own.Exists() || slices.ContainsFunc(s.lanes.Lanes(), (*lane.Lane).HasHoles) && s.handsBack() {
+		patience = st.config.DrainTimeout
 	}
 	deadline := time.Now().Add(patience)
-	waits := func() bool { return time.Now().Before(deadline) && s.failures.Load() == 0 }
-	if failure := s.failure.Load(); failure != nil && errors.Is(*failure, errStandby) {
-		// A handback goes on only once the group is empty, so staying in it makes that refuse.
-		waits = func() bool { return generation.Err() == nil && s.stillStandsBy(generation) }
+	worthWaiting := func() bool { return time.Now().Before(deadline) && !s.lanes.Failing() }
+	if errors.Is(s.shutdown.Cause(), topics.ErrStandby) {
+		// Stay in the group until these records finish: `orderly handback` refuses while the group has members.
+		worthWaiting = func() bool { return generation.Err() == nil && st.stillStandsBy(generation) }
 	}
-	for _, l := range s.lanes {
-		for pause := time.Millisecond; l.hasHoles() && waits() && wait.Sleep(s.starting, pause) == nil; pause = min(2*pause, 20*time.Millisecond) {
-			l.pool.start()
+	poll := wait.Backoff{First: time.Millisecond, Max: 20 * time.Millisecond}
+	for _, l := range s.lanes.Lanes() {
+		for range poll.Attempts(s.shutdown.Starting) {
+			if !l.HasHoles() || !worthWaiting() {
+				break
+			}
+			s.lanes.StartWorkers()
 		}
 	}
-}
-
-func (l *lane) hasHoles() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.first == nil {
-		return false
-	}
-	_, permanent := fault.Reason(l.first.lastErr)
-	return l.first.sequence <= l.furthest.Load() && (!permanent || !l.config.Bare) // a bad record there never finishes
-}
-
-// stop ends the session with an error, after what has finished is committed.
-func (s *session) stop(err error) {
-	s.failure.CompareAndSwap(nil, &err)
-	s.stopAdmitting()
-}
-
-// fail is stop without waiting for handlers to finish their work.
-func (s *session) fail(err error) {
-	s.stop(err)
-	s.cancelHandlers()
 }

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,9 +14,11 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/mirror"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/pipeline/internal/lifecycle"
+	"github.com/orderly/orderly/pipeline/internal/stats"
+	"github.com/orderly/orderly/pipeline/internal/topics"
 	"github.com/orderly/orderly/state/store"
 )
 
@@ -27,28 +27,21 @@ var ErrNotRunning = errors.New("the stage is starting, stopping or rebalancing")
 
 // Stage is one instance of a graph. Instances with the same group share the partitions.
 type Stage struct {
-	*shape
+	shape     *shape
 	config    Config
 	log       *slog.Logger
 	placement kafka.Placement
 	flow      *kafka.Flow
 	monitor   *kafka.Monitor
 
+	// Run sets these before it joins the group.
 	cluster *kafka.Cluster
-	catalog *catalog.Catalog
-	topics  map[string]*kafka.Topic
-	// written and limits describe the outputs.
-	written []*kafka.Topic
-	limits  []int
-	rows    *mirror.Mirror
-	foreign map[string]*foreignTable
+	topics  *topics.Set
 
-	current    atomic.Pointer[session]
-	delivering atomic.Int64 // nanoseconds
-	statusMu   sync.Mutex
-	state      string
-	counts     map[string]int64
-	records    map[int32]int64
+	state    lifecycle.Machine
+	counters stats.Counters
+	// current is set while the state is Running.
+	current atomic.Pointer[session]
 }
 
 // New checks a graph and its configuration. It does not connect.
@@ -61,12 +54,12 @@ func New(config Config, graph *goka.GroupGraph) (*Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config.Bare && (len(shape.outputs) > graphOutputs || slices.ContainsFunc(shape.inputs[:shape.repairs()], func(in *Stream) bool { return !in.Stateless || in.Gate != nil })) {
-		return nil, fmt.Errorf("graph %s cannot run with Config.Bare: it has an output, a gate, or an input that is not Stateless", shape.group)
+	if config.NoTopics && shape.needsTopics() {
+		return nil, fmt.Errorf("graph %s cannot run with Config.NoTopics: it has an output, a gate, or an input that is not Stateless", shape.group)
 	}
-	st := &Stage{shape: shape, config: config, log: config.Logger, placement: kafka.Murmur2, state: "starting", counts: map[string]int64{}, records: map[int32]int64{}}
+	st := &Stage{shape: shape, config: config, log: config.Logger, placement: kafka.Murmur2}
 	st.flow = kafka.NewFlow(config.TransactionTimeout)
-	st.monitor = kafka.NewMonitor(st.log.With("group", st.group), config.SessionTimeout)
+	st.monitor = kafka.NewMonitor(st.log.With("group", shape.group), config.SessionTimeout)
 	if config.FNV {
 		st.placement = kafka.FNV
 	}
@@ -85,20 +78,25 @@ func Run(ctx context.Context, config Config, graph *goka.GroupGraph) error {
 // Run works until ctx ends, then commits what is finished and returns nil. It rides out broker outages and
 // rebalances by itself. An error means that going on could lose or repeat records, and says what to do.
 // A Stage runs once.
-func (st *Stage) Run(ctx context.Context) (err error) {
-	defer func() {
-		if st.setState("stopped"); kafka.Denied(err) && strings.Contains(err.Error(), "AUTHORIZATION") {
-			err = fmt.Errorf("%w; `orderly plan` lists the ACLs that a stage needs", err)
-		}
-	}()
-	self, err := claimIdentity(st.config.StateDir, st.group)
+func (st *Stage) Run(ctx context.Context) error {
+	defer st.enter(lifecycle.Stopped, "")
+	err := st.run(ctx)
+	if kafka.Denied(err) && strings.Contains(err.Error(), "AUTHORIZATION") {
+		return fmt.Errorf("%w; `orderly plan` lists the ACLs that a stage needs", err)
+	}
+	return err
+}
+
+func (st *Stage) run(ctx context.Context) error {
+	self, err := claimIdentity(st.config.StateDir, st.shape.group)
 	if err != nil {
 		return err
 	}
 	defer self.release()
-	if st.cluster, err = st.monitor.Dial(ctx, st.config.Config); err == nil {
+	st.cluster, err = st.monitor.Dial(ctx, st.config.Config)
+	if err == nil {
 		defer st.cluster.Close()
-		err = st.prepare(ctx, self.dir)
+		st.topics, err = topics.Open(ctx, st.cluster, &st.shape.layout, st.topicsConfig(self.dir))
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -107,61 +105,77 @@ func (st *Stage) Run(ctx context.Context) (err error) {
 	}
 
 	member := &kafka.Member{
-		Cluster: st.cluster, Group: st.group, Instance: self.id, Topics: st.subscribed(),
+		Cluster: st.cluster, Group: st.shape.group, Instance: self.id, Topics: st.topics.Subscribed(),
 		SessionTimeout: st.config.SessionTimeout, RebalanceTimeout: st.config.DrainTimeout + 35*time.Second,
-		Preferences: kafka.Preferences{Cached: st.rows.OnDisk(), Only: st.config.Isolate},
+		Preferences: kafka.Preferences{Cached: st.topics.Rows.OnDisk(), Only: st.config.Isolate},
 	}
-	if err = st.rejoin(ctx, member); errors.Is(err, kafka.ErrRefused) {
+	err = st.rejoin(ctx, member)
+	if errors.Is(err, kafka.ErrRefused) {
 		member.Drop()
 	} else {
 		member.Leave()
-		st.keepPosition()
-		st.publishStop(ctx, err)
+		st.topics.Own.Stopped(ctx, err)
 	}
-	err = errors.Join(err, st.rows.Close())
-	for _, table := range st.foreign {
-		err = errors.Join(err, table.Close())
+	return errors.Join(err, st.topics.Close())
+}
+
+func (st *Stage) topicsConfig(dir string) topics.Config {
+	c := &st.config
+	return topics.Config{
+		Creation: c.Creation, Start: catalog.Point(c.Start), Retain: c.Retain, AcceptPartitions: c.AcceptPartitions,
+		FNV: c.FNV, NoTopics: c.NoTopics, Dir: dir, CacheBytes: c.CacheMiB << 20, Log: st.log,
+		Waiting:    func(topic string) { st.enter(lifecycle.WaitingForTopic, topic) },
+		BeforeRead: st.beforeRead,
 	}
-	return err
+}
+
+func (st *Stage) beforeRead(ctx context.Context) error {
+	for _, hook := range []func(context.Context) error{st.config.Guard, st.config.BeforeRead} {
+		if hook == nil {
+			continue
+		}
+		if err := hook(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// enter changes the state. A change that the lifecycle refuses is a bug, but no reason to stop processing.
+func (st *Stage) enter(state lifecycle.State, detail string) {
+	if err := st.state.Enter(state, detail); err != nil {
+		st.log.Error("the stage's status is wrong", "group", st.shape.group, "error", err)
+	}
 }
 
 // rejoin serves generation after generation.
 func (st *Stage) rejoin(ctx context.Context, member *kafka.Member) error {
+	backoff := wait.Backoff{First: 20 * time.Millisecond, Max: 2 * time.Second}
 	for failures := 0; ctx.Err() == nil; {
-		if st.standsBy() {
+		if st.topics.Own.StandsBy() {
 			st.standBy(ctx, member)
 			continue
 		}
-		st.setState("joining the group")
+		st.enter(lifecycle.Joining, "")
 		began := time.Now()
 		err := member.Serve(ctx, st.serve)
 		switch {
 		case stopsStage(err):
 			return err
-		case err == nil || errors.Is(err, context.Canceled) || errors.Is(err, errStandby) || ctx.Err() != nil:
+		case err == nil || errors.Is(err, context.Canceled) || errors.Is(err, topics.ErrStandby) || ctx.Err() != nil:
 			continue
 		case time.Since(began) > 5*time.Second:
 			failures = 0
 		}
-		if err := st.confirmTopics(ctx); err != nil {
+		if err := st.topics.Confirm(ctx); err != nil {
 			return err
 		}
-		st.log.Warn("starting over from the last commit", "group", st.group, "error", err)
-		st.setState("starting over: " + err.Error())
-		_ = wait.Sleep(ctx, min(backoff(failures, nil), 2*time.Second)) // the loop sees the end
+		st.log.Warn("starting over from the last commit", "group", st.shape.group, "error", err)
+		st.enter(lifecycle.StartingOver, err.Error())
+		_ = wait.Sleep(ctx, backoff.Jittered(failures)) // the loop sees the end
 		failures++
 	}
 	return nil
-}
-
-// standBy stays out of the group for as long as the mark stands, so that its offsets are final.
-func (st *Stage) standBy(ctx context.Context, member *kafka.Member) {
-	member.Leave()
-	st.setState("standing by, for a handback")
-	st.log.Warn("standing by, for a handback", "group", st.group)
-	for ok := true; ok; {
-		ok = wait.Sleep(ctx, 500*time.Millisecond) == nil && st.stillStandsBy(ctx)
-	}
 }
 
 func stopsStage(err error) bool {

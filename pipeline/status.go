@@ -2,16 +2,14 @@ package pipeline
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
+	"github.com/orderly/orderly/pipeline/internal/lane"
+	"github.com/orderly/orderly/pipeline/internal/lifecycle"
 )
-
-const running, restoring = "running", "restoring state"
 
 // Status is a stage instance at one moment.
 type Status struct {
@@ -62,69 +60,38 @@ type Unfinished struct {
 
 // Status may be called at any time.
 func (st *Stage) Status() Status {
-	st.statusMu.Lock()
-	status := Status{Group: st.group, State: st.state, Counts: maps.Clone(st.counts), Delivering: time.Duration(st.delivering.Load())}
-	records := maps.Clone(st.records)
-	if st.state == restoring {
-		status.Restoring = st.rows.Unread()
+	state, text := st.state.Current()
+	counts, records := st.counters.Totals()
+	status := Status{Group: st.shape.group, State: text, Counts: counts, Delivering: st.counters.Delivering(), Throttled: st.monitor.Throttled()}
+	if state == lifecycle.Restoring {
+		status.Restoring = st.topics.Rows.Unread()
 	}
-	st.statusMu.Unlock()
-	status.Throttled = st.monitor.Throttled()
 	if s := st.current.Load(); s != nil {
-		if cause := s.pauseCause(); cause != nil {
-			status.Paused = cause.Error()
-		}
-		for _, number := range slices.Sorted(maps.Keys(s.lanes)) {
-			lane := s.lanes[number].status()
-			lane.Records = records[number]
-			status.Lanes = append(status.Lanes, lane)
+		status.Paused = errorText(s.lanes.PauseCause())
+		for _, l := range s.lanes.Lanes() {
+			status.Lanes = append(status.Lanes, laneStatus(l, records[l.Partition()]))
 		}
 	}
 	return status
 }
 
-func (l *lane) status() LaneStatus {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func laneStatus(l *lane.Lane, records int64) LaneStatus {
+	now := l.Status()
 	status := LaneStatus{
-		Partition: l.number, InFlight: l.windowed.Load(), Held: l.waiting[formats.Held].entries.Load(),
-		Blocked: l.waiting[formats.Blocked].entries.Load(), BlockedKeys: l.waiting[formats.Blocked].keys.Load(),
-		Deferred: l.waiting[formats.Deferred].entries.Load(),
+		Partition: l.Partition(), Records: records, Lag: now.Lag, InFlight: now.InFlight, Held: now.Entries[formats.Held],
+		Blocked: now.Entries[formats.Blocked], BlockedKeys: now.Keys[formats.Blocked], Deferred: now.Entries[formats.Deferred],
 	}
-	for input, next := range l.committed {
-		if next >= 0 {
-			status.Lag += max(l.stable[input], l.ends[input], next) - next
-		}
-	}
-	if c := l.first; c != nil {
-		status.Oldest = &Unfinished{Offset: c.next - 1, Topic: l.inputs[c.input].Topic, Key: string(c.scope), Since: c.admitted}
-		if c.lastErr != nil {
-			status.Oldest.Error = c.lastErr.Error()
-		}
+	if o := now.Oldest; o != nil {
+		status.Oldest = &Unfinished{Offset: o.Offset, Topic: o.Topic, Key: o.Key, Since: o.Since, Error: errorText(o.Err)}
 	}
 	return status
 }
 
-func (st *Stage) setState(state string) {
-	st.statusMu.Lock()
-	defer st.statusMu.Unlock()
-	st.state = state
-}
-
-func (st *Stage) tally(name string, n int64) {
-	st.statusMu.Lock()
-	defer st.statusMu.Unlock()
-	st.counts[name] += n
-}
-
-func (st *Stage) tallyLane(number int32, h *harvest) {
-	st.statusMu.Lock()
-	defer st.statusMu.Unlock()
-	for name, n := range h.counts {
-		st.counts[name] += n
+func errorText(err error) string {
+	if err == nil {
+		return ""
 	}
-	st.counts["records"] += h.records
-	st.records[number] += h.records
+	return err.Error()
 }
 
 // Drain waits until this instance has committed all that its partitions held when it was called, and no
@@ -135,7 +102,7 @@ func (st *Stage) Drain(ctx context.Context) error {
 		s := st.current.Load()
 		if s != nil && ends == nil {
 			var err error
-			if ends, err = st.cluster.Ends(ctx, st.subscribed()...); err != nil {
+			if ends, err = st.cluster.Ends(ctx, st.topics.Subscribed()...); err != nil {
 				return err
 			}
 		}
@@ -149,17 +116,8 @@ func (st *Stage) Drain(ctx context.Context) error {
 }
 
 func (s *session) reached(ends kafka.Offsets) bool {
-	for _, l := range s.lanes {
-		l.mu.Lock()
-		done := !l.ready.some && !l.committing && l.first == nil
-		for _, timers := range l.timers.byKey {
-			done = done && len(timers) == 0
-		}
-		for input, next := range l.committed {
-			done = done && (next < 0 || next >= ends[s.inputs[input].Topic][l.number])
-		}
-		l.mu.Unlock()
-		if !done {
+	for _, l := range s.lanes.Lanes() {
+		if !l.Reached(func(topic string) int64 { return ends[topic][l.Partition()] }) {
 			return false
 		}
 	}

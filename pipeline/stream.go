@@ -57,7 +57,7 @@ type Stream struct {
 	Sweep Sweep
 }
 
-// Sweep is a periodic pass over a table. Handle runs in a key's turn, for each row that Match accepted.
+// Sweep is a periodic pass over a table. Handle runs for each row that Match accepted, in order with its key's records.
 type Sweep struct {
 	Every  time.Duration
 	Match  func(row []byte) bool
@@ -82,10 +82,10 @@ func Input(topic goka.Stream, c goka.Codec, callback goka.ProcessCallback) goka.
 // Callback makes a handler of a goka callback. As in goka, a null value is passed over.
 func Callback(decoder goka.Codec, callback goka.ProcessCallback) Handler {
 	return func(c *Context) error {
-		if c.record.Value == nil {
+		if c.Record().Value == nil {
 			return nil
 		}
-		message, err := decoder.Decode(bytes.Clone(c.record.Value))
+		message, err := decoder.Decode(bytes.Clone(c.Record().Value))
 		if err != nil {
 			return fault.Permanent(ReasonUndecodable, err)
 		}

@@ -2,10 +2,10 @@ package pipeline
 
 import (
 	"context"
-	"slices"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/internal/lifecycle"
 )
 
 // Tracker follows a destination that can lose what it has acknowledged, such as a database that is restored from
@@ -29,28 +29,15 @@ type Checkpoint struct {
 	Mark   string
 }
 
-// Fetched reports whether the record comes straight from its input topic, and not from a queue or a repair.
-// The offsets of such records rise in the order in which their effects commit.
-func (c *Context) Fetched() bool {
-	return c.kind == inputTurn && c.fetched != nil && c.input != c.lane.repairs()
-}
-
-func (s *session) annotate(topic string, partition int32, note string) string {
-	note = s.withFailure(partition, note)
-	if s.main.Tracker == nil || topic != s.main.Topic {
-		return note
-	}
-	return catalog.WithMark(note, s.main.Tracker.Mark(partition))
-}
-
 // resumeTracker lets the tracker check its destination, and lowers the offsets if it asks for that.
-func (s *session) resumeTracker(ctx context.Context, offsets kafka.Offsets, writer *kafka.Writer) error {
-	if s.main.Tracker == nil {
+func (s *session) resumeTracker(ctx context.Context, offsets kafka.Offsets) error {
+	st := s.stage
+	if st.shape.main.Tracker == nil {
 		return nil
 	}
-	s.setState("checking the destination")
-	topic := s.main.Topic
-	marks, err := catalog.Marks(ctx, s.cluster, s.group, topic)
+	st.enter(lifecycle.CheckingDestination, "")
+	topic := st.shape.main.Topic
+	marks, err := catalog.Marks(ctx, st.cluster, st.shape.group, topic)
 	if err != nil {
 		return err
 	}
@@ -58,7 +45,7 @@ func (s *session) resumeTracker(ctx context.Context, offsets kafka.Offsets, writ
 	for partition, offset := range offsets[topic] {
 		committed[partition] = Checkpoint{offset, marks[partition]}
 	}
-	rewound, err := s.main.Tracker.Resume(ctx, committed)
+	rewound, err := st.shape.main.Tracker.Resume(ctx, committed)
 	if err != nil || len(rewound) == 0 {
 		return err
 	}
@@ -66,15 +53,15 @@ func (s *session) resumeTracker(ctx context.Context, offsets kafka.Offsets, writ
 		offsets.Set(topic, partition, offset)
 	}
 	// Commit before any delivery, or a crash would leave the old offsets beside a destination that has moved on.
-	return writer.Commit(ctx, kafka.Offsets{topic: rewound})
+	return s.writer.Commit(ctx, kafka.Offsets{topic: rewound})
 }
 
 // track tells the tracker of a lane's commit.
-func (s *session) track(partition int32, next []int64, writer *kafka.Writer) {
-	if s.main.Tracker == nil {
-		return
+func (s *session) track(partition int32, next []int64) {
+	main, layout := s.stage.shape.main, &s.stage.shape.layout
+	if main.Tracker != nil {
+		main.Tracker.Committed(partition, next[layout.Input(main.Topic)], func(topic string) int64 {
+			return s.writer.Next(layout.Output(topic), partition)
+		})
 	}
-	s.main.Tracker.Committed(partition, next[s.input(s.main.Topic)], func(topic string) int64 {
-		return writer.Next(slices.IndexFunc(s.outputs, func(o output) bool { return o.topic == topic }), partition)
-	})
 }

@@ -14,12 +14,12 @@ import (
 // is quarantined.
 func Typed[In, State any](handle func(c *Context, in In, state *State) error) Handler {
 	return func(c *Context) error {
-		if c.record.Value == nil {
+		if c.Record().Value == nil {
 			return nil
 		}
 		var in In
 		var state State
-		if err := json.Unmarshal(formats.Unframe(c.record.Value), &in); err != nil {
+		if err := json.Unmarshal(formats.Unframe(c.Record().Value), &in); err != nil {
 			return fault.Permanent(ReasonUndecodable, err)
 		}
 		row := c.Row()
@@ -36,20 +36,11 @@ func Typed[In, State any](handle func(c *Context, in In, state *State) error) Ha
 			return fault.Permanent(ReasonUnencodable, err)
 		}
 		// A handler that has deleted or replaced the row itself has the last word.
-		if !bytes.Equal(changed, row) && !c.wroteRow() {
+		if !bytes.Equal(changed, row) && !c.task.Effects.Wrote(c.OrderingKey()) {
 			c.SetRow(changed)
 		}
 		return nil
 	}
-}
-
-func (c *Context) wroteRow() bool {
-	for _, w := range c.writes {
-		if bytes.Equal(w.key, c.key) {
-			return true
-		}
-	}
-	return false
 }
 
 // SendJSON is [Context.Send] for a value that it encodes, under the record's own key and headers.
@@ -58,5 +49,5 @@ func SendJSON[T any](c *Context, topic string, value T) {
 	if err != nil {
 		c.Fail(fault.Permanent(ReasonUnencodable, err))
 	}
-	c.Send(topic, c.record.Key, encoded, c.record.Headers)
+	c.Send(topic, c.Record().Key, encoded, c.Record().Headers)
 }

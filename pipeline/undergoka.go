@@ -9,6 +9,8 @@ import (
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/gokabridge"
+	"github.com/orderly/orderly/pipeline/internal/effects"
+	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
 // runUnderGoka is the callback that goka's own processor calls for a Stream. The handler runs on a lane that lasts
@@ -36,23 +38,25 @@ func (s *Stream) handleUnderGoka(host goka.Context, value []byte) error {
 	if err != nil {
 		return err
 	}
-	l, err := loneLane(host.Context(), shape, math.MaxInt32) // goka's producer has the real limit
+	// goka's producer has the real limit of a record's size. There is no quarantine, so a bad record fails.
+	lone, err := loneSession(host.Context(), shape, record.Partition, math.MaxInt32, true)
 	if err != nil {
 		return err
 	}
-	l.host, l.number = host, record.Partition
-	l.config.Bare = true // there is no quarantine, so a bad record fails
+	defer lone.shutdown.CancelHandlers()
+	lone.host = host
+	l := lone.lanes.Lane(record.Partition)
 	if table := graph.GroupTable(); table != nil {
-		if string(s.orderingKey(nil, &record)) != host.Key() {
+		if s.OrderBy != nil && string(s.OrderBy(nil, &record)) != host.Key() {
 			return unsupported("a table whose rows are under another key than the record's")
 		}
 		row, err := gokabridge.Row(host, table.Codec())
 		if err != nil {
 			return err
 		}
-		l.table.Put(record.Key, row)
+		l.Table().Put(record.Key, row)
 	}
-	done, err := l.runAlone(record)
+	done, err := l.RunAlone(record)
 	if err != nil {
 		return err
 	}
@@ -60,27 +64,27 @@ func (s *Stream) handleUnderGoka(host goka.Context, value []byte) error {
 }
 
 // replay does a record's effects through goka. It checks them all first, since goka cannot take one back.
-func replay(host goka.Context, shape *shape, done *effects) error {
+func replay(host goka.Context, shape *shape, done *effects.Buffer) error {
 	var errs []error
 	out := gokabridge.Effects{Context: host}
-	for _, w := range done.writes {
-		codec := shape.outputs[tableOutput].codec
-		if codec == nil || string(w.key) != host.Key() {
+	for _, w := range done.Writes {
+		codec := shape.codecs[lane.TableOutput]
+		if codec == nil || string(w.Key) != host.Key() {
 			return unsupported("queues, side rows, or rows without goka.Persist")
 		}
-		errs = append(errs, out.SetRow(codec, w.value))
+		errs = append(errs, out.SetRow(codec, w.Value))
 	}
-	if done.out.OverridesKeys() {
+	if done.Out.OverridesKeys() {
 		return unsupported("SendInLane")
 	}
-	done.out.Each(func(index int, r formats.Record) {
-		if index == quarantineOutput {
+	done.Out.Each(func(index int, r formats.Record) {
+		if index == lane.QuarantineOutput {
 			errs = append(errs, unsupported("Note, which writes to the quarantine"))
 			return
 		}
-		output := &shape.outputs[index]
+		topic := shape.layout.Outputs[index].Topic
 		loop := shape.graph.LoopStream()
-		errs = append(errs, out.Send(output.topic, loop != nil && loop.Topic() == output.topic, output.codec, r))
+		errs = append(errs, out.Send(topic, loop != nil && loop.Topic() == topic, shape.codecs[index], r))
 	})
 	if err := errors.Join(errs...); err != nil {
 		return err

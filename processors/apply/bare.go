@@ -60,6 +60,6 @@ func (c Config) addBare(ctx context.Context, group *pipeline.Group, cluster *kaf
 	if err != nil {
 		return err
 	}
-	c.Stage.Bare = true
+	c.Stage.NoTopics = true
 	return group.Add(c.Stage, bareGraph(name, c.id(), source, to, c.InPlace.tenantWide()))
 }

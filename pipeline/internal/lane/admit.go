@@ -1,0 +1,196 @@
+package lane
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/pipeline/internal/scheduler"
+)
+
+// admitSlice is the most records, or injected tasks, that one call of Admit takes.
+const admitSlice = 1024
+
+// timerTasks is the kind of task that a timer makes, by the kind of its queue.
+var timerTasks = [formats.QueueKinds]kind{formats.Held: wakeTask, formats.Blocked: resumeTask, formats.Deferred: idleTask}
+
+// Admit lets some waiting work into the window, and reports whether there was any. It takes a little of each
+// source, so that none starves the others. After false, the caller waits for Nudged or NextTimer.
+func (l *Lane) Admit() bool {
+	a := admission{lane: l}
+	a.timers()
+	a.injected()
+	a.records()
+	return a.admitted > 0
+}
+
+// NextTimer returns when to call Admit again if no nudge comes first.
+func (l *Lane) NextTimer() (at time.Time, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	at, ok = l.timers.Next()
+	return at, ok && l.hasRoom()
+}
+
+// hasRoom lets a lane use what the others leave of the stage's window, and always its own share.
+func (l *Lane) hasRoom() bool {
+	s := l.set
+	if s.config.Backlog.Full() {
+		return false
+	}
+	tasks, lanes := l.load.tasks.Load(), int64(len(s.lanes))
+	return tasks == 0 ||
+		tasks < s.config.WindowRecords/lanes && l.load.bytes.Load() < s.config.WindowBytes/lanes ||
+		s.load.tasks.Load() < s.config.WindowRecords && s.load.bytes.Load() < s.config.WindowBytes
+}
+
+// admission is one call of Admit.
+type admission struct {
+	lane     *Lane
+	admitted int
+	// now is shared by the tasks that enter the window in one run, which saves reading the clock for each.
+	now time.Time
+}
+
+func (a *admission) open() bool {
+	return a.lane.hasRoom() && a.lane.set.config.Shutdown.Admitting.Err() == nil
+}
+
+// admit puts a task behind all earlier ones.
+func (a *admission) admit(t *Task) {
+	l := a.lane
+	a.admitted++
+	t.source.gateShut = l.deferring()
+	if l.set.config.Workers == 0 && l.graph.Deliver == nil && l.load.tasks.Load() == 0 {
+		l.run(t)
+		a.now = time.Time{}
+		return
+	}
+	if a.now.IsZero() {
+		a.now = l.set.config.Env.Now()
+	}
+	l.enter(t, a.now)
+}
+
+// startSince starts workers if anything was admitted after the count stood at before. Starting them only now lets
+// them find whole batches.
+func (a *admission) startSince(before int) {
+	if a.admitted > before {
+		a.lane.pool.Start()
+	}
+}
+
+func (a *admission) records() {
+	l, before := a.lane, a.admitted
+	input, records := l.peekInbox()
+	gated := l.gated(input)
+	n, reached := 0, int64(0)
+	for ; n < min(len(records), admitSlice) && a.open(); n++ {
+		r := records[n]
+		reached = r.Offset + 1
+		t := l.newTask(idleTask)
+		t.source.input, t.source.next, t.source.fetched = input, reached, r
+		if !r.Attrs.IsControl() {
+			t.source.kind, t.Record = inputTask, formats.FromKafka(r)
+			if gated {
+				l.passGate(t)
+			}
+			if t.source.kind == inputTask {
+				t.findKey()
+			}
+		}
+		a.admit(t)
+	}
+	a.startSince(before)
+	if n > 0 {
+		l.consume(n, reached)
+	}
+}
+
+func (a *admission) timers() {
+	l, before := a.lane, a.admitted
+	for a.admitted-before < scheduler.Burst && a.open() {
+		timer := l.fireTimer()
+		if timer == nil {
+			break
+		}
+		if timer.Kind == formats.Deferred {
+			a.admitted++ // the timer counts too, so that a shut gate cannot keep this loop going
+			a.openGate([]byte(timer.Key))
+		} else {
+			a.timerTasks(timer)
+		}
+	}
+	a.startSince(before)
+}
+
+func (l *Lane) fireTimer() *scheduler.Timer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.timers.Pending() {
+		return nil
+	}
+	return l.timers.Fire(l.set.config.Env.Now())
+}
+
+// timerTasks admits as many of a timer's tasks as there is room for. The last of them arms the timer again.
+func (a *admission) timerTasks(timer *scheduler.Timer) {
+	for n, last := 1, false; !last; n++ {
+		last = n == timer.Tasks || !a.open()
+		t := a.lane.newTask(timerTasks[timer.Kind])
+		t.key = append(t.key, timer.Key...)
+		if timer.Kind == formats.Held {
+			t.setKey(t.key)
+		} else {
+			t.scope = append(t.scope, timer.Key...) // a blocked queue's key is a scope already
+		}
+		t.source.rearms, t.job.Retry.Resumed, t.Record.Partition = last, timer.Failed, a.lane.partition
+		a.admit(t)
+	}
+}
+
+func (a *admission) injected() {
+	before := a.admitted
+	for a.admitted-before < admitSlice && a.open() {
+		t := a.lane.popInjected()
+		if t == nil {
+			break
+		}
+		a.admit(t)
+	}
+	a.startSince(before)
+}
+
+func (l *Lane) inject(t *Task) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.injected = append(l.injected, t)
+	l.Nudge()
+}
+
+func (l *Lane) popInjected() *Task {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.injected) == 0 {
+		return nil
+	}
+	t := l.injected[0]
+	l.injected = l.injected[1:]
+	return t
+}
+
+// Visit is a pass over rows.
+type Visit struct {
+	Handle Handler
+	// Committed is called once for each row, when its task has committed.
+	Committed func()
+}
+
+// Visit adds a task for the row of one key.
+func (l *Lane) Visit(v *Visit, key []byte) {
+	t := l.newTask(visitTask)
+	t.setKey(append(t.key, key...))
+	t.source.visit = v
+	t.Record.Key, t.Record.Partition = bytes.Clone(key), l.partition
+	l.inject(t)
+}

@@ -1,0 +1,99 @@
+// Package topics finds, creates and checks a stage's topics, and says where its sessions go on from.
+package topics
+
+import (
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/internal/lane"
+)
+
+// Layout is the topics that a stage reads and writes.
+type Layout struct {
+	Pipeline, Group string
+	// Inputs end with the repair topic, and Outputs start with the table and the quarantine.
+	Inputs  []Input
+	Outputs []Output
+	// Main is the input that queries are told about when the stage stops with an error.
+	Main           string
+	Joins, Lookups []string
+}
+
+// Input is a topic that the stage consumes. pipeline.Stream describes the fields.
+type Input struct {
+	Topic     string
+	Stateless bool
+	WhenGrown string
+	Start     func(ctx context.Context) (map[int32]int64, error)
+}
+
+// Output is a topic that the stage writes. It is Own if it belongs to the pipeline.
+type Output struct {
+	Topic        string
+	Own, Compact bool
+}
+
+// Input returns the index of a topic among the inputs, or -1.
+func (l *Layout) Input(topic string) int {
+	return slices.IndexFunc(l.Inputs, func(in Input) bool { return in.Topic == topic })
+}
+
+// Output returns the index of a topic among the outputs, or -1.
+func (l *Layout) Output(topic string) int {
+	return slices.IndexFunc(l.Outputs, func(o Output) bool { return o.Topic == topic })
+}
+
+func (l *Layout) writes(topic string) bool { return l.Output(topic) >= 0 }
+
+// Owns reports whether a topic is an output that belongs to the pipeline.
+func (l *Layout) Owns(topic string) bool {
+	return slices.ContainsFunc(l.Outputs, func(o Output) bool { return o.Topic == topic && o.Own })
+}
+
+func (l *Layout) repairs() int { return len(l.Inputs) - 1 }
+
+func (l *Layout) quarantine() string { return l.Outputs[lane.QuarantineOutput].Topic }
+
+// Declared returns the topics of the graph's own inputs, which are all but the repair topic.
+func (l *Layout) Declared() (topics []string) {
+	for _, in := range l.Inputs[:l.repairs()] {
+		topics = append(topics, in.Topic)
+	}
+	return topics
+}
+
+// Reads returns the topics that the stage reads and does not create.
+func (l *Layout) Reads() []string {
+	return slices.DeleteFunc(slices.Concat(l.Declared(), l.Joins, l.Lookups), l.Owns)
+}
+
+// startsAt returns the inputs that Config.Start applies to.
+func (l *Layout) startsAt() (topics []string) {
+	for _, in := range l.Inputs[:l.repairs()] {
+		if in.Start == nil && !l.Owns(in.Topic) {
+			topics = append(topics, in.Topic)
+		}
+	}
+	return topics
+}
+
+// Needs lists the topics that the stage creates: the outputs, in their order, and then the repair topic.
+func (l *Layout) Needs(partitions int32, inputBytes int) []catalog.Need {
+	var needs []catalog.Need
+	for _, out := range append(slices.Clone(l.Outputs), Output{Topic: l.Inputs[l.repairs()].Topic, Own: true}) {
+		config := map[string]string{}
+		switch {
+		case out.Compact:
+			// Kafka compacts only closed segments, and a restore reads all that is not compacted.
+			config = map[string]string{"cleanup.policy": "compact", "segment.bytes": strconv.Itoa(128 << 20)}
+		case out.Own:
+			config = catalog.Kept()
+		}
+		config["max.message.bytes"] = strconv.Itoa(min(max(inputBytes, 1<<20), 1<<26) + kafka.Headroom)
+		needs = append(needs, catalog.Need{Name: out.Topic, Partitions: partitions, Config: config, Own: out.Own})
+	}
+	return needs
+}
