@@ -111,7 +111,8 @@ func (x *Extractor) field(s *scanner, r *Record, i int) ([]byte, *Refusal) {
 				s.text = Unframe(r.Value)
 				s.done, s.err = true, s.document(&x.root)
 			}
-			if unreadable = s.err; unreadable != nil {
+			unreadable = s.err
+			if unreadable != nil {
 				continue
 			}
 			var ok bool

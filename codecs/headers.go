@@ -36,7 +36,8 @@ var yes = []byte("true")
 
 // AppendHeaders appends the source's headers and then Orderly's.
 func (e *Event) AppendHeaders(dst []Header) []Header {
-	if dst = append(append(dst, e.Headers...), Header{Key: HeaderTenant, Value: e.Tenant}); e.Tenant == nil {
+	dst = append(append(dst, e.Headers...), Header{Key: HeaderTenant, Value: e.Tenant})
+	if e.Tenant == nil {
 		dst[len(dst)-1].Value = []byte{}
 	}
 	if e.Version != nil {
@@ -97,9 +98,11 @@ func (e *Event) Read(r *Record) bool {
 	*e = Event{}
 	e.Order, e.Payload, e.Headers = r.Key, r.Value, headers[:first:first]
 	var rest []byte
-	if e.Tenant, rest = formats.CutTenant(&headers[first]); rest != nil {
+	e.Tenant, rest = formats.CutTenant(&headers[first])
+	if rest != nil {
 		e.Version, rest = formats.CutField(rest)
-		if e.Origin, rest = formats.CutField(rest); len(rest) > 0 {
+		e.Origin, rest = formats.CutField(rest)
+		if len(rest) > 0 {
 			e.ID = rest
 		}
 	}

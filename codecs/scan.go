@@ -66,7 +66,8 @@ func (s *scan) document(root *node) error {
 	clear(s.values)
 	end := s.value(root, space(s.text, 0), 0)
 	if end >= 0 {
-		if end = space(s.text, end); end == len(s.text) {
+		end = space(s.text, end)
+		if end == len(s.text) {
 			return nil
 		}
 		end = ^end
@@ -122,7 +123,8 @@ func (s *scan) container(n *node, i, depth int) int {
 	}
 	text := s.text
 	closer := text[i] + 2 // } or ]
-	if i = space(text, i+1); at(text, i) == closer {
+	i = space(text, i+1)
+	if at(text, i) == closer {
 		return i + 1
 	}
 	for index := int64(0); ; index++ {
@@ -140,7 +142,8 @@ func (s *scan) container(n *node, i, depth int) int {
 			} else if n != nil {
 				child = n.child(text[i+1 : end-1])
 			}
-			if i = space(text, end); at(text, i) != ':' {
+			i = space(text, end)
+			if at(text, i) != ':' {
 				return ^i
 			}
 			i = space(text, i+1)
@@ -156,7 +159,8 @@ func (s *scan) container(n *node, i, depth int) int {
 		if i < 0 {
 			return i
 		}
-		switch i = space(text, i); at(text, i) {
+		i = space(text, i)
+		switch at(text, i) {
 		case ',':
 			i = space(text, i+1)
 		case closer:
@@ -186,7 +190,8 @@ func quoted(text []byte, i int) (end int, escaped bool) {
 		case c != '\\':
 			i++
 		default:
-			if i, escaped = escape(text, i+1), true; i < 0 {
+			i, escaped = escape(text, i+1), true
+			if i < 0 {
 				return i, false
 			}
 		}
@@ -227,7 +232,8 @@ func number(text []byte, i int) int {
 		i = digits(text, i+1)
 	}
 	if at(text, i)|0x20 == 'e' {
-		if i++; at(text, i) == '+' || at(text, i) == '-' {
+		i++
+		if at(text, i) == '+' || at(text, i) == '-' {
 			i++
 		}
 		i = digits(text, i)

@@ -63,7 +63,8 @@ func (p Position) Commit(ctx context.Context, cluster *kafka.Cluster, group stri
 		offsets.Add(kadm.Offset{Topic: o.Topic, Partition: o.Partition, At: o.At, LeaderEpoch: -1, Metadata: o.Metadata})
 	}
 	committed, err := cluster.Admin.CommitOffsets(ctx, group, offsets)
-	switch err = cmp.Or(err, committed.Error()); {
+	err = cmp.Or(err, committed.Error())
+	switch {
 	case errors.Is(err, kerr.UnknownMemberID), errors.Is(err, kerr.IllegalGeneration), errors.Is(err, kerr.RebalanceInProgress):
 		return fmt.Errorf("group %s has %w: stop them first (a killed one leaves after its session timeout)", group, kafka.ErrMembers)
 	case err != nil:

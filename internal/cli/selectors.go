@@ -61,7 +61,8 @@ func refuseEmptySelectors(command *kong.Context, file *configFile) error {
 
 // isEmpty reports whether a value is empty text, or a list that is empty or has any.
 func isEmpty(value reflect.Value) bool {
-	switch value = reflect.Indirect(value); value.Kind() {
+	value = reflect.Indirect(value)
+	switch value.Kind() {
 	case reflect.String:
 		return value.Len() == 0
 	case reflect.Slice:

@@ -27,7 +27,8 @@ func FuzzStoredFormatsKeepARecordWhole(f *testing.F) {
 		var reader QuarantineReader
 		var got *Quarantined
 		for _, part := range (&Quarantined{ID: "id", Reason: "why", Record: r}).Encode(limit) {
-			if got, err = reader.Read(&part); err != nil || Size(part.Key, part.Value, part.Headers) > limit {
+			got, err = reader.Read(&part)
+			if err != nil || Size(part.Key, part.Value, part.Headers) > limit {
 				t.Fatalf("a part is unreadable or too large: %v", err)
 			}
 		}

@@ -79,7 +79,8 @@ func CutNumber(text []byte, separator int) (n int64, rest []byte, ok bool) {
 		n = n*10 + int64(text[end]-'0')
 	}
 	const safeDigits = 18
-	if ok = end > first; end-first > safeDigits {
+	ok = end > first
+	if end-first > safeDigits {
 		_, err := strconv.ParseInt(string(text[:end]), 10, 64)
 		ok = err == nil
 	}

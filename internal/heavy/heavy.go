@@ -35,7 +35,8 @@ func (c *Counter) Add(key []byte, weight int64) {
 	if len(c.weights) > 2*c.Size {
 		cut := c.Top(c.Size + 1)[c.Size].Weight
 		for key, w := range c.weights {
-			if *w -= cut; *w <= 0 {
+			*w -= cut
+			if *w <= 0 {
 				delete(c.weights, key)
 			}
 		}

@@ -68,7 +68,8 @@ func (p *partition) add(content []byte) {
 		p.runs = append(p.runs, run{})
 	}
 	r := &p.runs[len(p.runs)-1]
-	if need += len(r.records); need > cap(r.records) {
+	need += len(r.records)
+	if need > cap(r.records) {
 		old := r.records
 		r.records = append(byteSlices.get(max(need, min(max(2*len(old), p.usual+p.usual/4), p.limit)))[:0], old...)
 		byteSlices.put(old)

@@ -142,7 +142,8 @@ func (c *Cluster) members(ctx context.Context, group string) (int, error) {
 		return errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.UnsupportedVersion)
 	}
 	classic, err := c.Admin.DescribeGroups(ctx, group)
-	if err = cmp.Or(err, classic.Error()); !unknown(err) && (err != nil || classic[group].State != "Dead") {
+	err = cmp.Or(err, classic.Error())
+	if !unknown(err) && (err != nil || classic[group].State != "Dead") {
 		return len(classic[group].Members), err
 	}
 	resp, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.Client)
@@ -152,13 +153,15 @@ func (c *Cluster) members(ctx context.Context, group string) (int, error) {
 	versions := kversion.FromApiVersionsResponse(resp)
 	if versions.HasKey(kmsg.ConsumerGroupDescribe.Int16()) {
 		consumers, err := c.Admin.DescribeConsumerGroups(ctx, group)
-		if err = cmp.Or(err, consumers.Error()); !unknown(err) {
+		err = cmp.Or(err, consumers.Error())
+		if !unknown(err) {
 			return len(consumers[group].Members), err
 		}
 	}
 	if versions.HasKey(kmsg.ShareGroupDescribe.Int16()) {
 		sharers, err := c.Admin.DescribeShareGroups(ctx, group)
-		if err = cmp.Or(err, sharers.Error()); !unknown(err) {
+		err = cmp.Or(err, sharers.Error())
+		if !unknown(err) {
 			return len(sharers[group].Members), err
 		}
 	}

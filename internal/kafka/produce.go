@@ -58,7 +58,8 @@ func (p *producer) Next(topic int, partition int32) int64 { return p.partitions[
 func (p *producer) endTransaction(newEpoch bool) {
 	for _, partitions := range p.partitions {
 		for i := range partitions {
-			if partitions[i].added = false; newEpoch {
+			partitions[i].added = false
+			if newEpoch {
 				partitions[i].sequence = 0
 			}
 		}

@@ -148,7 +148,8 @@ func TestMemoryStaysBoundedWhateverBatchesExpandTo(t *testing.T) {
 						return fmt.Errorf("%d@%d has key %s and %d bytes; want offset %d", p, r.Offset, r.Key, len(r.Value), next[p])
 					}
 					next[p]++
-					if total++; total%500 != 1 {
+					total++
+					if total%500 != 1 {
 						continue
 					}
 					if grown := liveHeap() - before; grown > 80<<20 {
@@ -179,7 +180,8 @@ func TestAStageHoldsLittleOfBatchesThatExpand(t *testing.T) {
 		pipeline.Input(goka.Stream(s.topic.Name), new(codec.Bytes), func(goka.Context, any) {
 			mu.Lock()
 			defer mu.Unlock()
-			if handled++; handled%400 == 1 {
+			handled++
+			if handled%400 == 1 {
 				time.Sleep(100 * time.Millisecond) // a slow handler, so that the inboxes fill and pause
 				peak = max(peak, liveHeap()-before)
 			}

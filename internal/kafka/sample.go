@@ -12,7 +12,8 @@ import (
 func (c *Cluster) Sample(ctx context.Context, topic string, spans map[int32]Span, maxBytes int, visit func(*formats.Record)) (whole map[int32]bool, err error) {
 	from, budgets, whole := Offsets{}, map[int32]int{}, map[int32]bool{}
 	for p, span := range spans {
-		if whole[p] = span.From >= span.To; !whole[p] {
+		whole[p] = span.From >= span.To
+		if !whole[p] {
 			from.Set(topic, p, span.From)
 		}
 	}

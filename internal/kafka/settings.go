@@ -132,7 +132,8 @@ func Update[T any](ctx context.Context, s *Settings, key string, change func(old
 		if value, err = change(value); err != nil {
 			return nil, err
 		}
-		if proposed = nil; value != nil {
+		proposed = nil
+		if value != nil {
 			if proposed, err = json.Marshal(value); err != nil {
 				return nil, err
 			}

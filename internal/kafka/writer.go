@@ -83,7 +83,8 @@ func (c *Cluster) NewWriter(ctx context.Context, member Generation, topics []*To
 	if w.producer, err = newProducer(topics, placement, compression); err != nil {
 		return nil, err
 	}
-	if w.client, err = c.NewClient(kgo.MaxVersions(versions), kgo.WithHooks(&w.stray)); err != nil || len(topics) == 0 {
+	w.client, err = c.NewClient(kgo.MaxVersions(versions), kgo.WithHooks(&w.stray))
+	if err != nil || len(topics) == 0 {
 		return w, err
 	}
 	if err := w.start(ctx); err != nil {

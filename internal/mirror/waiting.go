@@ -12,7 +12,8 @@ func Queues(t *store.Table, line formats.QueueKind, visit func(key []byte, head 
 	prefix := line.AppendQueueKey(nil, nil)
 	err := t.Scan(prefix, nil, func(key, row []byte) bool {
 		var head formats.Queue
-		if head, failed = formats.DecodeQueue(row); failed == nil {
+		head, failed = formats.DecodeQueue(row)
+		if failed == nil {
 			failed = visit(key[len(prefix):], head)
 		}
 		return failed == nil
@@ -32,7 +33,8 @@ func Entries(t *store.Table, line formats.QueueKind, prefix []byte, visit func(p
 		if part == 0 {
 			parts = parts[:0]
 		}
-		if parts = append(parts, append([]byte{}, row...)); formats.EntryContinues(row) || len(parts) != part+1 {
+		parts = append(parts, append([]byte{}, row...))
+		if formats.EntryContinues(row) || len(parts) != part+1 {
 			return true // a followed table may show some of an entry's parts before the rest
 		}
 		var entry formats.Entry

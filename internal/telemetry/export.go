@@ -44,7 +44,8 @@ func readExports(env func(string) string, listening bool) (e exports, err error)
 
 func readProtocol(env func(string) string, signal string, scraped bool) (protocol, error) {
 	setting := func(suffix string) (name, value string) {
-		if name = "OTEL_EXPORTER_OTLP_" + signal + "_" + suffix; env(name) == "" {
+		name = "OTEL_EXPORTER_OTLP_" + signal + "_" + suffix
+		if env(name) == "" {
 			name = "OTEL_EXPORTER_OTLP_" + suffix
 		}
 		return name, strings.TrimSpace(env(name))
@@ -55,7 +56,8 @@ func readProtocol(env func(string) string, signal string, scraped bool) (protoco
 	// The specification's default is to send to localhost; here nothing is sent unasked.
 	send := len(exporters) == 0 && endpoint != ""
 	for _, exporter := range exporters {
-		if send = send || exporter == "otlp"; exporter != "otlp" && exporter != "none" && (exporter != "prometheus" || !scraped) {
+		send = send || exporter == "otlp"
+		if exporter != "otlp" && exporter != "none" && (exporter != "prometheus" || !scraped) {
 			return "", invalid("%s has %q, and must be otlp or none; for Prometheus metrics give --listen", exportersName, exporter)
 		}
 	}

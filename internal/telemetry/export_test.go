@@ -186,7 +186,8 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv(name, value)
 			_, err := telemetry.Config{}.Start(t.Context(), "test", discard)
-			if stagetest.Refused(t, err, name); strings.Contains(err.Error(), "secret") {
+			stagetest.Refused(t, err, name)
+			if strings.Contains(err.Error(), "secret") {
 				t.Error(err)
 			}
 		})

@@ -165,7 +165,8 @@ func (c *Catalog) progress(ctx context.Context, source *Source, stable bool) (pr
 		} else if name != source.Topic || source.Cutoffs == nil {
 			return delivering, nil
 		}
-		if advanced, err = c.AdvancedPast(ctx, group, topic, began, source.Cutoffs, stable); err != nil || advanced {
+		advanced, err = c.AdvancedPast(ctx, group, topic, began, source.Cutoffs, stable)
+		if err != nil || advanced {
 			return delivering, err
 		}
 		done = seeding

@@ -26,7 +26,8 @@ func (w *Watch) Latest(ctx context.Context) (*Catalog, error) {
 	if topic != nil && w.records != nil && topic.ID == w.topicID {
 		return w.records, w.records.Settings.Refresh(ctx)
 	}
-	if w.records, err = Open(ctx, w.Cluster, w.Name); err == nil && topic != nil {
+	w.records, err = Open(ctx, w.Cluster, w.Name)
+	if err == nil && topic != nil {
 		w.topicID = topic.ID
 	}
 	return w.records, err

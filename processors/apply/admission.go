@@ -48,7 +48,8 @@ func watchAdmission(group *pipeline.Group, records *topology.Catalog, id string,
 		}
 		next := &limits{Admission: recorded, buckets: map[string]*rate.Limiter{}, typed: len(recorded.Delays) > 0}
 		for tenant := range recorded.Quotas {
-			if next.buckets[tenant] = a.limits.Load().buckets[tenant]; next.buckets[tenant] == nil {
+			next.buckets[tenant] = a.limits.Load().buckets[tenant]
+			if next.buckets[tenant] == nil {
 				next.buckets[tenant] = new(rate.Limiter)
 			}
 		}

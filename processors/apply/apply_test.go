@@ -116,7 +116,8 @@ func TestOnePayloadThatPostgresRefusesStopsOnlyItsOrder(t *testing.T) {
 		t.Fatalf("the rows are %q, and the quarantine %+v", got, entries)
 	}
 	p.Repair(formats.Discard, entries[0])
-	if running.Drain(); rows(p, url)["bad"] != "2 waits" {
+	running.Drain()
+	if rows(p, url)["bad"] != "2 waits" {
 		t.Errorf("after the discard the row is %q", rows(p, url)["bad"])
 	}
 }
@@ -139,8 +140,10 @@ func serve(t *testing.T, refuse func(r *http.Request) int, spoil bool) (*endpoin
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		key, order := r.Header.Get("Idempotency-Key"), r.Header.Get("Orderly-Order")
-		if e.calls[key]++; e.calls[key] == 1 {
-			if e.applied[order] = append(e.applied[order], r.Header.Get("Orderly-Version")); spoil {
+		e.calls[key]++
+		if e.calls[key] == 1 {
+			e.applied[order] = append(e.applied[order], r.Header.Get("Orderly-Version"))
+			if spoil {
 				panic(http.ErrAbortHandler)
 			}
 		}
@@ -187,7 +190,8 @@ func TestInPlaceBlamesTheHeldEventThatTheSinkRefused(t *testing.T) {
 	fixed.Store(true)
 	p.Produce(p.Event("t", "o", 5))
 	p.Repair(formats.Replay, entries[0])
-	if running.Drain(); e.versions("o") != "1 2 3 4 5" {
+	running.Drain()
+	if e.versions("o") != "1 2 3 4 5" {
 		t.Errorf("applied %s", e.versions("o"))
 	}
 }
@@ -199,7 +203,8 @@ func TestAnApplierMayStartFirst(t *testing.T) {
 	go func() { defer close(started); started <- p.Start(p.Apply()) }()
 	p.Produce(p.Event("t", "o", 1))
 	p.Start(p.Rekey()).Drain()
-	if (<-started).Drain(); len(p.Read(p.Output)) != 1 {
+	(<-started).Drain()
+	if len(p.Read(p.Output)) != 1 {
 		t.Error("nothing was delivered")
 	}
 }
@@ -223,7 +228,8 @@ func TestDestinationsThatWouldLoseEventsAreRefused(t *testing.T) {
 		t.Fatalf("%+v", got)
 	}
 	other.ToTopic, other.OutputKey = compacted, apply.KeyTenantOrder
-	if p.Start(other).Drain(); len(p.Read(compacted)) != 1 {
+	p.Start(other).Drain()
+	if len(p.Read(compacted)) != 1 {
 		t.Error("the applier did not start over")
 	}
 }

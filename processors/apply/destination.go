@@ -116,7 +116,8 @@ func (c Config) readHistory(ctx context.Context, records *topology.Catalog) (pas
 			return past, err
 		}
 	}
-	if past.recorded, err = records.Applier(c.id()); err != nil || past.recorded == nil {
+	past.recorded, err = records.Applier(c.id())
+	if err != nil || past.recorded == nil {
 		return past, err
 	}
 	input, err := records.Cluster.Describe(ctx, c.input())
@@ -140,7 +141,8 @@ func (c Config) readBareHistory(ctx context.Context, cluster *kafka.Cluster, top
 	group := topology.ApplyGroup(c.Stage.Pipeline(), c.id())
 	past := history{source: topic.Name, start: catalog.Point(c.InPlace.Start), generation: fmt.Sprintf("%s %x", topic.Name, topic.ID)}
 	var err error
-	if past.delivered, err = catalog.Consumed(ctx, cluster, group, topic.Name); err != nil || !past.delivered {
+	past.delivered, err = catalog.Consumed(ctx, cluster, group, topic.Name)
+	if err != nil || !past.delivered {
 		return past, err
 	}
 	marks, err := catalog.Marks(ctx, cluster, group, topic.Name)

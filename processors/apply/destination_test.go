@@ -129,7 +129,8 @@ func TestAMovedDatabaseRunsNoStatementAgainAndAnotherIsRefused(t *testing.T) {
 	second.ID = "two"
 	refusedToOpen(t, second, "twice for each event")
 	n.Produce(noted(n.Pipeline, "o", "2", "two"))
-	if moved.start(false).Drain(); moved.notes() != "one two" {
+	moved.start(false).Drain()
+	if moved.notes() != "one two" {
 		t.Errorf("the notes are %q", moved.notes())
 	}
 }
@@ -151,7 +152,8 @@ func TestAfterAResetOldRowsAreRefusedUntilShared(t *testing.T) {
 	}
 	shared := n.applier(false)
 	shared.Sink.Share = true
-	if n.Start(n.Rekey(), shared).Drain(); n.notes() != "one two" {
+	n.Start(n.Rekey(), shared).Drain()
+	if n.notes() != "one two" {
 		t.Errorf("the notes are %q", n.notes())
 	}
 }

@@ -31,7 +31,8 @@ func ExampleConfig_Open() {
 	config.Stage.Brokers, config.Stage.StateDir, config.Stage.Logger = broker.ListenAddrs(), dir, slog.New(slog.DiscardHandler)
 	config.InPlace.Source = "events"
 	config.Sink = sink.Config{URL: "sqlite:" + filepath.Join(dir, "shop.db"), Apply: func(_ context.Context, _ *sql.Tx, e sink.Event) error {
-		if fmt.Println(e.Order, e.Version); e.Version == "2" {
+		fmt.Println(e.Order, e.Version)
+		if e.Version == "2" {
 			stop()
 		}
 		return nil

@@ -56,7 +56,8 @@ func outlastGrace(t *testing.T, r *stagetest.Running) {
 
 func rejectWhile(down *atomic.Bool, requests *atomic.Int64) func(*http.Request) int {
 	return func(*http.Request) int {
-		if requests.Add(1); down.Load() {
+		requests.Add(1)
+		if down.Load() {
 			return http.StatusBadRequest
 		}
 		return 0
@@ -271,7 +272,8 @@ func TestAnOrderWaitsForItsLateParent(t *testing.T) {
 	running := startInPlace(p, config)
 	testenv.Eventually(t, "the other orders", func() bool { return lines() == 4 })
 	exec("INSERT INTO parents VALUES ('o1')")
-	if running.Drain(); lines() != 6 || len(p.Quarantine()) != 0 {
+	running.Drain()
+	if lines() != 6 || len(p.Quarantine()) != 0 {
 		t.Errorf("there are %d lines and %d entries", lines(), len(p.Quarantine()))
 	}
 }

@@ -230,7 +230,8 @@ func TestAStartThatDidNothingMayBeGivenAnotherPoint(t *testing.T) {
 
 		r.send(3)
 		r.expect(r.run("oldest"), "a2", "a3") // now it is ignored
-		if r.events.OrderField = "other"; r.layout != noTopics {
+		r.events.OrderField = "other"
+		if r.layout != noTopics {
 			refusedToOpen(r.T, r.reader(""), "--order-field", "orderly reset --name "+r.Config.Name)
 		}
 	}, withRekey, inPlace, noTopics)

@@ -44,7 +44,8 @@ func expect(p *stagetest.Pipeline, want map[string]string, reasons ...string) {
 	for _, entry := range p.Quarantine() {
 		quarantined = append(quarantined, cmp.Or(entry.Reason, entry.Message))
 	}
-	if slices.Sort(quarantined); !slices.Equal(quarantined, slices.Sorted(slices.Values(reasons))) {
+	slices.Sort(quarantined)
+	if !slices.Equal(quarantined, slices.Sorted(slices.Values(reasons))) {
 		p.T.Errorf("quarantined %q, want %q", quarantined, reasons)
 	}
 }

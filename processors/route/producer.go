@@ -89,7 +89,8 @@ func NewProducer(ctx context.Context, config ProducerConfig) (_ *Producer, err e
 	if p.old, err = p.newClient(config.Partitioner); err != nil {
 		return nil, err
 	}
-	if p.checkRetired(); p.routing.Err() != nil {
+	p.checkRetired()
+	if p.routing.Err() != nil {
 		return p, nil
 	}
 	if err := p.follow(ctx); err != nil {

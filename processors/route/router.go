@@ -107,7 +107,8 @@ func (r *router) turn(change func(c *pipeline.Context, row *Row, tenant []byte) 
 			r.pass(&row)
 		}
 		stored, err := json.Marshal(row)
-		if c.SetRow(stored); asked || row.Phase != was.Phase || row.Moves != was.Moves {
+		c.SetRow(stored)
+		if asked || row.Phase != was.Phase || row.Moves != was.Moves {
 			entry, _ := json.Marshal(row.Entry) // part of the row, which was encoded
 			c.Send(r.table, codecs.TenantOrderKey(tenant, c.Record().Key), entry, nil)
 		}
@@ -158,7 +159,8 @@ func (r *router) request(c *pipeline.Context, row *Row, tenant []byte) bool {
 		return false
 	case request.Action == "claim" && row.Route == "":
 		// An order that is under way has its earlier events on the old route.
-		if row.Route, row.Policy = Old, policy.Version; request.Starts {
+		row.Route, row.Policy = Old, policy.Version
+		if request.Starts {
 			row.Route = policy.routeOf(tenant, id)
 		}
 	case request.Action == "barrier" && errLast == nil:

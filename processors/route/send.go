@@ -77,7 +77,8 @@ func (p *Producer) sendByTable(ctx context.Context, pending []*outgoing) ([]*out
 		if err != nil || len(rest) == 0 {
 			return pending, err
 		}
-		if pending, err = rest, wait.Sleep(ctx, delay); err != nil {
+		pending, err = rest, wait.Sleep(ctx, delay)
+		if err != nil {
 			return pending, fmt.Errorf("the router, which runs in rekey, has not cleared order %q: %w", pending[0].key, err)
 		}
 		if time.Since(since) > askAgain {

@@ -217,7 +217,8 @@ func (s *Sequencer) drain(c *pipeline.Context, state *order.State, inThisTurn bo
 		if !ok {
 			return
 		}
-		if spent += perEvent + len(entry.Value); spent > turnBytes || !inThisTurn {
+		spent += perEvent + len(entry.Value)
+		if spent > turnBytes || !inThisTurn {
 			state.Held--
 			c.Requeue(&entry.Record)
 			return

@@ -164,7 +164,8 @@ func (s *sqlSink) addOwner(ctx context.Context, tx *sql.Tx, q *request) error {
 	if err != nil {
 		return fmt.Errorf("read the columns of %s: %w", s.table, err)
 	}
-	if q.exists = len(found) > 0; q.exists {
+	q.exists = len(found) > 0
+	if q.exists {
 		if err := s.table.matches(found); err != nil {
 			return misconfigured(s.table.wrongShape(err))
 		}

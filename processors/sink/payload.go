@@ -14,7 +14,8 @@ func (s Stream) body(e *Event) []byte {
 	if len(payload) >= registryPrefix && payload[0] == 0 {
 		payload = payload[registryPrefix:]
 	}
-	if payload = bytes.TrimPrefix(payload, []byte("\uFEFF")); len(payload) == 0 {
+	payload = bytes.TrimPrefix(payload, []byte("\uFEFF"))
+	if len(payload) == 0 {
 		return nil
 	}
 	return payload

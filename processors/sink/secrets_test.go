@@ -75,7 +75,8 @@ func TestAnEchoedSecretIsBlankedInEveryEncoding(t *testing.T) {
 				wantError(t, err, sink.ReasonRejected, "unknown customerId 42")
 				_, left, _ := strings.Cut(err.Error(), `got\": `)
 				// One short code may follow a word, which is at most three characters of a secret.
-				if left = strings.NewReplacer(`\x00`, "", `\n`, "").Replace(left); len(strings.Trim(left, `*\"}, `)) > 3 {
+				left = strings.NewReplacer(`\x00`, "", `\n`, "").Replace(left)
+				if len(strings.Trim(left, `*\"}, `)) > 3 {
 					t.Errorf("%s, in the %s and as %s, shows in: %v", secret, place, name, err)
 				}
 			}

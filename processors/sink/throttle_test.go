@@ -23,7 +23,8 @@ func TestRetryAfterPausesTheWholeEndpoint(t *testing.T) {
 		})}, orders)
 		for _, order := range []string{"a", "b", "c"} {
 			err := s.Write(t.Context(), sinktest.Order("acme", order, "1"))
-			if wantError(t, err, transient, http.StatusText(status)); fault.Wait(err) < time.Minute {
+			wantError(t, err, transient, http.StatusText(status))
+			if fault.Wait(err) < time.Minute {
 				t.Errorf("order %s waits %s", order, fault.Wait(err))
 			}
 		}

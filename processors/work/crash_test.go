@@ -61,7 +61,8 @@ func TestOnlyTheJobsThatCrashTheWorkerAreQuarantined(t *testing.T) {
 		must(t, err)
 		return len(done)+len(quarantined) >= 12
 	})
-	if r.settle(); !slices.Equal(quarantined, []string{"poison1 worker_crashed", "poison2 worker_crashed"}) {
+	r.settle()
+	if !slices.Equal(quarantined, []string{"poison1 worker_crashed", "poison2 worker_crashed"}) {
 		t.Errorf("the quarantine has %v", quarantined)
 	}
 }

@@ -89,7 +89,8 @@ func (r *runner) openFeed(ctx context.Context, topic *kafka.Topic) (*feed, error
 		first = newOutset(topic, at.passed)
 	}
 	stands, err := kafka.Update(ctx, r.records.Settings, key, func(old *outset) (*outset, error) {
-		if old = cmp.Or(old, first); old == nil {
+		old = cmp.Or(old, first)
+		if old == nil {
 			return nil, errors.New("the workers were reset during this start; start again")
 		}
 		now := old.in(topic)

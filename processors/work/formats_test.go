@@ -72,7 +72,8 @@ func TestStoredSettingsAndReceipts(t *testing.T) {
 	r.Team, r.Source = team, "refunds"
 
 	f, err := team.recordedFeed(c.Settings, &kafka.Topic{Name: "invoices", ID: [16]byte{1, 2, 3}})
-	if check(t, err); f == nil {
+	check(t, err)
+	if f == nil {
 		t.Fatal("the outset is not found")
 	}
 	log := receipts.New(c.Cluster, team.receiptsTopic())

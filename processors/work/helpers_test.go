@@ -130,7 +130,8 @@ func (r *rig) quarantine() (entries []*formats.Quarantined) {
 	var reader formats.QuarantineReader
 	for _, record := range r.Read(catalog.QuarantineTopic(r.config.Name)) {
 		entry, err := reader.Read(new(formats.FromKafka(record)))
-		if must(r.t, err); entry != nil {
+		must(r.t, err)
+		if entry != nil {
 			entries = append(entries, entry)
 		}
 	}

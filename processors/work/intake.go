@@ -44,7 +44,8 @@ func (in intake) Take(records []*share.Record, reserved int) {
 		err := r.Err
 		if err == nil && in.feed.topic == in.repairs {
 			var repair formats.Repair
-			if repair, err = readRequeued(r.Value, j); err == nil && repair.Action != formats.Command {
+			repair, err = readRequeued(r.Value, j)
+			if err == nil && repair.Action != formats.Command {
 				repairs, repairLocks = append(repairs, repair), append(repairLocks, r)
 				continue
 			}

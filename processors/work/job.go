@@ -163,7 +163,8 @@ func (f *fields) identify(j *job) *codecs.Refusal {
 // schemaVersion returns the selected field, or else the id in a schema registry's prefix, or nil.
 func (f *fields) schemaVersion(r *codecs.Record) []byte {
 	var found [1][]byte
-	if f.schema.Extract(r, found[:]); found[0] == nil && len(r.Value) >= 5 && r.Value[0] == 0 {
+	f.schema.Extract(r, found[:])
+	if found[0] == nil && len(r.Value) >= 5 && r.Value[0] == 0 {
 		return fmt.Appendf(nil, "registry:%d", binary.BigEndian.Uint32(r.Value[1:]))
 	}
 	return found[0]

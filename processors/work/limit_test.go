@@ -34,7 +34,8 @@ func TestAStopSavesWhatItsLastFetchBrings(t *testing.T) {
 	stop()
 	r.Produce(&kgo.Record{Topic: r.config.Source, Value: []byte(`{}`)})
 	close(produced)
-	if must(t, <-result); len(r.quarantine()) != 1 {
+	must(t, <-result)
+	if len(r.quarantine()) != 1 {
 		t.Error("the stop spent a delivery, and did not write the job that it acquired")
 	}
 }

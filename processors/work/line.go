@@ -167,7 +167,8 @@ func (l *line) reserve(from side) int {
 func (l *line) add(jobs []*job, reserved int) (open bool) {
 	l.change(func() {
 		l.active -= reserved
-		if open = !l.closed; !open {
+		open = !l.closed
+		if !open {
 			return
 		}
 		for _, j := range jobs {

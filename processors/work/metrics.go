@@ -37,7 +37,8 @@ func newMetrics(meter metric.Meter, group string) (*metrics, error) {
 	var errs error
 	counter := func(name, help string) metric.Int64Counter {
 		c, err := meter.Int64Counter("orderly.work."+name, metric.WithDescription(help))
-		if errs = errors.Join(errs, err); err == nil {
+		errs = errors.Join(errs, err)
+		if err == nil {
 			c.Add(context.Background(), 0, m.group) // so that an alert sees the first one
 		}
 		return c

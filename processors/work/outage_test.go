@@ -99,7 +99,8 @@ func TestARequiredColumnQuarantinesNothing(t *testing.T) {
 	must(t, err)
 	r.await("", "done", 200)
 	var rows int
-	if must(t, db.QueryRow("SELECT count(*) FROM charges").Scan(&rows)); rows != 200 || len(r.quarantine()) > 0 {
+	must(t, db.QueryRow("SELECT count(*) FROM charges").Scan(&rows))
+	if rows != 200 || len(r.quarantine()) > 0 {
 		t.Errorf("%d rows, and %d jobs quarantined", rows, len(r.quarantine()))
 	}
 }
@@ -186,7 +187,8 @@ func TestALongJobOutlastsTheSinkTimeout(t *testing.T) {
 			r.config.Sink.Timeout = timeout
 			r.send("long")
 			r.start(nil)
-			if r.await("long", "done", 1); r.count("long", "failed") > 0 {
+			r.await("long", "done", 1)
+			if r.count("long", "failed") > 0 {
 				t.Errorf("the attempts were %+v", r.attempts)
 			}
 		})

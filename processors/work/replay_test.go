@@ -47,7 +47,8 @@ func TestACorrectedReplayKeepsItsKeyAndTakesEffectOnce(t *testing.T) {
 	r.repair(formats.Replay, entry)
 	r.repair(formats.Replay, entry)
 	r.awaitQuarantine(4)
-	if r.settle(); len(applied) != 1 || (<-applied).Key != r.config.Group+":bad" {
+	r.settle()
+	if len(applied) != 1 || (<-applied).Key != r.config.Group+":bad" {
 		t.Errorf("the attempts were %+v", r.attempts)
 	}
 }

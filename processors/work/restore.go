@@ -81,7 +81,8 @@ func (r *runner) checkDatabase(ctx context.Context) error {
 	if err := r.position.count(ctx, nil, map[string]sink.Position{}); err != nil {
 		return err
 	}
-	if stored, err = r.position.database.Positions(ctx); err != nil || len(r.position.lacking(pages, stored)) > 0 {
+	stored, err = r.position.database.Positions(ctx)
+	if err != nil || len(r.position.lacking(pages, stored)) > 0 {
 		return err
 	}
 	return r.position.count(ctx, nil, safe)

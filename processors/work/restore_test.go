@@ -188,7 +188,8 @@ func TestADatabaseIsKnownByItsRecordAndNotItsAddress(t *testing.T) {
 			stop = r.start(nil)
 			r.send("j")
 			r.await("j", "duplicate", 1)
-			if stop(); calls.Load() > 1 {
+			stop()
+			if calls.Load() > 1 {
 				t.Errorf("%d calls", calls.Load())
 			}
 		})
@@ -210,7 +211,8 @@ func TestALedgerThatIsBehindRepeatsNoCall(t *testing.T) {
 	restore()
 	r.send("next")
 	s.awaitSafe(2)
-	if r.settle(); calls.Load() != 2 {
+	r.settle()
+	if calls.Load() != 2 {
 		t.Errorf("%d calls for two jobs", calls.Load())
 	}
 }

@@ -111,7 +111,8 @@ func TestACompactedSourceIsRefusedUnlessItsKeysAreTheJobs(t *testing.T) {
 	r.config.KeyFields = []string{"@key"}
 	must(t, r.open(r.config))
 	findings, err := r.config.Inspect(t.Context())
-	if must(t, err); slices.ContainsFunc(findings, func(f work.Finding) bool { return f.Level == work.Problem }) {
+	must(t, err)
+	if slices.ContainsFunc(findings, func(f work.Finding) bool { return f.Level == work.Problem }) {
 		t.Errorf("the check found %+v", findings)
 	}
 }

@@ -70,7 +70,8 @@ func (r *runner) sweep(ctx context.Context, f *feed, kept map[int32]kafka.Span, 
 		settled := f.settled(r.receipts, p)
 		isSettled := func(record *kgo.Record) bool { return settled.Has(record.Offset) }
 		// Most gaps are aborted records, which leave nothing to take.
-		if records = slices.DeleteFunc(records, isSettled); len(records) > 0 {
+		records = slices.DeleteFunc(records, isSettled)
+		if len(records) > 0 {
 			if settled, err = r.takeTurn(ctx, f, p); err != nil {
 				return err
 			}

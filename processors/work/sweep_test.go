@@ -51,7 +51,8 @@ func (r *rig) awaitReceipts() {
 func (r *rig) expectDone(want int) {
 	r.t.Helper()
 	r.awaitReceipts()
-	if r.settle(); r.count("", "done") != want {
+	r.settle()
+	if r.count("", "done") != want {
 		r.t.Errorf("%d jobs were done, want %d: %v", r.count("", "done"), want, r.attempts)
 	}
 }
@@ -122,7 +123,8 @@ func TestInterleavedTransactionsRunOnlyWhatWasCommitted(t *testing.T) {
 			for _, id := range numbered(fmt.Sprintf("%t-%d-%d-", commits(i), round, batch), 1+(round+5*batch)%17) {
 				records = append(records, r.record(id))
 			}
-			if must(t, producers[i].ProduceSync(t.Context(), records...).FirstErr()); commits(i) {
+			must(t, producers[i].ProduceSync(t.Context(), records...).FirstErr())
+			if commits(i) {
 				want += len(records)
 			}
 		}

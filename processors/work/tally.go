@@ -37,7 +37,8 @@ func (h *histogram) p99() time.Duration {
 		total += n
 	}
 	for _, step := range slices.Sorted(maps.Keys(*h)) {
-		if below += (*h)[step]; below*100 >= total*99 {
+		below += (*h)[step]
+		if below*100 >= total*99 {
 			return time.Duration(math.Exp2(float64(step)/stepsPerDoubling) * float64(time.Millisecond))
 		}
 	}
@@ -70,7 +71,8 @@ type Tally struct {
 func (t *Tally) P99() time.Duration { return t.latency.p99() }
 
 func (t *Tally) note(outcome string, age time.Duration) {
-	switch t.Attempts++; outcome {
+	t.Attempts++
+	switch outcome {
 	case done:
 		t.Done++
 		t.latency.add(age)

@@ -44,7 +44,8 @@ func TestStartSkipsThePastOnlyOnce(t *testing.T) {
 	r.send("new")
 	r.start(succeed)
 	r.await("new", "done", 1)
-	if r.settle(); r.count("past", "done") != 0 {
+	r.settle()
+	if r.count("past", "done") != 0 {
 		t.Error("a job from before --start ran")
 	}
 }
@@ -135,7 +136,8 @@ func TestAnOutageWithRestartsQuarantinesNothing(t *testing.T) {
 	}
 	r.start(succeed)
 	r.await("", "done", 200)
-	if r.settle(); r.count("", "done") != 200 || len(r.quarantine()) > 0 {
+	r.settle()
+	if r.count("", "done") != 200 || len(r.quarantine()) > 0 {
 		t.Errorf("%d jobs are done, and %d quarantined", r.count("", "done"), len(r.quarantine()))
 	}
 }

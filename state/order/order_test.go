@@ -86,7 +86,8 @@ func (m *model) stepDense(e sent) Verdict {
 	case e.version < m.next:
 		return Skipped
 	}
-	if m.byNumber[e.version] = e; e.version > m.next {
+	m.byNumber[e.version] = e
+	if e.version > m.next {
 		return Hold
 	}
 	m.drain()
@@ -135,7 +136,8 @@ func (d *driver) step(e sent, now int64) (verdict Verdict) {
 		} else if digest, ok := d.spilled[event.Fingerprint]; ok && s.Spilled {
 			event.Rival, event.RivalDigest = event.Fingerprint, digest
 		}
-		switch verdict = d.Step(s, event, now); verdict {
+		verdict = d.Step(s, event, now)
+		switch verdict {
 		case Hold:
 			d.held[e.version] = e
 		case Release:

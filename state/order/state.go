@@ -163,7 +163,8 @@ func (s *State) Decode(row []byte) error {
 	row = row[2:]
 	for i := range numbers {
 		var size int
-		if n[i], size = binary.Varint(row); size <= 0 {
+		n[i], size = binary.Varint(row)
+		if size <= 0 {
 			return ErrFormat
 		}
 		row = row[size:]

@@ -45,7 +45,8 @@ func TestGetExplainsWithNoStageRunning(t *testing.T) {
 	if from, held := o.Origin, o.HeldEvents[1].Origin; from.Topic != p.Source || from.Offset != 1 || held.Topic != p.Source || held.Offset != 3 {
 		t.Errorf("origins are %v and %v", from, held)
 	}
-	if o = expect(t, p, db, "long", "acme/long v held [main:pending]").Orders[0]; o.HeldCount != 300 || len(o.Held) != query.MaxListed {
+	o = expect(t, p, db, "long", "acme/long v held [main:pending]").Orders[0]
+	if o.HeldCount != 300 || len(o.Held) != query.MaxListed {
 		t.Errorf("lists %d of %d held", len(o.Held), o.HeldCount)
 	}
 	if f := expect(t, p, db, "unread", "").Freshness; f.SourceUnread != 2 || f.Unsequenced != 0 {

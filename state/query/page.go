@@ -73,7 +73,8 @@ func (p *page[T]) wants(at place) bool { return at.compare(p.after) > 0 && !p.be
 
 // add keeps a row, and the key of its place. Sorting only now and then spares moving the page for each row.
 func (p *page[T]) add(at place, row T) {
-	if p.rows = append(p.rows, placed[T]{at, row}); len(p.rows) > 2*p.limit+1 {
+	p.rows = append(p.rows, placed[T]{at, row})
+	if len(p.rows) > 2*p.limit+1 {
 		p.trim()
 	}
 }
@@ -81,14 +82,16 @@ func (p *page[T]) add(at place, row T) {
 func (p *page[T]) trim() {
 	slices.SortFunc(p.rows, func(a, b placed[T]) int { return a.compare(b.place) })
 	p.rows = slices.CompactFunc(p.rows, func(a, b placed[T]) bool { return a.compare(b.place) == 0 })
-	if p.full = len(p.rows) > p.limit; p.full {
+	p.full = len(p.rows) > p.limit
+	if p.full {
 		p.rows = p.rows[:p.limit+1]
 	}
 }
 
 // result returns the rows, and the cursor of the next page if there is one.
 func (p *page[T]) result() (rows []placed[T], next string) {
-	if p.trim(); p.full {
+	p.trim()
+	if p.full {
 		return p.rows[:p.limit], p.rows[p.limit-1].cursor()
 	}
 	return p.rows, ""

@@ -38,7 +38,8 @@ func stuck(t *testing.T, db *query.DB) string {
 		for _, o := range page.Orders {
 			orders = append(orders, fmt.Sprintf("%s %s", o.ID, o.Status))
 		}
-		if f.After = page.Next; f.After == "" {
+		f.After = page.Next
+		if f.After == "" {
 			slices.Sort(orders)
 			return strings.Join(orders, ", ")
 		}

@@ -26,7 +26,8 @@ func TestReleasesNeverProveTooMuch(t *testing.T) {
 		committed := random.IntN(len(times) + 1)
 		for offset := max(committed-50, 0); offset < min(committed+50, len(times)); offset++ {
 			if r.behind(0, times[offset], int64(committed)) {
-				if proofs++; offset >= committed {
+				proofs++
+				if offset >= committed {
 					t.Fatalf("offset %d is said to be behind %d", offset, committed)
 				}
 			}

@@ -146,7 +146,8 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) 
 		at := place{key: key, partition: p}
 		if f.Stuck {
 			var head formats.Queue
-			if head, failed = formats.DecodeQueue(value); failed != nil {
+			head, failed = formats.DecodeQueue(value)
+			if failed != nil {
 				return false
 			}
 			at.since = head.Since
@@ -157,17 +158,20 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) 
 			return true
 		}
 		var row []byte
-		if at.key = bytes.Clone(key); index.prefix == nil {
+		at.key = bytes.Clone(key)
+		if index.prefix == nil {
 			row = bytes.Clone(value)
 		}
 		// Most candidates are displaced by those of later partitions, so only a filter is worth a load.
 		if f.Status != "" || f.Stuck {
 			var o *stored
-			if o, failed = s.load(p, at.key, row); failed != nil {
+			o, failed = s.load(p, at.key, row)
+			if failed != nil {
 				return false
 			}
 			var ok bool
-			if _, ok, failed = s.match(f, o, at); !ok {
+			_, ok, failed = s.match(f, o, at)
+			if !ok {
 				return failed == nil
 			}
 		}

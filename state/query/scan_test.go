@@ -53,7 +53,8 @@ func TestScansPageThroughEveryMatchOnce(t *testing.T) {
 				for _, o := range page.Orders {
 					got = append(got, fmt.Sprintf("%s/%s", o.Tenant, o.ID))
 				}
-				if f.After = page.Next; f.After == "" {
+				f.After = page.Next
+				if f.After == "" {
 					break
 				}
 			}

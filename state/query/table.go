@@ -69,7 +69,8 @@ func Value[T any](t *Table, codec goka.Codec, key string) (value T, found bool, 
 	if err != nil {
 		return value, false, fmt.Errorf("decode row %q of group %s: %w", key, t.group, err)
 	}
-	if value, found = decoded.(T); !found {
+	value, found = decoded.(T)
+	if !found {
 		return value, false, fmt.Errorf("%w: the codec gives a %T, not a %T", ErrInvalid, decoded, value)
 	}
 	return value, true, nil
@@ -164,7 +165,8 @@ func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
 		} else if value != nil {
 			add(p, []byte(f.Key), value)
 		}
-		if partitions = nil; byOrder {
+		partitions = nil
+		if byOrder {
 			partitions, prefix = []int32{table.home([]byte(f.Key))}, Lookup{Order: f.Key}.key()
 		}
 	}

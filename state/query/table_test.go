@@ -46,7 +46,8 @@ func TestProcessorTableAndView(t *testing.T) {
 				for _, row := range page.Rows {
 					paged = append(paged, string(row.Key))
 				}
-				if f.After = page.Next; f.After == "" {
+				f.After = page.Next
+				if f.After == "" {
 					break
 				}
 			}

@@ -92,7 +92,8 @@ func testACLs(t *testing.T, brokers []string, isReal bool) {
 				t.Errorf("plan --check ended with %+v", got)
 			}
 			err := g.runTwice(t, name, func(context.Context) bool { return true })
-			if t.Log(err); err == nil || !regexp.MustCompile(`(?i)not authorized|authorization`).MatchString(err.Error()) {
+			t.Log(err)
+			if err == nil || !regexp.MustCompile(`(?i)not authorized|authorization`).MatchString(err.Error()) {
 				t.Errorf("the stages ended with %v", err)
 			}
 		})

@@ -36,7 +36,8 @@ func (t *trial) audit(ctx context.Context, spec load.Spec, each func(*kgo.Record
 				each(record)
 			}
 		}
-		if err = fetches.Err(); errors.Is(err, context.DeadlineExceeded) {
+		err = fetches.Err()
+		if errors.Is(err, context.DeadlineExceeded) {
 			if err = checker.Err(); err == nil {
 				return nil
 			}

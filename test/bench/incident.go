@@ -73,7 +73,8 @@ func timeLag(ctx context.Context, t *trial) (figures, error) {
 		var seconds, lags []float64
 		var lag float64
 		for i, s := range samples[:at(to)] {
-			if lag += changes[i]; s.at.After(from) {
+			lag += changes[i]
+			if s.at.After(from) {
 				seconds, lags = append(seconds, s.at.Sub(from).Seconds()), append(lags, lag)
 			}
 		}

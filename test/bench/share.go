@@ -133,7 +133,8 @@ func timeJobs(ctx context.Context, t *trial) (figures, error) {
 			return nil, errors.Join(fmt.Errorf("stopped at %d of %d jobs", last.total, t.workload.Events), err)
 		}
 		if s.total > last.total {
-			if last, moved = s, s.at; first.total < t.workload.Events/4 {
+			last, moved = s, s.at
+			if first.total < t.workload.Events/4 {
 				first = s
 			}
 		}

@@ -46,7 +46,8 @@ func (t *trial) watch(ctx context.Context) ([]sample, error) {
 			return nil, err
 		}
 		s.committed, s.total = t.offsets(ctx, t.admin.ListCommittedOffsets)
-		if samples = append(samples, s); s.total > samples[changed].total {
+		samples = append(samples, s)
+		if s.total > samples[changed].total {
 			changed = len(samples) - 1
 		}
 		still := s.at.Sub(samples[changed].at)

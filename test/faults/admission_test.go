@@ -27,7 +27,8 @@ func TestLimitsChangeWhileRunningAndOutlastKills(t *testing.T) {
 			o.do("admit --quota hot=0 --delay viewed=1h --coalesce moved=1h")
 			var want tooltest.AuditCounts
 			o.awaitAudit("that the limits are in force", func(got tooltest.AuditCounts) bool {
-				if want = got; got.InFlight == 0 && got.Deferred == 0 {
+				want = got
+				if got.InFlight == 0 && got.Deferred == 0 {
 					produce("hot", fmt.Sprint("probe", got.Records), "")
 				}
 				return got.Deferred == 1

@@ -49,10 +49,12 @@ func TestKillAtEachStepOfACommit(t *testing.T) {
 				c.start(proxy.addrs).await(running)
 				trap := proxy.hold(step.key, group(p))
 				p.Feed(10, keys...)
-				if proxy.await(trap); step.arrives {
+				proxy.await(trap)
+				if step.arrives {
 					proxy.deliver(trap)
 				}
-				if c.kill(); emptyDirectory {
+				c.kill()
+				if emptyDirectory {
 					c.wipe(true) // the successor has another id, so the transaction must time out
 				}
 				c.start(proxy.addrs)
@@ -74,7 +76,8 @@ func TestTheCommitStaysAtARecordThatHangs(t *testing.T) {
 	}
 	c.args = append(c.args, "--hang-at", "1000")
 	c.start(p.Conn.Brokers).await("offset=104").await("offset=105").await("offset=106")
-	if p.AwaitExact(); c.logged("msg=handled") != 3 {
+	p.AwaitExact()
+	if c.logged("msg=handled") != 3 {
 		t.Errorf("%d records were replayed", c.logged("msg=handled"))
 	}
 }
@@ -147,7 +150,8 @@ func TestTwentyQuickRestarts(t *testing.T) {
 	c := newCounter(p)
 	for i := range 20 {
 		p.Feed(20, keys...)
-		if c.start(p.Conn.Brokers).await(running); i%4 == 0 {
+		c.start(p.Conn.Brokers).await(running)
+		if i%4 == 0 {
 			c.stop()
 		}
 		c.kill()

@@ -38,13 +38,15 @@ func (f *traffic) next(last bool) (pairs [][]orderEvent) {
 		e := &f.live[slot]
 		if e.Order == "" || e.Type == "closed" {
 			f.started++
-			if *e = (orderEvent{Tenant: "hot", Order: fmt.Sprint("short", f.started)}); slot < longOrders {
+			*e = (orderEvent{Tenant: "hot", Order: fmt.Sprint("short", f.started)})
+			if slot < longOrders {
 				e.Order = fmt.Sprint("long", slot)
 			}
 		}
 		var pair []orderEvent
 		for i := range 2 {
-			if e.Step, e.Version = e.Step+1, e.Step+1; f.tied {
+			e.Step, e.Version = e.Step+1, e.Step+1
+			if f.tied {
 				e.Version = 10 * (e.Step/3 + 1)
 			}
 			if i == 1 && (last || slot >= longOrders && e.Step == shortSteps) {
@@ -209,7 +211,8 @@ func (o operator) checkAgainst(logged []orderEvent, keyed string) {
 		got[e.Order] = append(got[e.Order], e.Step)
 		routes[e.Order] = append(routes[e.Order], strings.HasPrefix(string(record.Header(codecs.HeaderOrigin)), keyed))
 	}
-	if o.T.Logf("%d events of %d orders", len(logged), len(want)); !maps.EqualFunc(got, want, slices.Equal) {
+	o.T.Logf("%d events of %d orders", len(logged), len(want))
+	if !maps.EqualFunc(got, want, slices.Equal) {
 		o.T.Errorf("the output has\n%v, and the producers logged\n%v", got, want)
 	}
 	if moves := len(slices.Compact(routes["long0"])) - 1; moves < 3 {

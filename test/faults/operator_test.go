@@ -40,7 +40,8 @@ func (o operator) launch(name string, flags ...string) *instance {
 // applier starts an applier to the output, in place or behind a rekey.
 func (o operator) applier(inPlace bool, flags ...string) *instance {
 	source := []string{"--source", o.Source, "--start", "oldest"}
-	if flags = append(flags, "--to-topic", o.Output); inPlace {
+	flags = append(flags, "--to-topic", o.Output)
+	if inPlace {
 		return o.launch("apply", append(flags, source...)...).await(running)
 	}
 	o.launch("rekey", source...)
@@ -48,7 +49,8 @@ func (o operator) applier(inPlace bool, flags ...string) *instance {
 }
 
 func (o operator) crash(i *instance, emptyDirectory bool) {
-	if i.kill(); emptyDirectory {
+	i.kill()
+	if emptyDirectory {
 		i.wipe(true)
 	}
 	i.start(o.Conn.Brokers).await(running)
@@ -77,7 +79,8 @@ func (o operator) awaitAudit(what string, wanted func(tooltest.AuditCounts) bool
 	o.T.Helper()
 	testenv.Eventually(o.T, "the audit shows "+what, func() bool {
 		report, err := tooltest.AuditRun(o.T.Context(), tooltest.AuditConfig{Address: o.Config.Address})
-		if o.check(err); report.Violations()+report.Parked+report.Quarantined > 0 {
+		o.check(err)
+		if report.Violations()+report.Parked+report.Quarantined > 0 {
 			o.T.Fatalf("waiting for %s: %+v", what, report)
 		}
 		return wanted(report.Counts)

@@ -33,7 +33,8 @@ type instance struct {
 func newInstance(t testing.TB, args ...string) *instance {
 	i := &instance{t: t, args: args, dir: t.TempDir()}
 	t.Cleanup(func() {
-		if i.kill(); t.Failed() || strings.Contains(i.log.String(), "DATA RACE") {
+		i.kill()
+		if t.Failed() || strings.Contains(i.log.String(), "DATA RACE") {
 			t.Errorf("%v logged:\n%s", i.args, i.log.Bytes()[max(i.log.Len()-6000, 0):])
 		}
 	})
@@ -86,7 +87,8 @@ func (i *instance) signal(s syscall.Signal) {
 }
 
 func (i *instance) kill() {
-	if i.signal(syscall.SIGKILL); i.cmd != nil {
+	i.signal(syscall.SIGKILL)
+	if i.cmd != nil {
 		<-i.exited
 	}
 }

@@ -25,7 +25,8 @@ func TestRollingRestartAndAGrowingSource(t *testing.T) {
 		for e := range s.spec.All() {
 			client.Produce(t.Context(), &kgo.Record{Topic: s.Source, Key: []byte(e.Tenant), Value: e.Value}, failure.Promise())
 			pause := 2 * time.Millisecond
-			if left--; left < reserve {
+			left--
+			if left < reserve {
 				pause = time.Second
 			}
 			select {

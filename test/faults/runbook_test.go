@@ -69,7 +69,8 @@ func (in *incident) produce() {
 		events = append(events, pair...)
 		records = append(records, in.Raw("hot", string(pair[0].encode())), in.Raw("hot", string(pair[1].encode())))
 	}
-	if in.sent += len(events); in.routed == nil {
+	in.sent += len(events)
+	if in.routed == nil {
 		in.Produce(records...)
 	} else {
 		in.check(in.routed.send(in.T.Context(), events))
@@ -149,7 +150,8 @@ func TestTheRunbook(t *testing.T) {
 	in.check(err)
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(string(page), -1) {
 		for line := range strings.SplitSeq(block[1], "\n") {
-			if t.Log(line); strings.HasPrefix(line, "# ") {
+			t.Log(line)
+			if strings.HasPrefix(line, "# ") {
 				in.byHand(line[2:])
 			} else {
 				in.run(line)

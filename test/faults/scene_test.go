@@ -78,7 +78,8 @@ func (s *scene) produceInParts(parts <-chan int64) func() {
 				part = <-parts
 				left = cmp.Or(part, -1)
 			}
-			if left--; part > steps && left%(part/steps) == 0 && wait.Sleep(ctx, step) != nil {
+			left--
+			if part > steps && left%(part/steps) == 0 && wait.Sleep(ctx, step) != nil {
 				break
 			}
 			client.Produce(ctx, &kgo.Record{Topic: s.Source, Key: []byte(e.Tenant), Value: e.Value}, failure.Promise())
@@ -138,7 +139,8 @@ func (s *scene) verify() {
 	}
 	report, err := tooltest.AuditRun(ctx, config)
 	s.check(err)
-	if s.T.Logf("audit: %+v", report); !report.Clean || len(s.Quarantine()) > 0 {
+	s.T.Logf("audit: %+v", report)
+	if !report.Clean || len(s.Quarantine()) > 0 {
 		s.T.Errorf("the audit is not clean, or something is quarantined")
 	}
 	for _, i := range s.instances {

@@ -193,7 +193,8 @@ func (u *upgrade) finishWork(layout string, all map[string][]payment) {
 		}[id]}
 		testenv.Eventually(u.T, "a clean audit of "+id, func() bool {
 			report, err := tooltest.AuditRun(u.T.Context(), config)
-			if o.check(err); report.Violations() > 0 {
+			o.check(err)
+			if report.Violations() > 0 {
 				u.T.Fatalf("applier %s: %+v", id, report)
 			}
 			return report.Clean && report.Delivered == report.Records-report.Duplicates

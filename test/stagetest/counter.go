@@ -36,7 +36,8 @@ func (p *Pipeline) Counter(workers int, after func(c *pipeline.Context)) Graph {
 	config, count := p.Config, Count(p.Output)
 	config.Workers = workers
 	return Graph{config, CounterGraph(config.Name, p.Output, pipeline.Input(goka.Stream(p.Source), new(codec.String), func(c goka.Context, value any) {
-		if count(c, value); after != nil {
+		count(c, value)
+		if after != nil {
 			after(c.(*pipeline.Context))
 		}
 	}))}

@@ -43,7 +43,8 @@ func (c *Checker) check(key, value []byte) error {
 	if e.version < 1 || e.version > c.spec.length(order) {
 		return fmt.Errorf("order %s has no such event: %.300q", key, value)
 	}
-	if c.want = c.spec.appendPayload(c.want[:0], e); !bytes.Equal(value, c.want) {
+	c.want = c.spec.appendPayload(c.want[:0], e)
+	if !bytes.Equal(value, c.want) {
 		return fmt.Errorf("order %s: version %d was altered: got %.300q, want %.300q", key, e.version, value, c.want)
 	}
 	switch last := int64(c.last[order]); {

@@ -108,7 +108,8 @@ func shuffled(i, n int64, key uint64) int64 {
 		for round := range uint64(6) {
 			left, right = right, left^mix(key+round<<32+right)&mask
 		}
-		if i = int64(left<<half | right); i < n {
+		i = int64(left<<half | right)
+		if i < n {
 			return i
 		}
 	}

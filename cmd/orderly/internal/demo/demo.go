@@ -37,7 +37,8 @@ func (c *Command) Validate() error {
 // Run runs the command.
 func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 	err := play(ctx, streams, c.Length, (*scene).incident, (*scene).diagnose, (*scene).cure, (*scene).crash, (*scene).audit)
-	if streams.Progress(""); ctx.Err() != nil {
+	streams.Progress("")
+	if ctx.Err() != nil {
 		return errors.New("stopped before the end")
 	}
 	return err
@@ -56,7 +57,8 @@ func (s *scene) incident(ctx context.Context) error {
 func (s *scene) diagnose(ctx context.Context) error {
 	s.say("\n2. The diagnosis\n$ orderly diagnose --source %s --group %s", source, oldGroup)
 	d, err := diagnose.Config{Source: source, Group: oldGroup, Window: max(s.length/8, 2*time.Second), Progress: s.streams.Progress}.Diagnose(ctx, s.cluster)
-	if s.streams.Progress(""); err != nil {
+	s.streams.Progress("")
+	if err != nil {
 		return err
 	}
 	return diagnose.Write(s.streams, d)

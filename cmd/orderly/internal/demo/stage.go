@@ -72,7 +72,8 @@ func (s *scene) start(kind string) error {
 	s.stages[kind] = p
 	go func() {
 		defer close(p.ended)
-		if _ = p.cmd.Wait(); !p.killed.Load() { // ProcessState has the result
+		_ = p.cmd.Wait()
+		if !p.killed.Load() { // ProcessState has the result
 			s.fail(fmt.Errorf("%s ended by itself (%v):\n%s", kind, p.cmd.ProcessState, &log))
 		}
 	}()

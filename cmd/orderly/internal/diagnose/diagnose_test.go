@@ -21,7 +21,8 @@ func TestCommand(t *testing.T) {
 	var records []*kgo.Record
 	for n := range 400 {
 		r := p.Raw(fmt.Sprint("t", n), fmt.Sprintf(`{"order":{"id":%d}}`, n))
-		if r.Timestamp = time.Now().Add(-time.Minute); n%2 == 0 {
+		r.Timestamp = time.Now().Add(-time.Minute)
+		if n%2 == 0 {
 			r.Key = []byte(hostile)
 		}
 		records = append(records, r)

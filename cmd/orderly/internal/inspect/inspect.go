@@ -93,7 +93,8 @@ func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 	if err != nil {
 		return err
 	}
-	if a.Flags, a.Outcome = flags(a.Schema), rehearse(parser, records); c.JSON {
+	a.Flags, a.Outcome = flags(a.Schema), rehearse(parser, records)
+	if c.JSON {
 		return cli.JSON(streams, a)
 	}
 	return a.write(streams)

@@ -129,7 +129,8 @@ func (o *Outcome) add(total *int, outcome, reason string, e *event, why string) 
 		at, o.Kinds = len(o.Kinds), append(o.Kinds, Kind{Outcome: outcome, Reason: reason})
 	}
 	kind := &o.Kinds[at]
-	if kind.Events++; len(kind.Examples) < examplesShown {
+	kind.Events++
+	if len(kind.Examples) < examplesShown {
 		where := fmt.Sprintf("line %d", e.at.Offset)
 		if e.at.Topic != "" {
 			where = fmt.Sprintf("partition %d offset %d", e.at.Partition, e.at.Offset)

@@ -72,7 +72,8 @@ func (st *study) choose(what string, selector *string, score func(*column) float
 		for _, c := range st.columns {
 			// Among equals, the one that more records have, and then the one nearer the top.
 			if s := score(c); s > 0 {
-				if s += float64(c.present)/float64(len(st.records))/2 - float64(c.depth)/100; s > best {
+				s += float64(c.present)/float64(len(st.records))/2 - float64(c.depth)/100
+				if s > best {
 					best, *selector = s, c.selector
 				}
 			}
@@ -156,7 +157,8 @@ func (st *study) chooseVersion(s *codecs.Schema, keys []string) {
 	if t.dense(c) {
 		s.Versions = cmp.Or(s.Versions, order.Dense)
 	}
-	if s.Versions = cmp.Or(s.Versions, order.Increasing); s.Versions == order.Dense && 10*t.fromZero > t.orders {
+	s.Versions = cmp.Or(s.Versions, order.Increasing)
+	if s.Versions == order.Dense && 10*t.fromZero > t.orders {
 		s.FirstVersion = cmp.Or(s.FirstVersion, "0")
 	}
 	st.note("From one event of an order to the next it rises %d times, ties %d times and falls %d times.", t.rises, t.ties, t.falls)

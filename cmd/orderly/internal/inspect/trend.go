@@ -52,7 +52,8 @@ func trendOf(c *column, keys []string) (t trend) {
 			t.fromOne++
 		}
 		for i, v := range versions[1:] {
-			if t.steps++; v == versions[i]+1 {
+			t.steps++
+			if v == versions[i]+1 {
 				t.stepsOfOne++
 			}
 		}

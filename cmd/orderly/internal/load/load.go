@@ -34,7 +34,8 @@ func (l *Command) Run(ctx context.Context, streams *cli.IO) error {
 		return err
 	}
 	defer cluster.Close()
-	if _, err = cluster.Describe(ctx, l.Topic); errors.Is(err, kafka.ErrNoTopic) {
+	_, err = cluster.Describe(ctx, l.Topic)
+	if errors.Is(err, kafka.ErrNoTopic) {
 		_, err = cluster.Create(ctx, l.Topic, l.Partitions, 0, nil)
 	}
 	if err != nil {

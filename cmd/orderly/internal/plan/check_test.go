@@ -49,7 +49,8 @@ func TestCheckLeavesNoTopicOrGroupAndDisturbsNoStage(t *testing.T) {
 		t.Errorf("the group is %+v (%v)", group, err)
 	}
 	p.Produce(p.Event("t", "o", 2))
-	if running.Drain(); len(p.Read(p.Output)) != 2 {
+	running.Drain()
+	if len(p.Read(p.Output)) != 2 {
 		t.Error("the stages did not go on")
 	}
 }

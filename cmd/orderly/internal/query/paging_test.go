@@ -14,7 +14,8 @@ func TestPagesJoinIntoOneArray(t *testing.T) {
 		all := []int{}
 		n, err := scan(&cli.IO{Out: &got}, Paging{JSON: true}, "0", func(after string, _ int) ([]int, string, error) {
 			i, err := strconv.Atoi(after)
-			if all = append(all, pages[i]...); i+1 == len(pages) {
+			all = append(all, pages[i]...)
+			if i+1 == len(pages) {
 				return pages[i], "", err
 			}
 			return pages[i], strconv.Itoa(i + 1), err

@@ -29,7 +29,8 @@ type Admit struct {
 func (a *Admit) apply(limits *topology.Admission) error {
 	for tenant, text := range a.Quota {
 		perSecond, err := strconv.ParseFloat(text, 64)
-		if delete(limits.Quotas, tenant); text == "off" {
+		delete(limits.Quotas, tenant)
+		if text == "off" {
 			continue
 		} else if err != nil || math.IsNaN(perSecond) || perSecond < 0 || perSecond > 1e9 {
 			return fmt.Errorf("--quota %q: %q is not a rate from 0 to 1000000000, or off", tenant, text)

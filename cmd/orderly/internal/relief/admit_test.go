@@ -47,7 +47,8 @@ func TestOnlyAnEventThatItsSuccessorReplacesIsCoalesced(t *testing.T) {
 			stages.Drain()
 			want := engine.Counts{Records: 7, Delivered: 3, Coalesced: 3, Duplicates: 1}
 			testenv.Eventually(t, "the duplicate is dropped", func() bool { return stages.Count("duplicates") == 1 })
-			if r.audit(want); stages.Count("coalesced") != 3 {
+			r.audit(want)
+			if stages.Count("coalesced") != 3 {
 				t.Errorf("the stage counted %d coalesced events", stages.Count("coalesced"))
 			}
 			stages.Stop()
@@ -65,7 +66,8 @@ func TestOnlyAnEventThatItsSuccessorReplacesIsCoalesced(t *testing.T) {
 				r.ProduceTo(0, &kgo.Record{Topic: r.Output, Key: record.Key, Value: record.Value, Headers: record.Headers})
 			}
 			report, err := engine.Run(t.Context(), engine.Config{Address: r.Config.Address})
-			if r.check(err); report.Clean || report.Lost < 3 {
+			r.check(err)
+			if report.Clean || report.Lost < 3 {
 				t.Errorf("the audit missed a loss: %+v", report)
 			}
 		})
@@ -90,7 +92,8 @@ func TestEventsBeforeTheStartUseNoQuota(t *testing.T) {
 	stages := r.start(r.Apply())
 	testenv.Eventually(t, "an event is deferred", func() bool { return stages.Count("deferred") > 0 })
 	r.Read(r.Output) // waits for the commit to show
-	if r.audit(engine.Counts{Records: 3, BeforeStart: 2, Deferred: 1}); stages.Count("deferred") != 1 {
+	r.audit(engine.Counts{Records: 3, BeforeStart: 2, Deferred: 1})
+	if stages.Count("deferred") != 1 {
 		t.Errorf("%d events were deferred, want 1", stages.Count("deferred"))
 	}
 	r.run(cli.Failed, "handback --group "+r.oldGroup, "1 events wait")
@@ -167,7 +170,8 @@ func TestALossShowsOnceCoalescingIsLifted(t *testing.T) {
 	_, err = db.Exec("DELETE FROM t WHERE version = 1")
 	r.check(err)
 	report, err := engine.Run(t.Context(), engine.Config{Address: r.Config.Address, Sink: to.Sink})
-	if r.check(err); report.Counts != (engine.Counts{Records: 2, Delivered: 1, Lost: 1}) {
+	r.check(err)
+	if report.Counts != (engine.Counts{Records: 2, Delivered: 1, Lost: 1}) {
 		t.Errorf("audit %+v", report)
 	}
 }

@@ -147,7 +147,8 @@ func TestHandbackAfterAKillPassesAllThatMayHaveBeenDelivered(t *testing.T) {
 	r.check(records.StandBy(t.Context(), topology.ApplyGroup(r.Config.Name, "main")))
 	r.start(r.into(books))
 	r.run(cli.Done, "handback --group "+r.oldGroup)
-	if books.await(t, "[{a 1} {b 1}]"); len(r.handedOver()) > 0 {
+	books.await(t, "[{a 1} {b 1}]")
+	if len(r.handedOver()) > 0 {
 		t.Errorf("the old group gets %v", r.handedOver())
 	}
 }

@@ -109,7 +109,8 @@ func (r *rig) run(status int, line string, phrases ...string) string {
 func (r *rig) audit(want engine.Counts) {
 	r.T.Helper()
 	report, err := engine.Run(r.T.Context(), engine.Config{Address: r.Config.Address})
-	if r.check(err); report.Counts != want {
+	r.check(err)
+	if report.Counts != want {
 		r.T.Fatalf("audit %+v, want %+v", report, want)
 	}
 }
@@ -155,7 +156,8 @@ func (l *ledger) Write(ctx context.Context, batch []sink.Event) error {
 func (l *ledger) take(ctx context.Context, payload []byte) (err error) {
 	var cost time.Duration
 	l.change(func() {
-		if cost = l.cost; l.refused != "" && strings.Contains(string(payload), l.refused) {
+		cost = l.cost
+		if l.refused != "" && strings.Contains(string(payload), l.refused) {
 			err = fault.Permanent("sink_rejected", errors.New("not this one"))
 		}
 	})

@@ -92,7 +92,8 @@ func TestProducersThatRaceOnNewOrdersAgree(t *testing.T) {
 	moved := map[string]int{}
 	for id, events := range r.ordersIn(r.keyed()) {
 		kind := strings.TrimRight(id, "0123456789")
-		if moved[kind]++; kind == "raced" && events != 2 {
+		moved[kind]++
+		if kind == "raced" && events != 2 {
 			t.Errorf("order %s is split", id)
 		}
 	}
@@ -120,7 +121,8 @@ func TestAnOrderOnBothRoutesIsParkedUntilItIsResumed(t *testing.T) {
 	r.Produce(r.Event("t", "a", 3))
 	first.Drain()
 	last.Drain()
-	if r.audit(engine.Counts{Records: 6, Delivered: 4, Quarantined: 1, Parked: 1}); first.Count("route_conflicts") != 1 {
+	r.audit(engine.Counts{Records: 6, Delivered: 4, Quarantined: 1, Parked: 1})
+	if first.Count("route_conflicts") != 1 {
 		t.Errorf("%d conflicts were counted, want 1", first.Count("route_conflicts"))
 	}
 	r.run(cli.Findings, "quarantine list --order a", "route_conflict")
@@ -148,7 +150,8 @@ func TestABarrierOpensWhenTiedEventsAreSentAgain(t *testing.T) {
 	r.send(p, tied("x"), tied("y"), tied("z"))
 	first.Drain()
 	last.Drain()
-	if r.audit(engine.Counts{Records: 5, Delivered: 3, Duplicates: 2}); r.ordersIn(r.keyed())["a"] == 0 {
+	r.audit(engine.Counts{Records: 5, Delivered: 3, Duplicates: 2})
+	if r.ordersIn(r.keyed())["a"] == 0 {
 		t.Error("the order has not moved")
 	}
 }
@@ -188,7 +191,8 @@ func TestABarrierWhoseLastEventNeverComesIsCalledOff(t *testing.T) {
 	r.send(p, r.Event("t", "a", 4), r.Event("t", "a", 5))
 	r.awaitVersions("map[t/a:[1 3 4 5]]")
 	last.Drain()
-	if r.audit(engine.Counts{Records: 4, Delivered: 4, Skipped: 1}); r.ordersIn(r.keyed())["a"] != 1 {
+	r.audit(engine.Counts{Records: 4, Delivered: 4, Skipped: 1})
+	if r.ordersIn(r.keyed())["a"] != 1 {
 		t.Error("the second barrier has not moved the order")
 	}
 }
@@ -233,7 +237,8 @@ func TestAProducersBatchesFitTheTopic(t *testing.T) {
 	for version := 1; version <= 20; version++ {
 		events = append(events, r.padded(version, 30_000))
 	}
-	if r.send(r.producer(), events...); r.ordersIn(r.keyed())["a"] != len(events) {
+	r.send(r.producer(), events...)
+	if r.ordersIn(r.keyed())["a"] != len(events) {
 		t.Errorf("the new route has %v", r.ordersIn(r.keyed()))
 	}
 }

@@ -180,7 +180,8 @@ func (s *status) countOrders(ctx context.Context, records *topology.Catalog, m *
 			return eachOrder(orders, func(partition int, key, value []byte) error {
 				var state order.State
 				routed, err := routes[partition].Get(key)
-				if err = errors.Join(err, state.Decode(value)); routed == nil {
+				err = errors.Join(err, state.Decode(value))
+				if routed == nil {
 					count(key, state.NewRoute, state.Final, state.ReleasedAt)
 				}
 				return err

@@ -97,7 +97,8 @@ func TestTakeOverAndHandBackUnderLoad(t *testing.T) {
 		}
 		last := map[string]int{}
 		for _, e := range books.taken() {
-			if last[e.Order]++; e.Version != last[e.Order] {
+			last[e.Order]++
+			if e.Version != last[e.Order] {
 				r.T.Fatalf("order %s had version %d in place of %d", e.Order, e.Version, last[e.Order])
 			}
 		}
@@ -136,7 +137,8 @@ func TestAnOrderWhosePastHasWhollyExpiredWaitsAndTheLogSaysSo(t *testing.T) {
 	patient := r.Apply()
 	patient.InPlace.FirstWait = time.Millisecond
 	r.start(patient)
-	if r.awaitVersions("map[t/a:[2]]"); log.count("--first-wait") != 1 {
+	r.awaitVersions("map[t/a:[2]]")
+	if log.count("--first-wait") != 1 {
 		t.Errorf("%d warnings name --first-wait, want one from the start that lacked it", log.count("--first-wait"))
 	}
 }

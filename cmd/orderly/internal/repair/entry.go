@@ -103,7 +103,8 @@ func dial(ctx context.Context, address pipeline.Address) (*desk, error) {
 		return nil, err
 	}
 	d := &desk{Catalog: records, topics: map[string]*kafka.Topic{}, stages: map[string]*catalog.Stage{}}
-	if d.source, err = records.Source(); err == nil && d.source != nil {
+	d.source, err = records.Source()
+	if err == nil && d.source != nil {
 		d.parser, err = d.source.Schema.Parser()
 	}
 	if err != nil {
@@ -116,7 +117,8 @@ func dial(ctx context.Context, address pipeline.Address) (*desk, error) {
 func (d *desk) close() { d.Cluster.Close() }
 
 func (d *desk) topic(ctx context.Context, name string) (t *kafka.Topic, err error) {
-	if t = d.topics[name]; t == nil {
+	t = d.topics[name]
+	if t == nil {
 		t, err = d.Cluster.Describe(ctx, name)
 		d.topics[name] = t
 	}
@@ -125,7 +127,8 @@ func (d *desk) topic(ctx context.Context, name string) (t *kafka.Topic, err erro
 
 // stage decodes a stage's record once, and not for each of its entries.
 func (d *desk) stage(group string) (s *catalog.Stage, err error) {
-	if s = d.stages[group]; s == nil {
+	s = d.stages[group]
+	if s == nil {
 		s, err = d.Stage(group)
 		d.stages[group] = s
 	}

@@ -199,7 +199,8 @@ func (d *desk) produce(ctx context.Context, jobs []*job) error {
 		var batch []*kgo.Record
 		topic := jobs[0].record.Topic
 		for room := d.topics[topic].MaxBytes(); len(jobs) > 0 && jobs[0].record.Topic == topic; jobs = jobs[1:] {
-			if room -= formats.Size(nil, jobs[0].record.Value, nil); room < 0 {
+			room -= formats.Size(nil, jobs[0].record.Value, nil)
+			if room < 0 {
 				break
 			}
 			batch = append(batch, jobs[0].record)

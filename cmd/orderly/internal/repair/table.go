@@ -31,7 +31,8 @@ func (t *tail) read(ctx context.Context, visit func(*codecs.Record) error) error
 	for p, span := range spans {
 		spans[p], ends[p] = kafka.Span{From: max(span.From, t.next[p]), To: span.To}, span.To
 	}
-	if t.next = ends; visit == nil {
+	t.next = ends
+	if visit == nil {
 		return nil
 	}
 	return t.cluster.Read(ctx, t.topic, spans, visit)

@@ -110,7 +110,8 @@ func (w *watcher) look(ctx context.Context) error {
 
 // endWithWorker ends a job whose note a worker has written.
 func (j *job) endWithWorker() {
-	if j.Outcome = outcomeDone; j.repair.Action == formats.Replay {
+	j.Outcome = outcomeDone
+	if j.repair.Action == formats.Replay {
 		j.end(outcomeTaken, "it is a job again; if it fails, `orderly quarantine list` shows a new entry")
 	}
 }

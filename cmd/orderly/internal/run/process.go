@@ -103,7 +103,8 @@ func (c *Command) timestamp(identity [sha256.Size]byte) time.Time {
 func storage(events []eventfile.Event, dir string) []kfake.Opt {
 	size := 0
 	for _, e := range events {
-		if size += len(e.Value); size > inMemory {
+		size += len(e.Value)
+		if size > inMemory {
 			return []kfake.Opt{kfake.DataDir(filepath.Join(dir, "broker"))}
 		}
 	}
@@ -170,7 +171,8 @@ func drain(ctx context.Context, streams *cli.IO, group *pipeline.Group, total in
 	group.Background = append(group.Background, func(ctx context.Context) {
 		defer stop()
 		for _, stage := range group.Stages {
-			if drainErr = stage.Drain(ctx); drainErr != nil {
+			drainErr = stage.Drain(ctx)
+			if drainErr != nil {
 				return
 			}
 		}

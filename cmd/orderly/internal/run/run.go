@@ -112,7 +112,8 @@ func lineList(events []eventfile.Event, findings []finding) []byte {
 		for ; i+1 < len(findings) && events[findings[i+1].index].Line <= last+1; i++ {
 			last = events[findings[i+1].index].Line
 		}
-		if list = fmt.Appendf(list, "%d", first); last > first {
+		list = fmt.Appendf(list, "%d", first)
+		if last > first {
 			list = fmt.Appendf(list, "-%d", last)
 		}
 		list = append(list, ", "...)

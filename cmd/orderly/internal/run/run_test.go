@@ -129,7 +129,8 @@ func TestIntoSQL(t *testing.T) {
 			check(t, rows.Scan(&tenant, &order, &version, &kind))
 			got = append(got, fmt.Sprintf("%s/%s %s %s", tenant, order, version, kind))
 		}
-		if check(t, rows.Err()); !slices.Equal(got, []string{"acme/o-17 4 delivered", "acme/o-18 2 paid", "birch/o-17 3 refunded"}) {
+		check(t, rows.Err())
+		if !slices.Equal(got, []string{"acme/o-17 4 delivered", "acme/o-18 2 paid", "birch/o-17 3 refunded"}) {
 			t.Errorf("the rows are %q", got)
 		}
 	}
@@ -187,7 +188,8 @@ func TestARunCanBeRepeatedOnItsDatabaseAndAnotherIsRefused(t *testing.T) {
 		check(t, err)
 		var rows int
 		check(t, db.QueryRow("SELECT count(*) FROM orderly_orders_events").Scan(&rows))
-		if check(t, db.Close()); rows != 2 {
+		check(t, db.Close())
+		if rows != 2 {
 			t.Errorf("%s: %d rows of two events", versions, rows)
 		}
 	}

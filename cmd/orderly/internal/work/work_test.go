@@ -96,7 +96,8 @@ func TestTheLedgerHasAKeyBeforeItsCall(t *testing.T) {
 			t.Errorf("the ledger has %d rows for %s: %v", rows, key, err)
 		}
 		body, _ := io.ReadAll(r.Body)
-		if keys = append(keys, strings.TrimPrefix(key, q.Group)); string(body) == `{"id":2}` && len(keys) == 2 {
+		keys = append(keys, strings.TrimPrefix(key, q.Group))
+		if string(body) == `{"id":2}` && len(keys) == 2 {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	}))

@@ -51,7 +51,8 @@ func TestTheLogStaysShortAndWholeAmongManyWriters(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	if check(err); err != nil {
+	check(err)
+	if err != nil {
 		return
 	}
 	defer cluster.Close()
@@ -66,7 +67,8 @@ func TestTheLogStaysShortAndWholeAmongManyWriters(t *testing.T) {
 				if offset := i*writers + w; offset != hole {
 					log.Note(page, receipts.Span{From: offset, To: offset + 1})
 				}
-				if check(log.Flush(t.Context())); i%20 == 19 {
+				check(log.Flush(t.Context()))
+				if i%20 == 19 {
 					check(log.Refresh(t.Context()))
 					check(log.Shorten(t.Context(), func(p receipts.Page) bool { return p == old }))
 				}

@@ -97,7 +97,8 @@ func (r *Record) Settle(ack Ack) {
 		return
 	}
 	r.settled, r.ack, r.cancel, r.settledAt = true, ack, nil, time.Now()
-	if r.span.settled++; r.span.settled == len(r.span.records) {
+	r.span.settled++
+	if r.span.settled == len(r.span.records) {
 		for _, mate := range r.span.records {
 			s.enqueue(mate)
 		}
@@ -110,7 +111,8 @@ func (s *session) enqueue(r *Record) {
 	if r.queued {
 		return
 	}
-	if r.queued, s.due = true, append(s.due, r); len(s.due) == 1 {
+	r.queued, s.due = true, append(s.due, r)
+	if len(s.due) == 1 {
 		s.dueSince = time.Now()
 		signal(s.wake)
 	} else if len(s.due) == bulk {
@@ -199,7 +201,8 @@ func (s *session) confirm(acks []sent, at time.Time, refused map[int32]bool) {
 			counts[a.ack]++
 			delete(s.held, a.place())
 		default:
-			if a.queued, a.expires = false, at.Add(s.Lock()); a.settled {
+			a.queued, a.expires = false, at.Add(s.Lock())
+			if a.settled {
 				s.enqueue(a.Record)
 			}
 		}

@@ -110,7 +110,8 @@ func (m *Member) Run(ctx context.Context, fail func(error)) {
 		delay, err := beat.send(ctx)
 		// A member can go on fetching while its coordinator moves.
 		err = errors.Join(err, m.route(ctx, beat.assigned, func(s *session) { running.Go(func() { s.run(ctx, fail) }) }))
-		switch failures++; {
+		failures++
+		switch {
 		case ctx.Err() != nil:
 		case incurable(err):
 			fail(fmt.Errorf("share group %s: %w; `orderly work check` says what to change", m.group, err))

@@ -140,7 +140,8 @@ func (s *session) fetchInto(ctx context.Context, assigned []int32, room int, hol
 	records, err := s.fetch(ctx, assigned, acks, most, wait)
 	s.taker.Take(records, room)
 	// The broker can answer a fetch before its acknowledgements have opened the window, so that shows no idleness.
-	if s.pause = min(max(2*s.pause, busyWait), idleWait); len(records)+len(acks) > 0 {
+	s.pause = min(max(2*s.pause, busyWait), idleWait)
+	if len(records)+len(acks) > 0 {
 		s.pause = 0
 	}
 	if len(acks) == 0 && len(records) < most && s.count() >= maxFetch {

@@ -53,7 +53,8 @@ func (h *jsonHasher) value(d *jx.Decoder) (sum uint64, err error) {
 		return mix(uint64(kind), xxh3.Hash(h.text)), err
 	default:
 		raw, err := d.Raw()
-		if raw = bytes.TrimSpace(raw); kind == jx.Number && err == nil {
+		raw = bytes.TrimSpace(raw)
+		if kind == jx.Number && err == nil {
 			return h.number(raw), nil
 		}
 		return xxh3.Hash(raw), err

@@ -58,7 +58,8 @@ func (p *pass) judge(ctx context.Context) error {
 		} else if a.Findings() == 0 {
 			return
 		}
-		if noteworthy++; len(*list) < limit {
+		noteworthy++
+		if len(*list) < limit {
 			*list = append(*list, a.Order)
 		}
 	}
@@ -95,7 +96,8 @@ func (p *pass) judge(ctx context.Context) error {
 }
 
 func (a *account) violate(count *int64, what string, f *fact) {
-	if *count++; len(a.Examples) < maxExamples && f.origin != nowhere {
+	*count++
+	if len(a.Examples) < maxExamples && f.origin != nowhere {
 		a.Examples = append(a.Examples, fmt.Sprintf("%s: %v", what, a.position(f.origin)))
 	}
 }
@@ -262,7 +264,8 @@ func (a *account) superseded(f *fact) bool {
 
 // follow checks the next copy in the output against those before it.
 func (a *account) follow(f *fact) {
-	if a.outputs++; a.outputs == 1 {
+	a.outputs++
+	if a.outputs == 1 {
 		a.first, a.lowest = *f, f.version[1]
 	}
 	if f.gone {

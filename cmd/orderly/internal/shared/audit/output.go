@@ -141,7 +141,8 @@ func (p *pass) readOutput(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if p.latest = topic.Compacted(); p.latest {
+	p.latest = topic.Compacted()
+	if p.latest {
 		p.note("topic %s is compacted, so only each order's final version is checked for loss", topic.Name)
 	}
 	if gone := deleted(spans); gone > 0 {

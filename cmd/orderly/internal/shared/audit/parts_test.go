@@ -73,7 +73,8 @@ func TestAGapNeedsAReason(t *testing.T) {
 		a.count(&fact{kind: inOutput, version: versionOf([]byte("2"))})
 		a.count(&fact{kind: inOutput, version: versionOf([]byte("4")), place: 1})
 		a.count(&fact{kind: skipped, place: uint64(skips)})
-		if a.checkGaps(); a.Jumped != want {
+		a.checkGaps()
+		if a.Jumped != want {
 			t.Errorf("with %d skipped, %d versions were jumped, want %d", skips, a.Jumped, want)
 		}
 	}

@@ -86,7 +86,8 @@ func (p *pass) readReplays(ctx context.Context, repairs map[string]repair) error
 	for _, hop := range p.hops() {
 		k := replaced
 		if hop.Topic == topology.SequencedTopic(p.Pipeline()) {
-			if k = amended; p.proxy {
+			k = amended
+			if p.proxy {
 				continue // the correction came after what stands in for the output
 			}
 		}

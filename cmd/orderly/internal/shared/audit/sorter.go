@@ -60,14 +60,16 @@ func bytesOf(facts []fact) []byte {
 }
 
 func (s *sorter) add(f fact) {
-	if s.facts = append(s.facts, f); len(s.facts) == s.limit {
+	s.facts = append(s.facts, f)
+	if len(s.facts) == s.limit {
 		s.spill()
 	}
 }
 
 func (s *sorter) spill() {
 	s.await()
-	if s.facts, s.spare = s.spare[:0], s.facts; s.err == nil {
+	s.facts, s.spare = s.spare[:0], s.facts
+	if s.err == nil {
 		s.spilling.Go(func() error { return s.write(s.spare) })
 	}
 }
@@ -108,7 +110,8 @@ func (s *sorter) each(ctx context.Context, visit func(*fact)) error {
 	if len(s.facts) > 0 {
 		s.spill()
 	}
-	if s.await(); s.err != nil {
+	s.await()
+	if s.err != nil {
 		return s.err
 	}
 	s.facts, s.spare, s.keys = nil, nil, nil
@@ -127,7 +130,8 @@ func (s *sorter) each(ctx context.Context, visit func(*fact)) error {
 	for len(heap) > 0 {
 		r := heap[0]
 		visit(&r.facts[0])
-		if r.facts = r.facts[1:]; len(r.facts) == 0 {
+		r.facts = r.facts[1:]
+		if len(r.facts) == 0 {
 			if err := s.refill(ctx, r); err != nil {
 				return err
 			}
@@ -166,7 +170,8 @@ func (s *sorter) sift(heap []*run, i int) {
 }
 
 func (s *sorter) close() {
-	if s.await(); s.file != nil {
+	s.await()
+	if s.file != nil {
 		_ = s.file.Close() // it is about to be removed
 	}
 }

@@ -40,7 +40,8 @@ func TestFaultsPlantedInSQL(t *testing.T) {
 			t.Run(driver+"/"+string(c.mode), func(t *testing.T) {
 				t.Parallel()
 				to := sqlite(t, c.mode)
-				if to.Table = "t"; driver == "pgx" {
+				to.Table = "t"
+				if driver == "pgx" {
 					to.URL = testenv.Postgres(t)
 				}
 				p := stagetest.New(t, 1)

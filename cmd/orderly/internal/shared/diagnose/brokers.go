@@ -22,7 +22,8 @@ func leadersOf(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) 
 	}
 	leaders := map[int32]int32{}
 	for number, p := range details[topic.Name].Partitions {
-		if leaders[number] = p.Leader; p.Leader < 0 {
+		leaders[number] = p.Leader
+		if p.Leader < 0 {
 			return nil, fmt.Errorf("partition %d of %s has no leader, so nothing can read it; bring one of the brokers %v back", number, topic.Name, p.Replicas)
 		}
 	}

@@ -39,7 +39,8 @@ func (c Config) extractor() (*codecs.Extractor, error) {
 
 // Validate reports settings that cannot work, by flag.
 func (c Config) Validate() error {
-	switch c = c.withDefaults(); {
+	c = c.withDefaults()
+	switch {
 	case c.Source == "":
 		return errors.New("--source is required")
 	case c.Window < 500*time.Millisecond || c.Window > time.Hour:

@@ -86,7 +86,8 @@ func keySkew(t *testing.T) {
 func singleOrder(t *testing.T) {
 	s := newScene(t, testenv.Kafka(t))
 	s.produce(func(n int) (tenant, order string) {
-		if tenant, order = oneTenant(n); tenant == "acme" {
+		tenant, order = oneTenant(n)
+		if tenant == "acme" {
 			order = "the-one"
 		}
 		return tenant, order

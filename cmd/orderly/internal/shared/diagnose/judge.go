@@ -77,7 +77,8 @@ func Judge(o Observations) *Diagnosis {
 	var found finding
 	// The order matters: churn and a slow leader also slow consumers down, and a hot key overloads its consumer.
 	for _, rule := range []func() finding{f.unread, f.rebalancing, f.healthy, f.tooFewCommits, f.stopped, f.broker, f.singleOrder, f.keySkew, f.slowConsumer, f.underCapacity} {
-		if found = rule(); found.verdict != "" {
+		found = rule()
+		if found.verdict != "" {
 			break
 		}
 	}
@@ -116,7 +117,8 @@ func arrange(o Observations) *facts {
 			at, f.consumers = len(f.consumers), append(f.consumers, consumer{name: p.Owner})
 		}
 		c := &f.consumers[at]
-		if c.in, c.out = c.in+p.In, c.out+p.Out; p.Behind {
+		c.in, c.out = c.in+p.In, c.out+p.Out
+		if p.Behind {
 			c.behind, c.backlogOut, f.behind = c.behind+1, c.backlogOut+p.Out, append(f.behind, *p)
 		}
 	}

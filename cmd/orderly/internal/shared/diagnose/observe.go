@@ -60,7 +60,8 @@ func (c Config) Observe(ctx context.Context, cluster *kafka.Cluster) (Observatio
 	}
 	stopProbes := probe(ctx, cluster, topic, leaders, w.interval())
 	err = w.poll(ctx, topic)
-	if o.Brokers = stopProbes(); err != nil {
+	o.Brokers = stopProbes()
+	if err != nil {
 		return o, err
 	}
 	starts, err := cluster.Starts(ctx, c.Source)
@@ -143,7 +144,8 @@ func progress(moments []moment, number int32, start int64) Partition {
 		}
 	}
 	// Periodic commits are a staircase, whose slope is right only from one step to another.
-	if p.Commits = len(commits); p.Commits > 1 {
+	p.Commits = len(commits)
+	if p.Commits > 1 {
 		if from, to := commits[0], commits[p.Commits-1]; max(from.at.Sub(first.at), last.at.Sub(to.at)) <= longest*5/4 {
 			first, last = from, to
 		}
@@ -166,7 +168,8 @@ func (w *watch) noteGroup(o *Observations) {
 			}
 		}
 	}
-	if o.Instances = w.reports.instances(); len(o.Instances) == 0 {
+	o.Instances = w.reports.instances()
+	if len(o.Instances) == 0 {
 		o.Unseen = append(o.Unseen, "Handler time, sink time and garbage collection: only Orderly's stages report them, as they commit.")
 	}
 	if w.group.GroupType != "consumer" {

@@ -115,7 +115,8 @@ func (w *watch) weighKeys(ctx context.Context, o *Observations, spans map[int32]
 			t.keys.Add(key, 1)
 			t.volume.Add(key, int64(size))
 		}
-		if extractor.Extract(r, order[:]); order[0] != nil {
+		extractor.Extract(r, order[:])
+		if order[0] != nil {
 			t.orders.Add(order[0], 1)
 			t.rekeyed[kafka.Murmur2.Partition(order[0], int32(len(tallies)))]++
 		}
@@ -166,7 +167,8 @@ type ranked struct {
 func (r ranking) add(c *heavy.Counter, partition int32, scale float64) {
 	for _, k := range c.Top(keysKept) {
 		entry, weight := r[k.Key], scale*float64(k.Weight)
-		if entry.Key.Key, entry.Share = k.Key, entry.Share+weight; weight > entry.most {
+		entry.Key.Key, entry.Share = k.Key, entry.Share+weight
+		if weight > entry.most {
 			entry.most, entry.Partition = weight, partition
 		}
 		r[k.Key] = entry

@@ -57,7 +57,8 @@ func evenly(n int) (tenant, order string) { return fmt.Sprint("t", n%1000), fmt.
 
 // oneTenant sends 70% of the records.
 func oneTenant(n int) (tenant, order string) {
-	if tenant, order = evenly(n); n%10 < 7 {
+	tenant, order = evenly(n)
+	if n%10 < 7 {
 		tenant = "acme"
 	}
 	return tenant, order

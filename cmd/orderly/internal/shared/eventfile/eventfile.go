@@ -90,7 +90,8 @@ func lines(data []byte) (events []Event) {
 	for line := range bytes.Lines(data) {
 		number++
 		// Files that were joined have a byte-order mark at the start of each part.
-		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) > 0 {
+		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
+		if len(line) > 0 {
 			events = append(events, Event{number, line})
 		}
 	}

@@ -54,7 +54,8 @@ func fillTable(b *testing.B, p *stagetest.Pipeline) {
 			put(formats.Held.AppendQueueKey(nil, key), head.Encode())
 			put(formats.Held.AppendEntryKey(nil, key, 12, 0), entry.Encode(1 << 20)[0])
 		}
-		if put(key, state.Append(nil)); len(records) >= 20_000 || n == *benchOrders-1 {
+		put(key, state.Append(nil))
+		if len(records) >= 20_000 || n == *benchOrders-1 {
 			check(b, client.ProduceSync(b.Context(), records...).FirstErr())
 			records = records[:0]
 		}
@@ -80,7 +81,8 @@ func BenchmarkQueries(b *testing.B) {
 			for b.Loop() {
 				began := time.Now()
 				answer, err := ask(benchOrder(rand.IntN(*benchOrders)))
-				if times = append(times, time.Since(began)); err != nil || len(answer.Orders) != orders {
+				times = append(times, time.Since(began))
+				if err != nil || len(answer.Orders) != orders {
 					b.Fatalf("%d orders, %v", len(answer.Orders), err)
 				}
 			}

@@ -94,7 +94,8 @@ func (m *monitor) poll(ctx context.Context) {
 	if err := m.read(ctx); err != nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if m.latest.Problem = err.Error(); ctx.Err() != nil {
+		m.latest.Problem = err.Error()
+		if ctx.Err() != nil {
 			m.latest.Problem = "Kafka does not answer: " + err.Error()
 		}
 	}

@@ -41,7 +41,8 @@ func (c Config) access() (token, host string, err error) {
 	if host, _, err = net.SplitHostPort(cmp.Or(c.Listen, DefaultListen)); err != nil {
 		return "", "", fmt.Errorf("--listen must be HOST:PORT: %w", err)
 	}
-	if token, err = c.read(); err == nil && token == "" && !isLoopback(host) {
+	token, err = c.read()
+	if err == nil && token == "" && !isLoopback(host) {
 		err = fmt.Errorf("--listen %s is not a loopback address, so order data needs a token: give --token-file or %s", c.Listen, TokenVariable)
 	}
 	return token, host, err

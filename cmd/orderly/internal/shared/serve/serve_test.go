@@ -215,11 +215,13 @@ func TestAnswersThroughAnOutageAndResumesFromItsFiles(t *testing.T) {
 	})
 	s, stop = start(p, config)
 	await(t, s, "/api/order?id=o", applied("2"))
-	if stop(); reread.Load() {
+	stop()
+	if reread.Load() {
 		t.Error("a restart read the table from its start")
 	}
 	s, _ = start(p, Config{})
-	if await(t, s, "/api/order?id=o", applied("2")); !reread.Load() {
+	await(t, s, "/api/order?id=o", applied("2"))
+	if !reread.Load() {
 		t.Error("a start without files was not seen to read the table")
 	}
 }

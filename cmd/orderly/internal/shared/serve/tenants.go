@@ -55,7 +55,8 @@ func (m *monitor) sampleTenants(ctx context.Context) {
 	tenants, err := m.sampler.sample(ctx, m.watch.Cluster, source)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.latest.Tenants.Problem = ""; err != nil {
+	m.latest.Tenants.Problem = ""
+	if err != nil {
 		m.latest.Tenants.Problem = err.Error()
 	} else if tenants.Sampled > 0 {
 		m.latest.Tenants = tenants
@@ -93,7 +94,8 @@ func (s *sampler) sample(ctx context.Context, cluster *kafka.Cluster, source *to
 		var e codecs.Event
 		parser.Parse(r, &e) // a bad record loads its partition too
 		seen[r.Partition] = append(seen[r.Partition], string(e.Tenant))
-		if size += formats.Size(r.Key, r.Value, r.Headers); size > sampleBytes {
+		size += formats.Size(r.Key, r.Value, r.Headers)
+		if size > sampleBytes {
 			return errSpent
 		}
 		return nil
