@@ -8,8 +8,8 @@ import (
 )
 
 // Queues visits the heads of a table's queues on one line, in key order. The key is valid only during the call.
-func Queues(t *store.Table, line formats.QueueKind, visit func(key []byte, head formats.Queue) error) (failed error) {
-	prefix := line.AppendQueueKey(nil, nil)
+func Queues(t *store.Table, kind formats.QueueKind, visit func(key []byte, head formats.Queue) error) (failed error) {
+	prefix := kind.AppendQueueKey(nil, nil)
 	err := t.Scan(prefix, nil, func(key, row []byte) bool {
 		var head formats.Queue
 		head, failed = formats.DecodeQueue(row)
@@ -23,9 +23,9 @@ func Queues(t *store.Table, line formats.QueueKind, visit func(key []byte, head 
 
 // Entries visits, until visit returns false, the entries on one line whose row keys start with prefix:
 // one queue's in order of position, or with a nil prefix every queue's.
-func Entries(t *store.Table, line formats.QueueKind, prefix []byte, visit func(position uint64, e formats.Entry) bool) (failed error) {
+func Entries(t *store.Table, kind formats.QueueKind, prefix []byte, visit func(position uint64, e formats.Entry) bool) (failed error) {
 	if prefix == nil {
-		prefix = line.AllEntries()
+		prefix = kind.AllEntries()
 	}
 	var parts [][]byte
 	err := t.Scan(prefix, nil, func(key, row []byte) bool {

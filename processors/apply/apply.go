@@ -73,8 +73,8 @@ func InPlaceGraph(name, id string, s sequence.Sequencer, to Target, admission *A
 	return to.graph(name, id, input, goka.Persist(new(codec.Bytes)))
 }
 
-// bareGraph returns the applier that has no state: it delivers each order's events in source order.
-func bareGraph(name, id string, source *intake.Source, to Target, tenantWide bool) *goka.GroupGraph {
+// noTopicsGraph returns the applier that has no state: it delivers each order's events in source order.
+func noTopicsGraph(name, id string, source *intake.Source, to Target, tenantWide bool) *goka.GroupGraph {
 	input := pipeline.Stream{Topic: source.Topic(), OrderBy: (&blockage{source: source, at: map[int32]int64{}}).orderOf, Stateless: true, Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !source.Read(c, &e) {

@@ -136,8 +136,8 @@ func (c Config) readHistory(ctx context.Context, records *topology.Catalog) (pas
 	return past, err
 }
 
-// readBareHistory is readHistory for --no-topics, whose offsets are its only record.
-func (c Config) readBareHistory(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (history, error) {
+// readNoTopicsHistory is readHistory for --no-topics, whose offsets are its only record.
+func (c Config) readNoTopicsHistory(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (history, error) {
 	group := topology.ApplyGroup(c.Stage.Pipeline(), c.id())
 	past := history{source: topic.Name, start: catalog.Point(c.InPlace.Start), generation: fmt.Sprintf("%s %x", topic.Name, topic.ID)}
 	var err error

@@ -91,7 +91,7 @@ func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 
 func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster) error {
 	if c.InPlace.NoTopics {
-		return c.addBare(ctx, group, cluster)
+		return c.addNoTopics(ctx, group, cluster)
 	}
 	name := c.Stage.Pipeline()
 	source, records, err := c.openSource(ctx, cluster)

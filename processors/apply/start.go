@@ -66,8 +66,8 @@ func checkTakeOver(ctx context.Context, records *topology.Catalog) error {
 		"stop the stages and that group, run `orderly reset --name %s`, and take over again", old, repeats, records.Name)
 }
 
-// withBareStart is withStart for --no-topics.
-func (c Config) withBareStart(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (pipeline.Config, error) {
+// withNoTopicsStart is withStart for --no-topics.
+func (c Config) withNoTopicsStart(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (pipeline.Config, error) {
 	stage := c.Stage
 	stage.Start, stage.Guard = c.InPlace.Start, c.InPlace.Watch(cluster, topic.Name)
 	if err := c.InPlace.CheckCompaction(ctx, cluster, topic); err != nil || stage.Start != "" {

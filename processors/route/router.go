@@ -52,8 +52,8 @@ func Add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster, con
 func Graph(name string, mode order.Mode, policy func() *Policy) *goka.GroupGraph {
 	r := &router{TableTopic(name), mode, policy}
 	return goka.DefineGroup(goka.Group(topology.RouteGroup(name)),
-		pipeline.Stream{Topic: RequestsTopic(name), OrderBy: codecs.OrderOf, Handle: r.turn(r.request)}.Edge(),
-		pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: r.turn(r.released)}.Edge(),
+		pipeline.Stream{Topic: RequestsTopic(name), OrderBy: codecs.OrderOf, Handle: r.withRow(r.request)}.Edge(),
+		pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: r.withRow(r.released)}.Edge(),
 		goka.Persist(new(codec.Bytes)),
 		pipeline.Internal(goka.Stream(RequestsTopic(name)), new(codec.Bytes)),
 		pipeline.Published(goka.Stream(r.table), new(codec.Bytes)),
@@ -89,8 +89,8 @@ func DecodeRow(value []byte) (row Row, err error) {
 	return row, err
 }
 
-// turn loads and stores the order's row around a change, and publishes the entry if that is new or asked for.
-func (r *router) turn(change func(c *pipeline.Context, row *Row, tenant []byte) (asked bool)) pipeline.Handler {
+// withRow loads and stores the order's row around a change, and publishes the entry if that is new or asked for.
+func (r *router) withRow(change func(c *pipeline.Context, row *Row, tenant []byte) (asked bool)) pipeline.Handler {
 	return func(c *pipeline.Context) (err error) {
 		row := Row{Entry: Entry{Format: format, Phase: Settled}}
 		if stored := c.Row(); stored != nil {

@@ -22,7 +22,7 @@ const (
 )
 
 // call makes one attempt at a batch, and returns its time if it succeeded.
-func (w *Worker) call(ctx context.Context, h *hand, batch []*job) (took time.Duration) {
+func (w *Worker) call(ctx context.Context, s *slot, batch []*job) (took time.Duration) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	held := slices.DeleteFunc(slices.Clone(batch), func(j *job) bool { return !j.lock.Guard(cancel) })
@@ -31,13 +31,13 @@ func (w *Worker) call(ctx context.Context, h *hand, batch []*job) (took time.Dur
 	}
 	first := held[0]
 	if first.Suspect {
-		if !w.beginTrial(first) {
+		if !w.beginSoloRun(first) {
 			return 0
 		}
-		defer w.endTrial(first.id(w.Stage()))
+		defer w.endSoloRun(first.id(w.Stage()))
 	}
-	h.begin(first, cancel)
-	defer h.end()
+	s.begin(first, cancel)
+	defer s.end()
 
 	w.try(ctx, held, func(j *job, res result) {
 		if res.err == nil {
@@ -53,16 +53,16 @@ func (w *Worker) conclude(j *job, res result) {
 	case res.err == nil:
 		j.lock.Settle(share.Accept)
 		if j.probe {
-			w.line.reward(w.sideOf(j.feed))
+			w.dispatcher.reward(w.sideOf(j.subscription))
 		}
 	case res.final:
-		w.aside(func() { w.reject(j, reason, res.err.Error()) })
+		w.background(func() { w.reject(j, reason, res.err.Error()) })
 	default:
 		if fault.IsFatal(res.err) {
 			w.fail(fmt.Errorf("job %v: %w", j.Position, res.err))
 		}
-		w.line.slow(fault.Wait(res.err), w.health.down())
-		w.aside(func() { w.retry(j, res) })
+		w.dispatcher.slow(fault.Wait(res.err), w.health.down())
+		w.background(func() { w.retry(j, res) })
 	}
 }
 
@@ -83,7 +83,7 @@ func (w *Worker) retry(j *job, res result) {
 	if ctx.Err() == nil {
 		w.warn("a job failed, and will be tried again", "record", j.Position, "attempt", j.Attempts, "error", res.err)
 	}
-	// The line has no room for a probe. A release would bring it straight back, so it goes to the end of the repair topic.
+	// The dispatcher has no room for a probe. A release would bring it straight back, so it goes to the end of the repair topic.
 	if j.probe && fault.Wait(res.err) == 0 && w.requeue(j) {
 		return
 	}
@@ -97,33 +97,33 @@ func (w *Worker) retry(j *job, res result) {
 	if !stopped && leave && w.giveBack(j) {
 		return
 	}
-	if stopped || !w.line.add([]*job{j}, 0) {
+	if stopped || !w.dispatcher.add([]*job{j}, 0) {
 		w.giveBack(j)
 	}
 }
 
-func (w *Worker) trialKey(id string) string { return catalog.StageKey(w.Stage(), "trial/"+id) }
+func (w *Worker) soloRunsKey(id string) string { return catalog.StageKey(w.Stage(), "trial/"+id) }
 
-// trial is a suspect's runs that never returned. Token keeps two workers' updates apart.
-type trial struct {
+// soloRuns is a suspect's runs that never returned. Token keeps two workers' updates apart.
+type soloRuns struct {
 	Runs  int   `json:"runs"`
 	Token int64 `json:"token"`
 }
 
-// beginTrial records in Kafka that a suspect is about to run alone. A record that is never cleared convicts it,
-// which its delivery count cannot: that rises for every job that the dead worker held.
-func (w *Worker) beginTrial(j *job) bool {
-	var begun *trial
+// beginSoloRun records in Kafka that a suspect is about to run alone. If the worker dies twice with that
+// marker set, the job is quarantined. Its delivery count would not do: that rises for every job that a dead worker held.
+func (w *Worker) beginSoloRun(j *job) bool {
+	var begun *soloRuns
 	token := time.Now().UnixNano()
-	err := w.insist(w.writes, func() (err error) {
-		begun, err = kafka.Update(w.writes, w.records.Settings, w.trialKey(j.id(w.Stage())), func(old *trial) (*trial, error) {
+	err := w.retryWrite(w.writes, func() (err error) {
+		begun, err = kafka.Update(w.writes, w.records.Settings, w.soloRunsKey(j.id(w.Stage())), func(old *soloRuns) (*soloRuns, error) {
 			switch {
 			case old == nil:
-				return &trial{1, token}, nil
+				return &soloRuns{1, token}, nil
 			case old.Token == token:
 				return old, nil
 			}
-			return &trial{old.Runs + 1, token}, nil
+			return &soloRuns{old.Runs + 1, token}, nil
 		})
 		return err
 	})
@@ -134,6 +134,6 @@ func (w *Worker) beginTrial(j *job) bool {
 	return err == nil && begun.Runs <= crashLimit
 }
 
-func (w *Worker) endTrial(id string) {
-	_ = w.insist(w.writes, func() error { return w.records.Settings.Mark(w.writes, false, w.trialKey(id)) }) // it fails only in a stop
+func (w *Worker) endSoloRun(id string) {
+	_ = w.retryWrite(w.writes, func() error { return w.records.Settings.Mark(w.writes, false, w.soloRunsKey(id)) }) // it fails only in a stop
 }

@@ -99,7 +99,7 @@ func (r *runner) firstBoundary(ctx context.Context, want *boundary) (*boundary, 
 		return err != nil || records.Settings.Has(team.boundaryKey())
 	}
 	// A key without business fields has its topic in it, which no namesake reads.
-	if len(r.KeyFields) > 0 && slices.ContainsFunc(r.namesakes(ctx, r.cluster), hasKeys) {
+	if len(r.KeyFields) > 0 && slices.ContainsFunc(r.sameNamedGroups(ctx, r.cluster), hasKeys) {
 		want.Scope = r.Pipeline() + "/"
 	}
 	return want, nil
@@ -157,7 +157,7 @@ func (r *runner) markUsed(ctx context.Context) error {
 	if r.used.Load() {
 		return nil
 	}
-	err := r.insist(ctx, func() error { return r.recordUse(ctx, r.records.Settings) })
+	err := r.retryWrite(ctx, func() error { return r.recordUse(ctx, r.records.Settings) })
 	r.used.Store(err == nil)
 	return err
 }

@@ -104,7 +104,7 @@ func (q Queue) inspect(ctx context.Context, cluster *kafka.Cluster, keyFields []
 // backlog says nothing before the first start, or while the receipts cannot be read: a worker reports that itself.
 func (in *inspection) backlog(ctx context.Context) {
 	records, err := catalog.Open(ctx, in.cluster, in.Pipeline())
-	if err != nil || !records.Settings.Has(in.outsetKey(in.Source)) {
+	if err != nil || !records.Settings.Has(in.baselineKey(in.Source)) {
 		return
 	}
 	if left, err := in.backlogOf(ctx, records, in.Source); err == nil {

@@ -33,8 +33,8 @@ func (r *runner) claim(ctx context.Context, m *Migration) error {
 	return err
 }
 
-// namesakes returns the other pipelines that have workers in a group of this name, among the topics that it may see.
-func (t Team) namesakes(ctx context.Context, cluster *kafka.Cluster) (names []string) {
+// sameNamedGroups returns the other pipelines that have workers in a group of this name, among the topics that it may see.
+func (t Team) sameNamedGroups(ctx context.Context, cluster *kafka.Cluster) (names []string) {
 	topics, _ := cluster.Admin.ListTopics(ctx)
 	for _, topic := range topics.Names() {
 		name, found := strings.CutSuffix(topic, strings.TrimPrefix(t.receiptsTopic(), t.Pipeline()))
@@ -52,9 +52,9 @@ func (in *inspection) rivals(ctx context.Context) {
 		team := in.Team
 		team.Name = name
 		records, err := catalog.Open(ctx, in.cluster, name)
-		return err == nil && records.Settings.Has(team.outsetKey(in.Source))
+		return err == nil && records.Settings.Has(team.baselineKey(in.Source))
 	}
-	for _, name := range in.namesakes(ctx, in.cluster) {
+	for _, name := range in.sameNamedGroups(ctx, in.cluster) {
 		if !started(name) {
 			continue
 		}

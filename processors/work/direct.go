@@ -82,7 +82,7 @@ func (r *Router) round(ctx context.Context, q *retries, fresh []*job) error {
 	for _, j := range fresh {
 		if refusal := r.fields.identify(j); refusal == nil {
 			usable = append(usable, j)
-		} else if err := r.setAside(ctx, j, refusal.Reason, refusal.Message); err != nil {
+		} else if err := r.quarantineJob(ctx, j, refusal.Reason, refusal.Message); err != nil {
 			return err
 		}
 	}
@@ -126,11 +126,11 @@ func (r *Router) call(ctx context.Context, batch []*job) (again []*job, err erro
 		switch reason, _ := fault.Reason(res.err); {
 		case res.err == nil:
 		case res.final:
-			err = errors.Join(err, r.setAside(ctx, j, reason, res.err.Error()))
+			err = errors.Join(err, r.quarantineJob(ctx, j, reason, res.err.Error()))
 		case fault.IsFatal(res.err):
 			err = res.err
 		case ctx.Err() == nil && j.strike(res) && j.Strikes >= r.MaxAttempts:
-			err = errors.Join(err, r.setAside(ctx, j, ReasonAttempts, j.exhausted(res.err)))
+			err = errors.Join(err, r.quarantineJob(ctx, j, ReasonAttempts, j.exhausted(res.err)))
 		default:
 			r.warn("a job failed, and will be tried again", "record", j.Position, "attempt", j.Attempts, "error", res.err)
 			j.failedAt = time.Now()

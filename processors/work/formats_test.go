@@ -71,10 +71,10 @@ func TestStoredSettingsAndReceipts(t *testing.T) {
 	r := &runner{records: c}
 	r.Team, r.Source = team, "refunds"
 
-	f, err := team.recordedFeed(c.Settings, &kafka.Topic{Name: "invoices", ID: [16]byte{1, 2, 3}})
+	f, err := team.recordedSubscription(c.Settings, &kafka.Topic{Name: "invoices", ID: [16]byte{1, 2, 3}})
 	check(t, err)
 	if f == nil {
-		t.Fatal("the outset is not found")
+		t.Fatal("the baseline is not found")
 	}
 	log := receipts.New(c.Cluster, team.receiptsTopic())
 	check(t, log.Refresh(t.Context()))
@@ -84,7 +84,7 @@ func TestStoredSettingsAndReceipts(t *testing.T) {
 	settingIs(t, c, team.migrationKey(), Migration{
 		Source: "invoices", FromGroup: "old", WorkTopic: "jobs", Percent: 25, Since: storedJob.Timestamp.UTC(), RolledBack: true,
 	})
-	settingIs(t, c, (&Worker{runner: r}).trialKey("j-1"), trial{Runs: 1, Token: 7})
+	settingIs(t, c, (&Worker{runner: r}).soloRunsKey("j-1"), soloRuns{Runs: 1, Token: 7})
 	equal(t, c.Settings.Has(team.repairedKey("q-1")), true)
 	if r.claim(t.Context(), nil) == nil {
 		t.Error("the recorded source is not found")

@@ -19,20 +19,20 @@ const runnable = 2
 // intake turns one member's records into jobs.
 type intake struct {
 	*Worker
-	feed *feed
+	subscription *subscription
 }
 
-func (in intake) Reserve() int                 { return in.line.reserve(in.sideOf(in.feed)) }
-func (in intake) Unreserve(n int)              { in.line.add(nil, n) }
+func (in intake) Reserve() int                 { return in.dispatcher.reserve(in.sideOf(in.subscription)) }
+func (in intake) Unreserve(n int)              { in.dispatcher.add(nil, n) }
 func (in intake) Settled(ack share.Ack, n int) { in.metrics.count(in.metrics.settled[ack], n) }
 func (in intake) Lost(n int)                   { in.metrics.count(in.metrics.timeouts, n) }
 
 func (in intake) Finished(partition int32, spans []receipts.Span) {
-	in.receipts.Note(in.feed.page(partition), spans...)
+	in.receipts.Note(in.subscription.page(partition), spans...)
 }
 
 func (in intake) Take(records []*share.Record, reserved int) {
-	defer in.line.change(func() { in.line.fetching-- })
+	defer in.dispatcher.change(func() { in.dispatcher.fetching-- })
 	var repairs []formats.Repair
 	var repairLocks []*share.Record
 	jobs, now := make([]*job, 0, len(records)), time.Now()
@@ -40,9 +40,9 @@ func (in intake) Take(records []*share.Record, reserved int) {
 	for i, r := range records {
 		j := &all[i]
 		j.Record, j.lock, j.acquired = original(r.Record), r, now
-		j.feed, j.partition, j.offset = in.feed, r.Partition, r.Offset
+		j.subscription, j.partition, j.offset = in.subscription, r.Partition, r.Offset
 		err := r.Err
-		if err == nil && in.feed.topic == in.repairs {
+		if err == nil && in.subscription.topic == in.repairs {
 			var repair formats.Repair
 			repair, err = readRequeued(r.Value, j)
 			if err == nil && repair.Action != formats.Command {
@@ -64,16 +64,16 @@ func (in intake) Take(records []*share.Record, reserved int) {
 		})
 	}
 	in.metrics.count(in.metrics.acquired, len(records))
-	in.line.markProbes(in.sideOf(in.feed), jobs)
-	if !in.line.add(jobs, reserved) {
+	in.dispatcher.markProbes(in.sideOf(in.subscription), jobs)
+	if !in.dispatcher.add(jobs, reserved) {
 		for _, j := range jobs {
-			in.aside(func() { in.giveBack(j) })
+			in.background(func() { in.giveBack(j) })
 		}
 	}
 }
 
-func (w *Worker) sideOf(f *feed) side {
-	if f == w.feeds[repairSide] {
+func (w *Worker) sideOf(f *subscription) side {
+	if f == w.subscriptions[repairSide] {
 		return repairSide
 	}
 	return sourceSide
@@ -110,22 +110,22 @@ func (w *Worker) admit(j *job, unreadable error) bool {
 }
 
 // save runs a write while no job starts.
-func (w *Worker) save(write func()) { w.spawn(&w.line.saving, write) }
+func (w *Worker) save(write func()) { w.spawn(&w.dispatcher.saving, write) }
 
-// aside runs something for a job that is held but needs no worker.
-func (w *Worker) aside(wait func()) { w.spawn(&w.line.waiting, wait) }
+// background runs something for a job that is held but needs no worker.
+func (w *Worker) background(wait func()) { w.spawn(&w.dispatcher.waiting, wait) }
 
 func (w *Worker) spawn(count *int, task func()) {
-	w.line.change(func() { *count++ })
+	w.dispatcher.change(func() { *count++ })
 	go func() {
-		defer w.line.change(func() { *count-- })
+		defer w.dispatcher.change(func() { *count-- })
 		task()
 	}()
 }
 
 // reject archives a job once the quarantine has it.
 func (w *Worker) reject(j *job, reason, message string) {
-	if w.setAside(w.writes, j, reason, message) == nil {
+	if w.quarantineJob(w.writes, j, reason, message) == nil {
 		j.lock.Settle(share.Reject)
 	}
 }

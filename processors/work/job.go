@@ -60,15 +60,15 @@ type job struct {
 	failedAt time.Time
 	// rejections is the evidence that the job, and not its destination, is bad.
 	rejections outage.Suspect
-	// probe is true for a job that was acquired although the line was full of failed ones.
+	// probe is true for a job that was acquired although the dispatcher was full of failed ones.
 	probe bool
 	// due is when the direct path tries it again.
 	due time.Time
 
-	// feed, partition and offset say where this delivery was read. A copy's Position is its original's.
-	feed      *feed
-	partition int32
-	offset    int64
+	// subscription, partition and offset say where this delivery was read. A copy's Position is its original's.
+	subscription *subscription
+	partition    int32
+	offset       int64
 }
 
 // countable reports whether a failure could count towards the attempt limit.
@@ -92,8 +92,8 @@ func (j *job) exhausted(last error) string {
 }
 
 // jobFrom returns the job of a record that was read with a plain consumer.
-func jobFrom(f *feed, record *kgo.Record) *job {
-	return &job{Job: Job{Record: original(formats.FromKafka(record))}, feed: f, partition: record.Partition, offset: record.Offset}
+func jobFrom(f *subscription, record *kgo.Record) *job {
+	return &job{Job: Job{Record: original(formats.FromKafka(record))}, subscription: f, partition: record.Partition, offset: record.Offset}
 }
 
 // id is the same whenever one life of a job ends in quarantine, so a repeated entry is one entry.

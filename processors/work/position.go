@@ -39,7 +39,7 @@ func (p *position) sentPrefix() string { return sentPages + p.database.Claim().I
 func (p *position) writesTopic() string { return writePages + p.database.Claim().ID }
 
 // sentLife tells apart the topics of one name, and the times between seeks.
-func (o *outset) sentLife() string { return o.TopicID + "/" + o.Life }
+func (o *baseline) sentLife() string { return o.TopicID + "/" + o.Life }
 
 // topicOf returns the topic that a page of sent offsets is about, and false for any other page.
 func (p *position) topicOf(page receipts.Page) (string, bool) {
@@ -57,10 +57,10 @@ func (p *position) write(ctx context.Context, jobs []*job, events []sink.Event) 
 	for len(jobs) > 0 {
 		first, n := jobs[0], 0
 		span := receipts.Span{From: first.offset, To: first.offset}
-		for ; n < len(jobs) && jobs[n].feed == first.feed && jobs[n].partition == first.partition; n++ {
+		for ; n < len(jobs) && jobs[n].subscription == first.subscription && jobs[n].partition == first.partition; n++ {
 			span = span.Hull(receipts.Span{From: jobs[n].offset, To: jobs[n].offset + 1})
 		}
-		p.noteSent(receipts.Page{Topic: p.sentPrefix() + first.feed.topic.Name, Life: first.feed.sentLife(), Partition: first.partition}, span)
+		p.noteSent(receipts.Page{Topic: p.sentPrefix() + first.subscription.topic.Name, Life: first.subscription.sentLife(), Partition: first.partition}, span)
 		jobs = jobs[n:]
 	}
 	return p.count(ctx, events, map[string]sink.Position{})

@@ -16,7 +16,7 @@ func (t Team) repairedKey(id string) string { return catalog.StageKey(t.Stage(),
 // topic before its note is written, so a crash in between only repeats it.
 func (r *runner) repair(ctx context.Context, repairs []formats.Repair) error {
 	settings := r.records.Settings
-	if err := r.insist(ctx, func() error { return settings.Refresh(ctx) }); err != nil {
+	if err := r.retryWrite(ctx, func() error { return settings.Refresh(ctx) }); err != nil {
 		return err
 	}
 	var keys []string
@@ -45,5 +45,5 @@ func (r *runner) repair(ctx context.Context, repairs []formats.Repair) error {
 			return err
 		}
 	}
-	return r.insist(ctx, func() error { return settings.Mark(ctx, true, keys...) })
+	return r.retryWrite(ctx, func() error { return settings.Mark(ctx, true, keys...) })
 }

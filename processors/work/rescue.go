@@ -27,7 +27,7 @@ func (w *Worker) writeReceipts(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-w.receipts.Due:
-			_ = w.insist(ctx, func() error { return w.receipts.Flush(ctx) }) // it fails only in a stop
+			_ = w.retryWrite(ctx, func() error { return w.receipts.Flush(ctx) }) // it fails only in a stop
 		}
 	}
 }
@@ -39,7 +39,7 @@ func (w *Worker) rescue(ctx context.Context) {
 		if err == nil && time.Since(trimmed) > trimEvery {
 			trimmed, err = time.Now(), w.trimRepairs(ctx, passed)
 		}
-		if err != nil && ctx.Err() == nil && !errors.Is(err, errNotMyTurn) {
+		if err != nil && ctx.Err() == nil && !errors.Is(err, errNoLease) {
 			w.Logger.Warn("cannot sweep for jobs that the broker gave up on, and keeps trying", "error", err)
 		}
 	}
@@ -57,16 +57,16 @@ func (w *Worker) trimRepairs(ctx context.Context, settled int64) error {
 func (w *Worker) rescueOnce(ctx context.Context) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, w.SweepEvery+sweepTime)
 	defer cancel()
-	var at [len(w.feeds)]whereabouts
-	var errs [len(w.feeds)]error
-	for i, f := range w.feeds {
+	var at [len(w.subscriptions)]groupOffsets
+	var errs [len(w.subscriptions)]error
+	for i, f := range w.subscriptions {
 		at[i], errs[i] = locate(ctx, w.cluster, f.group, f.topic.Name)
 	}
 	// The receipts for what the broker has just passed are still on their way.
 	if err := wait.Sleep(ctx, w.SweepEvery); err != nil {
 		return 0, err
 	}
-	for i, f := range w.feeds {
+	for i, f := range w.subscriptions {
 		if errs[i] == nil {
 			errs[i] = w.sweep(ctx, f, at[i].kept, at[i].passed, func(records []*kgo.Record) error { return w.resend(ctx, records) })
 		}
@@ -82,7 +82,7 @@ func (w *Worker) resend(ctx context.Context, records []*kgo.Record) error {
 			copies = append(copies, &kgo.Record{Topic: record.Topic, Value: record.Value})
 		} else if copied := w.requeued(j); copied != nil {
 			copies = append(copies, copied)
-		} else if err := w.setAside(ctx, j, ReasonCrash, "the broker gave up on it, and it is too large for "+w.repairs.Name); err != nil {
+		} else if err := w.quarantineJob(ctx, j, ReasonCrash, "the broker gave up on it, and it is too large for "+w.repairs.Name); err != nil {
 			return err
 		}
 	}

@@ -38,7 +38,7 @@ func (r *runner) watchDatabase(ctx context.Context) error {
 		}
 		if fault.IsFatal(err) {
 			return err
-		} else if err != nil && ctx.Err() == nil && !errors.Is(err, errNotMyTurn) {
+		} else if err != nil && ctx.Err() == nil && !errors.Is(err, errNoLease) {
 			r.warn("cannot check that the database has lost no rows, and keeps trying", "error", err)
 		}
 	}
@@ -110,7 +110,7 @@ func (r *runner) safeOffsets(pages map[receipts.Page]receipts.Set, stored map[st
 		if !ok {
 			continue
 		}
-		now, err := kafka.Setting[outset](r.records.Settings, r.outsetKey(topic))
+		now, err := kafka.Setting[baseline](r.records.Settings, r.baselineKey(topic))
 		if err != nil {
 			return nil, err
 		}
@@ -137,7 +137,7 @@ func (r *runner) safeOffsets(pages map[receipts.Page]receipts.Set, stored map[st
 // catchUp copies to the repair topic every job that was sent from the database's safe positions on. The keys of
 // those that it still has make them duplicates. Until the counts are raised, the processes that lost writes write nothing.
 func (r *runner) catchUp(ctx context.Context) error {
-	if err := r.holdTurn(ctx); err != nil {
+	if err := r.holdLease(ctx); err != nil {
 		return err
 	}
 	pages, stored, err := r.compare(ctx)
@@ -193,7 +193,7 @@ func (r *runner) resendLost(ctx context.Context, pages map[receipts.Page]receipt
 	for _, s := range lost {
 		for _, span := range s.offsets {
 			err := r.cluster.ReadChunks(ctx, s.topic, map[int32]kafka.Span{s.partition: {From: span.From, To: span.To}}, func(_ int32, records []*kgo.Record, _ int64) error {
-				if err := r.holdTurn(ctx); err != nil {
+				if err := r.holdLease(ctx); err != nil {
 					return err
 				}
 				jobs += len(records)
@@ -252,7 +252,7 @@ func (r *runner) resendOpen(ctx context.Context, records []*kgo.Record) error {
 		}
 		if copied := r.requeued(j); copied != nil {
 			copies = append(copies, copied)
-		} else if err := r.setAside(ctx, j, ReasonLost, "the database may have lost its effect, and it is too large for "+r.repairs.Name); err != nil {
+		} else if err := r.quarantineJob(ctx, j, ReasonLost, "the database may have lost its effect, and it is too large for "+r.repairs.Name); err != nil {
 			return err
 		}
 	}

@@ -46,40 +46,40 @@ func (r *Router) watchCopies(ctx context.Context) error {
 		err := r.reclaim(ctx, m.RolledBack)
 		if fault.IsFatal(err) {
 			return err
-		} else if err != nil && ctx.Err() == nil && !errors.Is(err, errNotMyTurn) {
+		} else if err != nil && ctx.Err() == nil && !errors.Is(err, errNoLease) {
 			r.warn("cannot take the workers' jobs back, and keeps trying", "error", err)
 		}
 	}
 	return nil
 }
 
-// copyFeeds returns where a copy can wait. The repair topic is last, because jobs move there from the work topic.
-func (r *Router) copyFeeds(ctx context.Context) (feeds []*feed, err error) {
+// copySubscriptions returns where a copy can wait. The repair topic is last, because jobs move there from the work topic.
+func (r *Router) copySubscriptions(ctx context.Context) (subscriptions []*subscription, err error) {
 	for _, name := range []string{r.work.Name, r.repairs.Name} {
 		topic, err := r.cluster.Describe(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		f, err := r.openFeed(ctx, topic)
+		f, err := r.openSubscription(ctx, topic)
 		if err != nil {
 			return nil, err
 		}
-		feeds = append(feeds, f)
+		subscriptions = append(subscriptions, f)
 	}
-	return feeds, nil
+	return subscriptions, nil
 }
 
 // reclaim runs the copies that have no receipt, with plain reads, so it needs no worker to be alive. It can
 // run beside them: the keys decide who was first.
 func (r *Router) reclaim(ctx context.Context, alsoWorkTopic bool) error {
-	feeds, err := r.copyFeeds(ctx)
+	subscriptions, err := r.copySubscriptions(ctx)
 	if err != nil {
 		return err
 	}
 	if !alsoWorkTopic {
-		feeds = feeds[1:]
+		subscriptions = subscriptions[1:]
 	}
-	for _, f := range feeds {
+	for _, f := range subscriptions {
 		kept, err := r.cluster.Spans(ctx, f.topic.Name)
 		if err != nil {
 			return err
@@ -95,7 +95,7 @@ func (r *Router) reclaim(ctx context.Context, alsoWorkTopic bool) error {
 	return r.shortenReceipts(ctx)
 }
 
-func (r *Router) takeBack(ctx context.Context, f *feed, records []*kgo.Record) error {
+func (r *Router) takeBack(ctx context.Context, f *subscription, records []*kgo.Record) error {
 	var jobs []*job
 	var repairs []formats.Repair
 	for _, record := range records {

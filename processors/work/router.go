@@ -27,7 +27,7 @@ import (
 
 const pollRecords = 500
 
-// directLife stands in for the life of an outset, which the direct path's source has none of.
+// directLife stands in for the life of a baseline, which the direct path's source has none of.
 const directLife = "direct"
 
 // RouterConfig is the settings of a migration's consumer. Those of the jobs and the destination are the workers'.
@@ -73,7 +73,7 @@ func (c RouterConfig) Open(ctx context.Context) (*Router, error) {
 		return nil, err
 	}
 	router := &Router{runner: r, reached: map[int32]int64{}}
-	router.direct = &feed{group: c.FromGroup, topic: r.source, outset: outset{TopicID: fmt.Sprintf("%x", r.source.ID), Life: directLife}}
+	router.direct = &subscription{group: c.FromGroup, topic: r.source, baseline: baseline{TopicID: fmt.Sprintf("%x", r.source.ID), Life: directLife}}
 	want := Migration{Source: c.Source, FromGroup: c.FromGroup, WorkTopic: cmp.Or(c.WorkTopic, c.Stage()+"-jobs"), Since: time.Now().UTC()}
 	if err := router.record(ctx, want); err != nil {
 		r.Close()
@@ -115,7 +115,7 @@ func (r *Router) record(ctx context.Context, want Migration) (err error) {
 		return err
 	}
 	// From here on each copy is owed, even if no worker ever starts.
-	if _, err = r.copyFeeds(ctx); err != nil {
+	if _, err = r.copySubscriptions(ctx); err != nil {
 		return err
 	}
 	return r.checkDatabaseOnce(ctx)
@@ -262,7 +262,7 @@ func (r *Router) commit(ctx context.Context, consumer *kgo.Client, offsets, comm
 		return
 	}
 	// A committed job's write is counted in Kafka first.
-	err := r.insist(ctx, func() error { return r.receipts.Flush(ctx) })
+	err := r.retryWrite(ctx, func() error { return r.receipts.Flush(ctx) })
 	if err == nil {
 		err = consumer.CommitRecords(ctx, last...)
 	}

@@ -34,7 +34,7 @@ type runner struct {
 
 	// direct is the source of a migration's direct path, and nil in a worker. It has no receipts: the consumer
 	// group's offsets say what is finished.
-	direct *feed
+	direct *subscription
 	// expected is the boundary with which the sink was opened.
 	expected *boundary
 
@@ -172,9 +172,9 @@ func (r *runner) warn(message string, args ...any) {
 	}
 }
 
-// insist repeats a write to Kafka until it succeeds or ctx ends. Stopping instead would spend one of each held
+// retryWrite repeats a write to Kafka until it succeeds or ctx ends. Stopping instead would spend one of each held
 // job's deliveries at every restart.
-func (r *runner) insist(ctx context.Context, write func() error) error {
+func (r *runner) retryWrite(ctx context.Context, write func() error) error {
 	for {
 		err := write()
 		if err == nil {

@@ -30,7 +30,7 @@ func (t Team) Seek(ctx context.Context, source string, to catalog.Point) error {
 	if err != nil {
 		return fmt.Errorf("--source: %w", err)
 	}
-	f, err := t.recordedFeed(records.Settings, topic)
+	f, err := t.recordedSubscription(records.Settings, topic)
 	if err != nil {
 		return err
 	} else if f == nil {
@@ -55,13 +55,13 @@ func (t Team) Seek(ctx context.Context, source string, to catalog.Point) error {
 	if err := moveGroup(ctx, cluster, t.Group, topic, offsets); err != nil {
 		return err
 	}
-	next := newOutset(topic, offsets)
+	next := newBaseline(topic, offsets)
 	for p, offset := range offsets {
 		if offset < was.passed[p] {
 			// What the sweep has yet to find before the point is still owed.
 			next.Excused[p] = f.settled(log, p).Missing(0, offset).Missing(0, offset)
 		}
 	}
-	_, err = kafka.Update(ctx, records.Settings, t.outsetKey(source), func(*outset) (*outset, error) { return next, nil })
+	_, err = kafka.Update(ctx, records.Settings, t.baselineKey(source), func(*baseline) (*baseline, error) { return next, nil })
 	return err
 }

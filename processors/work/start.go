@@ -22,7 +22,7 @@ func (w *Worker) resolveStart(ctx context.Context) (map[int32]int64, error) {
 	if err != nil || recorded != nil && !recorded.Unused {
 		return nil, err
 	}
-	first, err := w.recordedFeed(w.records.Settings, w.source)
+	first, err := w.recordedSubscription(w.records.Settings, w.source)
 	if err != nil {
 		return nil, err
 	}
@@ -46,15 +46,15 @@ func (w *Worker) resolveStart(ctx context.Context) (map[int32]int64, error) {
 	return offsets, nil
 }
 
-func (o *outset) startsAt(offsets map[int32]int64) bool {
+func (o *baseline) startsAt(offsets map[int32]int64) bool {
 	others := maps.Clone(offsets)
 	maps.DeleteFunc(others, func(p int32, offset int64) bool { return o.Excused[p].Count() == offset })
 	return len(others) == 0
 }
 
-// startAt moves a team that has ended no job. The source's outset is written last, so a move that is cut short is made again.
+// startAt moves a team that has ended no job. The source's baseline is written last, so a move that is cut short is made again.
 func (w *Worker) startAt(ctx context.Context, offsets map[int32]int64) error {
-	settings, key := w.records.Settings, w.outsetKey(w.Source)
+	settings, key := w.records.Settings, w.baselineKey(w.Source)
 	again := settings.Has(key)
 	if err := moveGroup(ctx, w.cluster, w.Group, w.source, offsets); err != nil {
 		if !again && settings.Refresh(ctx) == nil && settings.Has(key) {
@@ -68,9 +68,9 @@ func (w *Worker) startAt(ctx context.Context, offsets map[int32]int64) error {
 		}
 		w.Logger.Info("the group had ended no job, so it starts anew", "start", w.Start)
 	}
-	next := newOutset(w.source, offsets)
+	next := newBaseline(w.source, offsets)
 	next.Start = w.Start
-	_, err := kafka.Update(ctx, settings, key, func(old *outset) (*outset, error) {
+	_, err := kafka.Update(ctx, settings, key, func(old *baseline) (*baseline, error) {
 		if old != nil && !again {
 			return old, nil
 		}
@@ -88,7 +88,7 @@ func (w *Worker) dropCopies(ctx context.Context) error {
 	if err := moveGroup(ctx, w.cluster, w.Stage(), w.repairs, ends); err != nil {
 		return err
 	}
-	next := newOutset(w.repairs, ends)
-	_, err = kafka.Update(ctx, w.records.Settings, w.outsetKey(w.repairs.Name), func(*outset) (*outset, error) { return next, nil })
+	next := newBaseline(w.repairs, ends)
+	_, err = kafka.Update(ctx, w.records.Settings, w.baselineKey(w.repairs.Name), func(*baseline) (*baseline, error) { return next, nil })
 	return err
 }

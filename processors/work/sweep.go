@@ -15,45 +15,45 @@ import (
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
-// turnTime is how long a process that has found something is the only one to act on it.
-const turnTime = 10 * time.Second
+// leaseTime is how long a process that has found something is the only one to act on it.
+const leaseTime = 10 * time.Second
 
-var errNotMyTurn = errors.New("another process is sweeping")
+var errNoLease = errors.New("another process is sweeping")
 
-// turn only keeps two processes from doing the same work. Without it, or with clocks apart, the keys would.
-type turn struct {
+// lease only keeps two processes from doing the same work. Without it, or with clocks apart, the keys would.
+type lease struct {
 	Holder string    `json:"holder"`
 	Until  time.Time `json:"until"`
 }
 
-// takeTurn returns the receipts as the last holder left them, or [errNotMyTurn].
-func (r *runner) takeTurn(ctx context.Context, f *feed, partition int32) (receipts.Set, error) {
-	err := r.holdTurn(ctx)
+// takeLease returns the receipts as the last holder left them, or [errNoLease].
+func (r *runner) takeLease(ctx context.Context, f *subscription, partition int32) (receipts.Set, error) {
+	err := r.holdLease(ctx)
 	if err == nil {
 		err = r.receipts.Refresh(ctx)
 	}
 	return f.settled(r.receipts, partition), err
 }
 
-// holdTurn takes or extends this process's turn, or returns [errNotMyTurn].
-func (r *runner) holdTurn(ctx context.Context) error {
-	_, err := kafka.Update(ctx, r.records.Settings, catalog.StageKey(r.Stage(), "turn"), func(old *turn) (*turn, error) {
+// holdLease takes or extends this process's lease, or returns [errNoLease].
+func (r *runner) holdLease(ctx context.Context) error {
+	_, err := kafka.Update(ctx, r.records.Settings, catalog.StageKey(r.Stage(), "turn"), func(old *lease) (*lease, error) {
 		if old != nil {
-			// A turn that ends too far ahead is from a wrong clock.
-			if left := time.Until(old.Until); old.Holder != r.id && left > 0 && left < 2*turnTime {
-				return nil, errNotMyTurn
-			} else if old.Holder == r.id && left > turnTime/2 {
+			// A lease that ends too far ahead is from a wrong clock.
+			if left := time.Until(old.Until); old.Holder != r.id && left > 0 && left < 2*leaseTime {
+				return nil, errNoLease
+			} else if old.Holder == r.id && left > leaseTime/2 {
 				return old, nil
 			}
 		}
-		return &turn{r.id, time.Now().Add(turnTime)}, nil
+		return &lease{r.id, time.Now().Add(leaseTime)}, nil
 	})
 	return err
 }
 
 // sweep gives take the committed records that have no receipt, up to each partition's limit, and then writes their
 // receipts. kept is what the topic held before the call.
-func (r *runner) sweep(ctx context.Context, f *feed, kept map[int32]kafka.Span, limits map[int32]int64, take func([]*kgo.Record) error) error {
+func (r *runner) sweep(ctx context.Context, f *subscription, kept map[int32]kafka.Span, limits map[int32]int64, take func([]*kgo.Record) error) error {
 	if err := errors.Join(r.receipts.Flush(ctx), r.receipts.Refresh(ctx)); err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (r *runner) sweep(ctx context.Context, f *feed, kept map[int32]kafka.Span, 
 		// Most gaps are aborted records, which leave nothing to take.
 		records = slices.DeleteFunc(records, isSettled)
 		if len(records) > 0 {
-			if settled, err = r.takeTurn(ctx, f, p); err != nil {
+			if settled, err = r.takeLease(ctx, f, p); err != nil {
 				return err
 			}
 			if err := take(slices.DeleteFunc(records, isSettled)); err != nil {
@@ -85,11 +85,11 @@ func (r *runner) sweep(ctx context.Context, f *feed, kept map[int32]kafka.Span, 
 }
 
 // reportDeleted puts one entry in the quarantine for the offsets before start that have no receipt.
-func (r *runner) reportDeleted(ctx context.Context, f *feed, partition int32, start int64) error {
+func (r *runner) reportDeleted(ctx context.Context, f *subscription, partition int32, start int64) error {
 	if len(f.settled(r.receipts, partition).Missing(0, start)) == 0 {
 		return nil
 	}
-	settled, err := r.takeTurn(ctx, f, partition)
+	settled, err := r.takeLease(ctx, f, partition)
 	gone := settled.Missing(0, start)
 	if err != nil || len(gone) == 0 {
 		return err
@@ -98,7 +98,7 @@ func (r *runner) reportDeleted(ctx context.Context, f *feed, partition int32, st
 	message := fmt.Sprintf("%d offsets of %s/%d, from %d to %d, were deleted before a worker had finished them; produce their jobs again, "+
 		"raise the topic's retention, and discard this entry", gone.Count(), first.Topic, partition, first.Offset, gone[len(gone)-1].To-1)
 	r.Logger.Error(message)
-	if err := r.setAside(ctx, &job{Job: Job{Record: codecs.Record{Position: first}}}, ReasonDeleted, message); err != nil {
+	if err := r.quarantineJob(ctx, &job{Job: Job{Record: codecs.Record{Position: first}}}, ReasonDeleted, message); err != nil {
 		return err
 	}
 	r.receipts.Note(f.page(partition), gone...)
@@ -112,7 +112,7 @@ func (r *runner) shortenReceipts(ctx context.Context) error {
 		return err
 	}
 	return r.receipts.Shorten(ctx, func(page receipts.Page) bool {
-		now, _ := kafka.Setting[outset](r.records.Settings, r.outsetKey(page.Topic)) // in doubt a page stays
+		now, _ := kafka.Setting[baseline](r.records.Settings, r.baselineKey(page.Topic)) // in doubt a page stays
 		return now != nil && now.Life != page.Life
 	})
 }

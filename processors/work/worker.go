@@ -19,11 +19,11 @@ const lastWrites = 3 * time.Second
 // Worker is one member of a share group.
 type Worker struct {
 	*runner
-	line line
-	// feeds are the source and the repair topic, each with its member. They are in two groups, since within one the
+	dispatcher dispatcher
+	// subscriptions are the source and the repair topic, each with its member. They are in two groups, since within one the
 	// broker would divide the workers between the topics.
-	feeds   [2]*feed
-	members [2]*share.Member
+	subscriptions [2]*subscription
+	members       [2]*share.Member
 
 	// A stop ends these in turn: running at once, handlers after the drain, and writes last.
 	running, handlers, writes context.Context
@@ -45,7 +45,7 @@ func (c Config) Open(ctx context.Context) (*Worker, error) {
 }
 
 func (w *Worker) join(ctx context.Context) (err error) {
-	w.line = line{limits: w.limits, hire: w.serve, wake: func() {
+	w.dispatcher = dispatcher{limits: w.limits, startSlot: w.serve, wake: func() {
 		w.members[0].Wake()
 		w.members[1].Wake()
 	}}
@@ -70,16 +70,16 @@ func (w *Worker) join(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if w.feeds[0], err = w.openFeed(ctx, w.source); err != nil {
+	if w.subscriptions[0], err = w.openSubscription(ctx, w.source); err != nil {
 		return err
 	}
-	if w.feeds[1], err = w.openFeed(ctx, w.repairs); err != nil {
+	if w.subscriptions[1], err = w.openSubscription(ctx, w.repairs); err != nil {
 		return err
 	}
 	if err := w.checkDatabaseOnce(ctx); err != nil {
 		return err
 	}
-	for i, f := range w.feeds {
+	for i, f := range w.subscriptions {
 		if w.members[i], err = share.Join(w.cluster, f.group, f.topic, intake{w, f}, w.Logger); err != nil {
 			return err
 		}
@@ -100,13 +100,13 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.handlers, stopHandlers = context.WithCancel(context.WithoutCancel(ctx))
 	w.writes, stopWrites = context.WithCancel(context.WithoutCancel(ctx))
 
-	defer runtime.KeepAlive(make([]byte, min(w.limits.Workers, maxBallast/handBallast)*handBallast))
+	defer runtime.KeepAlive(make([]byte, min(w.limits.Workers, maxBallast/slotBallast)*slotBallast))
 
 	var background sync.WaitGroup
 	for _, m := range w.members {
 		background.Go(func() { m.Run(w.writes, w.fail) })
 	}
-	background.Go(func() { w.watchHands(w.writes) })
+	background.Go(func() { w.watchSlots(w.writes) })
 	background.Go(func() { w.writeReceipts(w.writes) })
 	background.Go(func() { w.rescue(w.running) })
 	background.Go(func() { w.failOn(w.watchSource(w.running)) })
@@ -118,8 +118,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	<-w.running.Done()
 	err = context.Cause(w.running)
 
-	for _, j := range w.line.close() {
-		w.aside(func() { w.giveBack(j) })
+	for _, j := range w.dispatcher.close() {
+		w.background(func() { w.giveBack(j) })
 	}
 	w.drain(w.DrainTimeout)
 	stopHandlers()
@@ -146,14 +146,14 @@ func (w *Worker) failOn(err error) {
 }
 
 func (w *Worker) drain(limit time.Duration) {
-	for deadline := time.Now().Add(limit); !w.line.empty() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(limit); !w.dispatcher.empty() && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
 	}
 }
 
 // Status is "running" once the broker has answered a fetch, unless every job fails.
 func (w *Worker) Status() pipeline.Status {
-	status := w.health.status(w.Group, w.line.holdsFailed())
+	status := w.health.status(w.Group, w.dispatcher.holdsFailed())
 	if w.members[0].Lock() == 0 {
 		status.State = joining
 	}

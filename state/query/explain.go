@@ -45,8 +45,8 @@ func (l *loaded) get(p int32, key []byte) ([]byte, error) {
 	return t.Get(key)
 }
 
-func (l *loaded) head(p int32, line formats.QueueKind, key []byte) (formats.Queue, error) {
-	row, err := l.get(p, line.AppendQueueKey(nil, key))
+func (l *loaded) head(p int32, queueKind formats.QueueKind, key []byte) (formats.Queue, error) {
+	row, err := l.get(p, queueKind.AppendQueueKey(nil, key))
 	if err != nil {
 		return formats.Queue{}, err
 	}

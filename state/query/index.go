@@ -33,9 +33,9 @@ type waitEntry struct {
 	partition     int32
 	offset, since int64
 
-	// line and queue name the queue of an inQueue wait.
-	line  formats.QueueKind
-	queue string
+	// queueKind and queue name the queue of an inQueue wait.
+	queueKind formats.QueueKind
+	queue     string
 
 	// The rest is for an entry of the quarantine. release identifies its event if that had been released.
 	id, reason, message, version, release string
@@ -46,7 +46,7 @@ func (w *waitEntry) texts() [7]*string {
 }
 
 func (w *waitEntry) encode() []byte {
-	row := kbin.AppendVarint([]byte{byte(w.kind), byte(w.line)}, w.partition)
+	row := kbin.AppendVarint([]byte{byte(w.kind), byte(w.queueKind)}, w.partition)
 	row = kbin.AppendVarlong(kbin.AppendVarlong(row, w.offset), w.since)
 	for _, text := range w.texts() {
 		row = kbin.AppendVarintString(row, *text)
@@ -56,7 +56,7 @@ func (w *waitEntry) encode() []byte {
 
 func decodeWait(row []byte) waitEntry {
 	in := kbin.Reader{Src: row}
-	w := waitEntry{kind: waitKind(in.Int8()), line: formats.QueueKind(in.Int8()), partition: in.Varint(), offset: in.Varlong(), since: in.Varlong()}
+	w := waitEntry{kind: waitKind(in.Int8()), queueKind: formats.QueueKind(in.Int8()), partition: in.Varint(), offset: in.Varlong(), since: in.Varlong()}
 	for _, text := range w.texts() {
 		*text = in.VarintString()
 	}

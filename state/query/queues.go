@@ -14,10 +14,10 @@ import (
 // queueIndexer keeps the index in step with one table's shared queues: a tenant's at its quota or behind a failure,
 // and those of a processor that has ordering keys of its own.
 type queueIndexer struct {
-	index    *waitIndex
-	identify identifier
-	group    string
-	lines    []formats.QueueKind
+	index      *waitIndex
+	identify   identifier
+	group      string
+	queueKinds []formats.QueueKind
 }
 
 // sharesQueues reports whether an order can wait, at a reader, behind the failure of another.
@@ -28,9 +28,9 @@ func (db *DB) queueIndexer(s *snapshot, group string) *queueIndexer {
 	switch reader := s.reader(group); {
 	case reader == nil:
 	case s.sharesQueues(reader):
-		q.lines = []formats.QueueKind{formats.Deferred, formats.Blocked}
+		q.queueKinds = []formats.QueueKind{formats.Deferred, formats.Blocked}
 	default:
-		q.lines = []formats.QueueKind{formats.Deferred}
+		q.queueKinds = []formats.QueueKind{formats.Deferred}
 	}
 	return q
 }
@@ -43,8 +43,8 @@ func (q *queueIndexer) names(p int32) []byte {
 func (q *queueIndexer) readAll(p int32, t *store.Table) error {
 	prefix := q.names(p)
 	failed := q.index.names(prefix, nil, nil, func(name []byte) error { return q.update(p, t, name[len(prefix):]) })
-	for _, line := range q.lines {
-		err := t.Scan(line.AllEntries(), nil, func(key, _ []byte) bool {
+	for _, queueKind := range q.queueKinds {
+		err := t.Scan(queueKind.AllEntries(), nil, func(key, _ []byte) bool {
 			if failed == nil {
 				failed = q.update(p, t, key)
 			}
@@ -59,7 +59,7 @@ func (q *queueIndexer) readAll(p int32, t *store.Table) error {
 
 // readChanges indexes records that the table has just taken in.
 func (q *queueIndexer) readChanges(p int32, t *store.Table, records []*kgo.Record) error {
-	if len(q.lines) == 0 {
+	if len(q.queueKinds) == 0 {
 		return nil
 	}
 	for _, r := range records {
@@ -75,20 +75,20 @@ func (q *queueIndexer) readChanges(p int32, t *store.Table, records []*kgo.Recor
 
 // update makes the index agree with the table about the entry that a row is a part of.
 func (q *queueIndexer) update(p int32, t *store.Table, key []byte) error {
-	i := slices.IndexFunc(q.lines, func(line formats.QueueKind) bool { return bytes.HasPrefix(key, line.AllEntries()) })
+	i := slices.IndexFunc(q.queueKinds, func(queueKind formats.QueueKind) bool { return bytes.HasPrefix(key, queueKind.AllEntries()) })
 	if i < 0 {
 		return nil
 	}
-	line := q.lines[i]
-	rest := key[len(line.AllEntries()):]
+	queueKind := q.queueKinds[i]
+	rest := key[len(queueKind.AllEntries()):]
 	length, size := binary.Uvarint(rest)
 	queue := rest[size:][:length]
 	position, _ := formats.EntryPosition(key)
-	name := line.AppendEntryKey(q.names(p), queue, position, 0)
+	name := queueKind.AppendEntryKey(q.names(p), queue, position, 0)
 
 	var parts [][]byte
 	for more := true; more; {
-		row, err := t.Get(line.AppendEntryKey(nil, queue, position, len(parts)))
+		row, err := t.Get(queueKind.AppendEntryKey(nil, queue, position, len(parts)))
 		if err != nil {
 			return err
 		} else if row == nil {
@@ -101,10 +101,10 @@ func (q *queueIndexer) update(p int32, t *store.Table, key []byte) error {
 		return err
 	}
 	order, _ := q.identify.order(&entry.Record)
-	if order == nil || line == formats.Blocked && bytes.Equal(order, queue) {
+	if order == nil || queueKind == formats.Blocked && bytes.Equal(order, queue) {
 		return q.index.drop(name) // an order's own queue is found by its key
 	}
 	return q.index.put(name, order, waitEntry{
-		kind: inQueue, stage: q.group, partition: p, offset: entry.Offset, since: entry.Since.UnixMilli(), line: line, queue: string(queue),
+		kind: inQueue, stage: q.group, partition: p, offset: entry.Offset, since: entry.Since.UnixMilli(), queueKind: queueKind, queue: string(queue),
 	})
 }

@@ -68,7 +68,7 @@ func (s *snapshot) addWait(o *stored, w waitEntry) error {
 		return nil
 	case w.kind == unfinished:
 		o.at(w.stage).unfinished = o.at(w.stage).unfinished.add(w.since)
-	case w.line == formats.Deferred:
+	case w.queueKind == formats.Deferred:
 		o.at(w.stage).deferred = o.at(w.stage).deferred.add(w.since)
 	case !o.at(w.stage).blocked.Waiting():
 		head, err := r.table.head(w.partition, formats.Blocked, []byte(w.queue))

@@ -37,7 +37,7 @@ func (h *Handback) Run(ctx context.Context, streams *cli.IO) error {
 	}
 	records, err := topology.Open(ctx, cluster, h.Pipeline())
 	if errors.Is(err, catalog.ErrNoPipeline) && h.Source != "" {
-		return h.fromBare(ctx, streams, cluster)
+		return h.fromNoTopics(ctx, streams, cluster)
 	} else if err != nil {
 		return err
 	}
@@ -134,8 +134,8 @@ func (h *Handback) stop(ctx context.Context, d *drain) (offsets map[int32]int64,
 	return offsets, outcome, err
 }
 
-// fromBare hands back from an applier that has no topics, and so nothing that waits.
-func (h *Handback) fromBare(ctx context.Context, streams *cli.IO, cluster *kafka.Cluster) error {
+// fromNoTopics hands back from an applier that has no topics, and so nothing that waits.
+func (h *Handback) fromNoTopics(ctx context.Context, streams *cli.IO, cluster *kafka.Cluster) error {
 	offsets, err := finalOffsets(ctx, cluster, h.Source, topology.ApplyGroup(h.Pipeline(), h.ID))
 	if err != nil {
 		return err

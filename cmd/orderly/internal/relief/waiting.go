@@ -74,9 +74,9 @@ func (w *waiting) refusal(why string) error {
 func (w *waiting) addTable(ctx context.Context, group string) error {
 	return mirror.Whole(ctx, w.records.Cluster, catalog.TableTopic(group), func(tables []*store.Table) (err error) {
 		for _, t := range tables {
-			for line := range formats.QueueKinds {
-				err = errors.Join(err, mirror.Entries(t, line, nil, func(_ uint64, entry formats.Entry) bool {
-					if w.add(&entry.Record) && line == formats.Held {
+			for kind := range formats.QueueKinds {
+				err = errors.Join(err, mirror.Entries(t, kind, nil, func(_ uint64, entry formats.Entry) bool {
+					if w.add(&entry.Record) && kind == formats.Held {
 						w.held++
 					}
 					return true

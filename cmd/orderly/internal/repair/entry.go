@@ -87,8 +87,8 @@ func (s *Selector) matcher(name string) (func(*Entry) bool, error) {
 	}, errors.Join(errSince, errUntil)
 }
 
-// desk is a connection to one pipeline.
-type desk struct {
+// connection is a connection to one pipeline.
+type connection struct {
 	*topology.Catalog
 	// source and parser are nil in a pipeline of users' own graphs.
 	source *topology.Source
@@ -97,12 +97,12 @@ type desk struct {
 	stages map[string]*catalog.Stage
 }
 
-func dial(ctx context.Context, address pipeline.Address) (*desk, error) {
+func dial(ctx context.Context, address pipeline.Address) (*connection, error) {
 	records, err := topology.Dial(ctx, address.Config, address.Pipeline())
 	if err != nil {
 		return nil, err
 	}
-	d := &desk{Catalog: records, topics: map[string]*kafka.Topic{}, stages: map[string]*catalog.Stage{}}
+	d := &connection{Catalog: records, topics: map[string]*kafka.Topic{}, stages: map[string]*catalog.Stage{}}
 	d.source, err = records.Source()
 	if err == nil && d.source != nil {
 		d.parser, err = d.source.Schema.Parser()
@@ -114,9 +114,9 @@ func dial(ctx context.Context, address pipeline.Address) (*desk, error) {
 	return d, nil
 }
 
-func (d *desk) close() { d.Cluster.Close() }
+func (d *connection) close() { d.Cluster.Close() }
 
-func (d *desk) topic(ctx context.Context, name string) (t *kafka.Topic, err error) {
+func (d *connection) topic(ctx context.Context, name string) (t *kafka.Topic, err error) {
 	t = d.topics[name]
 	if t == nil {
 		t, err = d.Cluster.Describe(ctx, name)
@@ -126,7 +126,7 @@ func (d *desk) topic(ctx context.Context, name string) (t *kafka.Topic, err erro
 }
 
 // stage decodes a stage's record once, and not for each of its entries.
-func (d *desk) stage(group string) (s *catalog.Stage, err error) {
+func (d *connection) stage(group string) (s *catalog.Stage, err error) {
 	s = d.stages[group]
 	if s == nil {
 		s, err = d.Stage(group)
@@ -135,22 +135,22 @@ func (d *desk) stage(group string) (s *catalog.Stage, err error) {
 	return s, err
 }
 
-func (d *desk) fromSource(r *codecs.Record) bool {
+func (d *connection) fromSource(r *codecs.Record) bool {
 	return d.source != nil && slices.Contains(d.source.Routes(), r.Topic)
 }
 
 // checkTenant refuses an empty --tenant, unless that is the one tenant of a pipeline that has no tenant field.
-func (d *desk) checkTenant(tenant *string) error {
+func (d *connection) checkTenant(tenant *string) error {
 	if tenant == nil || *tenant != "" || d.source != nil && d.source.Schema.TenantField == codecs.None {
 		return nil
 	}
 	return cli.Usage(cli.EmptySelector("--tenant"))
 }
 
-func (d *desk) tenantWide() bool { return d.source != nil && d.source.TenantWide }
+func (d *connection) tenantWide() bool { return d.source != nil && d.source.TenantWide }
 
 // scopeOf returns the key of the queue in which an ordering key's records wait behind a failure.
-func (d *desk) scopeOf(stage string, row []byte) []byte {
+func (d *connection) scopeOf(stage string, row []byte) []byte {
 	if d.tenantWide() && stage == d.source.Group(d.Name) && !bytes.HasPrefix(row, []byte(formats.RuntimePrefix)) {
 		return codecs.TenantScope(nil, row)
 	}
@@ -158,11 +158,11 @@ func (d *desk) scopeOf(stage string, row []byte) []byte {
 }
 
 // isWorker reports whether a stage is a share group's.
-func (d *desk) isWorker(stage string) bool {
+func (d *connection) isWorker(stage string) bool {
 	return strings.HasPrefix(stage, work.Team{Address: pipeline.Address{Name: d.Name}}.Stage())
 }
 
-func (d *desk) describe(q *formats.Quarantined, repaired catalog.Repaired) Entry {
+func (d *connection) describe(q *formats.Quarantined, repaired catalog.Repaired) Entry {
 	entry := Entry{
 		ID: q.ID, Status: cmp.Or(statusAfter[repaired.Action], statusOpen), At: q.At.UTC(), RepairedAt: repaired.At,
 		Stage: q.Stage, Reason: q.Reason, Message: q.Message,

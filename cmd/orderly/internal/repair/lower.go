@@ -83,7 +83,7 @@ func (l *Lower) lowered() (codecs.Lowered, error) {
 }
 
 // command returns the repair for the one order that is at --from. Naming that version makes it safe to repeat.
-func (l *Lower) command(ctx context.Context, d *desk, lowered codecs.Lowered) (*job, error) {
+func (l *Lower) command(ctx context.Context, d *connection, lowered codecs.Lowered) (*job, error) {
 	group := d.source.OrderGroup(d.Name)
 	orders, err := d.readOrders(ctx, l.Order, l.Tenant)
 	if err != nil {

@@ -30,7 +30,7 @@ func (o *stored) refuseIfParked(j *job) {
 }
 
 // readOrders returns the orders that have an id, in one tenant or, if that is nil, in all.
-func (d *desk) readOrders(ctx context.Context, id string, tenant *string) (map[rowAt]*stored, error) {
+func (d *connection) readOrders(ctx context.Context, id string, tenant *string) (map[rowAt]*stored, error) {
 	if err := d.checkTenant(tenant); err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ func unusable(why *codecs.Refusal) error {
 }
 
 // prepare makes a replay's record what its stage expects, with a corrected payload unless that is nil.
-func (d *desk) prepare(ctx context.Context, j *job, payload []byte) (err error) {
+func (d *connection) prepare(ctx context.Context, j *job, payload []byte) (err error) {
 	r := &j.repair.Record
 	var e codecs.Event
 	switch {
@@ -54,14 +54,14 @@ func (d *desk) prepare(ctx context.Context, j *job, payload []byte) (err error) 
 }
 
 // prepareSource is for the rekey and for an in-place applier, which parse the record themselves.
-func (d *desk) prepareSource(ctx context.Context, j *job, payload []byte) (e codecs.Event, err error) {
+func (d *connection) prepareSource(ctx context.Context, j *job, payload []byte) (e codecs.Event, err error) {
 	r := &j.repair.Record
 	var old codecs.Event
 	d.parser.Parse(r, &old)
 	// Only an event that parks its order has been sequenced, and so may have reached the sink.
 	var key string
 	if d.source.InPlace != "" && (payload != nil || old.Key != nil) {
-		parking, err := d.parkers(ctx, []*job{j})
+		parking, err := d.onlyParking(ctx, []*job{j})
 		if err != nil {
 			return e, err
 		}
@@ -88,7 +88,7 @@ func (d *desk) prepareSource(ctx context.Context, j *job, payload []byte) (e cod
 }
 
 // keyOf returns the idempotency key that an applier's stage gives an event.
-func (d *desk) keyOf(stage string, e *codecs.Event) (string, error) {
+func (d *connection) keyOf(stage string, e *codecs.Event) (string, error) {
 	applier, err := d.Applier(strings.TrimPrefix(stage, topology.ApplyGroup(d.Name, "")))
 	if err != nil {
 		return "", err
@@ -99,7 +99,7 @@ func (d *desk) keyOf(stage string, e *codecs.Event) (string, error) {
 }
 
 // prepareEvent is for the stages after the rekey, which trust its headers.
-func (d *desk) prepareEvent(j *job, payload []byte, released bool) (e codecs.Event, err error) {
+func (d *connection) prepareEvent(j *job, payload []byte, released bool) (e codecs.Event, err error) {
 	r := &j.repair.Record
 	var old codecs.Event
 	if !old.Read(r) {
@@ -130,7 +130,7 @@ func (d *desk) prepareEvent(j *job, payload []byte, released bool) (e codecs.Eve
 }
 
 // sourceKey returns what the schema reads of the key that the rekey has replaced.
-func (d *desk) sourceKey(e *codecs.Event) []byte {
+func (d *connection) sourceKey(e *codecs.Event) []byte {
 	for _, field := range []struct {
 		selector string
 		value    []byte
@@ -156,7 +156,7 @@ func sameEvent(old, corrected *codecs.Event, released bool) error {
 }
 
 // checkOutputs refuses an event that the stage could not pass on.
-func (d *desk) checkOutputs(ctx context.Context, group string, size int) error {
+func (d *connection) checkOutputs(ctx context.Context, group string, size int) error {
 	stage, err := d.stage(group)
 	if err != nil || stage == nil {
 		return err
@@ -171,7 +171,7 @@ func (d *desk) checkOutputs(ctx context.Context, group string, size int) error {
 	return nil
 }
 
-func (d *desk) checkSize(ctx context.Context, name string, size int) error {
+func (d *connection) checkSize(ctx context.Context, name string, size int) error {
 	topic, err := d.topic(ctx, name)
 	if err == nil && size > topic.MaxBytes() {
 		return refusal(fmt.Sprintf("%d bytes do not fit topic %s, whose max.message.bytes is %d; raise that, or give a smaller --payload",

@@ -128,7 +128,7 @@ func (r *Resume) Run(ctx context.Context, streams *cli.IO) error {
 	defer found.close()
 	var jobs []*job
 	err = found.each(ctx, func(entries []selected) error {
-		parking, err := d.parkers(ctx, newJobs(formats.Replay, entries))
+		parking, err := d.onlyParking(ctx, newJobs(formats.Replay, entries))
 		jobs = append(jobs, parking...)
 		return err
 	})

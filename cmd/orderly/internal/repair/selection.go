@@ -42,7 +42,7 @@ type query struct {
 type selection struct{ spool spool }
 
 // find returns a selection, which the caller closes.
-func (d *desk) find(ctx context.Context, q query) (*selection, error) {
+func (d *connection) find(ctx context.Context, q query) (*selection, error) {
 	matches, err := q.matcher(d.Name)
 	if err == nil {
 		err = d.checkTenant(q.Tenant)

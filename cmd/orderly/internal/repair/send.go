@@ -88,7 +88,7 @@ func fewRepairs(jobs []*job, none string) repairs {
 }
 
 // send checks all the repairs, sends them unless one is refused, and reports.
-func (s *Sending) send(ctx context.Context, streams *cli.IO, d *desk, all repairs) error {
+func (s *Sending) send(ctx context.Context, streams *cli.IO, d *connection, all repairs) error {
 	var refused, findings, sent bool
 	check := func(jobs []*job) error {
 		err := d.check(ctx, jobs, all.payload)
@@ -145,7 +145,7 @@ func (s *Sending) send(ctx context.Context, streams *cli.IO, d *desk, all repair
 }
 
 // check gives each job its record, or refuses it.
-func (d *desk) check(ctx context.Context, jobs []*job, payload []byte) error {
+func (d *connection) check(ctx context.Context, jobs []*job, payload []byte) error {
 	for _, j := range unfinished(jobs) {
 		var err error
 		if j.record == nil && j.repair.Action == formats.Replay {
@@ -163,7 +163,7 @@ func (d *desk) check(ctx context.Context, jobs []*job, payload []byte) error {
 	return nil
 }
 
-func (d *desk) encode(ctx context.Context, j *job) error {
+func (d *connection) encode(ctx context.Context, j *job) error {
 	if stage, err := d.stage(j.Stage); err != nil {
 		return err
 	} else if stage == nil {
@@ -178,7 +178,7 @@ func (d *desk) encode(ctx context.Context, j *job) error {
 }
 
 // deliver sends jobs and gives each an outcome. It returns how long it has waited for those.
-func (d *desk) deliver(ctx context.Context, jobs []*job, wait time.Duration) (time.Duration, error) {
+func (d *connection) deliver(ctx context.Context, jobs []*job, wait time.Duration) (time.Duration, error) {
 	w, err := d.watch(ctx, jobs)
 	if err != nil {
 		return 0, err
@@ -194,7 +194,7 @@ func (d *desk) deliver(ctx context.Context, jobs []*job, wait time.Duration) (ti
 }
 
 // produce keeps each batch within its topic's limit, which the client does not know.
-func (d *desk) produce(ctx context.Context, jobs []*job) error {
+func (d *connection) produce(ctx context.Context, jobs []*job) error {
 	for len(jobs) > 0 {
 		var batch []*kgo.Record
 		topic := jobs[0].record.Topic

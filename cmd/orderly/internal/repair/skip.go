@@ -51,7 +51,7 @@ func (s *Skip) Run(ctx context.Context, streams *cli.IO) error {
 	return s.send(ctx, streams, d, fewRepairs(jobs, "That order has no such gap."))
 }
 
-func (s *Skip) job(d *desk, group string, at rowAt, g *stored) *job {
+func (s *Skip) job(d *connection, group string, at rowAt, g *stored) *job {
 	if len(g.held) == 0 {
 		return nil
 	}

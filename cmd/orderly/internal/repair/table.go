@@ -46,16 +46,16 @@ type rowAt struct {
 
 // queues follows the heads of the blocked queues that some jobs are about.
 type queues struct {
-	desk   *desk
-	tables map[string]*tail
-	heads  map[string]map[rowAt]formats.Queue
+	connection *connection
+	tables     map[string]*tail
+	heads      map[string]map[rowAt]formats.Queue
 }
 
-func (d *desk) headOf(j *job) rowAt {
+func (d *connection) headOf(j *job) rowAt {
 	return rowAt{j.repair.Record.Partition, string(formats.Blocked.AppendQueueKey(nil, d.scopeOf(j.Stage, j.repair.Row)))}
 }
 
-func (d *desk) queuesOf(jobs []*job) *queues {
+func (d *connection) queuesOf(jobs []*job) *queues {
 	q := &queues{d, map[string]*tail{}, map[string]map[rowAt]formats.Queue{}}
 	for _, j := range jobs {
 		if q.tables[j.Stage] == nil {
@@ -84,10 +84,10 @@ func (q *queues) read(ctx context.Context) error {
 	return nil
 }
 
-func (q *queues) head(j *job) formats.Queue { return q.heads[j.Stage][q.desk.headOf(j)] }
+func (q *queues) head(j *job) formats.Queue { return q.heads[j.Stage][q.connection.headOf(j)] }
 
-// parkers keeps the jobs whose entries park their orders.
-func (d *desk) parkers(ctx context.Context, jobs []*job) ([]*job, error) {
+// onlyParking keeps the jobs whose entries park their orders.
+func (d *connection) onlyParking(ctx context.Context, jobs []*job) ([]*job, error) {
 	q := d.queuesOf(jobs)
 	err := q.read(ctx)
 	return slices.DeleteFunc(jobs, func(j *job) bool { return q.head(j).ParkedBy != j.ID }), err

@@ -17,7 +17,7 @@ import (
 // watcher learns what becomes of repairs. A stage's note says that it has taken one, and a replayed record has
 // run once the blocked queue that it was put in is gone. Workers have no such queue, and record no success.
 type watcher struct {
-	*desk
+	*connection
 	jobs       []*job
 	quarantine tail
 	reader     formats.QuarantineReader
@@ -27,9 +27,9 @@ type watcher struct {
 }
 
 // watch must come before the repairs are sent.
-func (d *desk) watch(ctx context.Context, jobs []*job) (*watcher, error) {
+func (d *connection) watch(ctx context.Context, jobs []*job) (*watcher, error) {
 	w := &watcher{
-		desk: d, jobs: jobs, quarantine: tail{cluster: d.Cluster, topic: catalog.QuarantineTopic(d.Name)},
+		connection: d, jobs: jobs, quarantine: tail{cluster: d.Cluster, topic: catalog.QuarantineTopic(d.Name)},
 		queues: d.queuesOf(jobs), byID: map[string]*job{}, byInput: map[string]*job{},
 	}
 	err := w.quarantine.read(ctx, nil)
@@ -92,7 +92,7 @@ func (w *watcher) look(ctx context.Context) error {
 	if err := w.queues.read(ctx); err != nil {
 		return err
 	}
-	if err := w.quarantine.read(ctx, w.hear); err != nil {
+	if err := w.quarantine.read(ctx, w.readNote); err != nil {
 		return err
 	}
 	for _, j := range unfinished(noted) {
@@ -116,7 +116,7 @@ func (j *job) endWithWorker() {
 	}
 }
 
-func (w *watcher) hear(r *codecs.Record) error {
+func (w *watcher) readNote(r *codecs.Record) error {
 	q, err := w.reader.Read(r)
 	if q == nil || err != nil {
 		return err

@@ -91,8 +91,8 @@ func (o *outcome) findWaiting(ctx context.Context, cluster *kafka.Cluster, group
 	why := map[formats.QueueKind]string{formats.Held: "an earlier version is missing", formats.Blocked: "an earlier event of the order was refused"}
 	return mirror.Whole(ctx, cluster, catalog.TableTopic(group), func(tables []*store.Table) (err error) {
 		for _, t := range tables {
-			for line, because := range why {
-				err = errors.Join(err, mirror.Entries(t, line, nil, func(_ uint64, entry formats.Entry) bool {
+			for kind, because := range why {
+				err = errors.Join(err, mirror.Entries(t, kind, nil, func(_ uint64, entry formats.Entry) bool {
 					var e codecs.Event
 					e.Read(&entry.Record)
 					o.held = append(o.held, finding{indexOf(&entry.Record), fmt.Sprintf("held: version %s of order %q, because %s", e.Version, e.Order, because)})

@@ -102,8 +102,8 @@ func isApplier(name, group string) bool {
 	return strings.HasPrefix(group, topology.ApplyGroup(name, ""))
 }
 
-// seekBare seeks an applier with --no-topics, whose offsets alone say what it reads.
-func (s *Command) seekBare(ctx context.Context, streams *cli.IO, cluster *kafka.Cluster) error {
+// seekNoTopics seeks an applier with --no-topics, whose offsets alone say what it reads.
+func (s *Command) seekNoTopics(ctx context.Context, streams *cli.IO, cluster *kafka.Cluster) error {
 	position, err := catalog.PositionOf(ctx, cluster, s.Group)
 	if err != nil {
 		return err

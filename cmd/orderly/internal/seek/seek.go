@@ -47,7 +47,7 @@ func (s *Command) Run(ctx context.Context, streams *cli.IO) error {
 	}
 	records, err := topology.Open(ctx, cluster, s.Pipeline())
 	if errors.Is(err, catalog.ErrNoPipeline) && s.To != "" && isApplier(s.Pipeline(), s.Group) {
-		return s.seekBare(ctx, streams, cluster)
+		return s.seekNoTopics(ctx, streams, cluster)
 	} else if err != nil {
 		return err
 	}

@@ -79,14 +79,14 @@ func (p *pass) readQueues(ctx context.Context, group string) error {
 }
 
 func (p *pass) readEntries(t *store.Table) (err error) {
-	read := func(line formats.QueueKind, prefix []byte, fate kind) error {
-		return mirror.Entries(t, line, prefix, func(_ uint64, entry formats.Entry) bool {
+	read := func(queueKind formats.QueueKind, prefix []byte, fate kind) error {
+		return mirror.Entries(t, queueKind, prefix, func(_ uint64, entry formats.Entry) bool {
 			p.saw(&entry.Record, fate)
 			return true
 		})
 	}
-	for line, fate := range [formats.QueueKinds]kind{formats.Held: held, formats.Blocked: parked, formats.Deferred: deferred} {
-		err = errors.Join(err, read(formats.QueueKind(line), nil, fate))
+	for queueKind, fate := range [formats.QueueKinds]kind{formats.Held: held, formats.Blocked: parked, formats.Deferred: deferred} {
+		err = errors.Join(err, read(formats.QueueKind(queueKind), nil, fate))
 	}
 	// These fates take precedence over parked.
 	return errors.Join(err, mirror.Queues(t, formats.Blocked, func(key []byte, head formats.Queue) error {

@@ -125,7 +125,7 @@ func (s *sorter) each(ctx context.Context, visit func(*fact)) error {
 		heap[i], r.lead = r, s.lead(&r.facts[0])
 	}
 	for i := len(heap) / 2; i >= 0; i-- {
-		s.sift(heap, i)
+		s.siftDown(heap, i)
 	}
 	for len(heap) > 0 {
 		r := heap[0]
@@ -141,7 +141,7 @@ func (s *sorter) each(ctx context.Context, visit func(*fact)) error {
 		} else {
 			r.lead = s.lead(&r.facts[0])
 		}
-		s.sift(heap, 0)
+		s.siftDown(heap, 0)
 	}
 	return nil
 }
@@ -157,7 +157,7 @@ func (s *sorter) before(a, b *run) bool {
 	return a.lead < b.lead || a.lead == b.lead && s.rest(&a.facts[0], &b.facts[0]) < 0
 }
 
-func (s *sorter) sift(heap []*run, i int) {
+func (s *sorter) siftDown(heap []*run, i int) {
 	for child := 2*i + 1; child < len(heap); i, child = child, 2*child+1 {
 		if child+1 < len(heap) && s.before(heap[child+1], heap[child]) {
 			child++

@@ -18,7 +18,7 @@ import (
 // Run lists what belongs to the stage in group only, or with only empty to the whole pipeline, and deletes it.
 // It asks first, unless confirmed is set.
 func Run(ctx context.Context, streams *cli.IO, records *topology.Catalog, only string, confirmed bool) error {
-	groups, topics, err := doomed(ctx, records, only)
+	groups, topics, err := toDelete(ctx, records, only)
 	if err != nil {
 		return err
 	}
@@ -115,8 +115,8 @@ func stagesOf(ctx context.Context, records *topology.Catalog) ([]*catalog.Stage,
 	return stages, nil
 }
 
-// doomed lists what belongs to one stage, or with only empty to the whole pipeline.
-func doomed(ctx context.Context, records *topology.Catalog, only string) (groups, topics []string, err error) {
+// toDelete lists what belongs to one stage, or with only empty to the whole pipeline.
+func toDelete(ctx context.Context, records *topology.Catalog, only string) (groups, topics []string, err error) {
 	stages, err := stagesOf(ctx, records)
 	if err != nil {
 		return nil, nil, err

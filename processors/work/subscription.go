@@ -14,17 +14,17 @@ import (
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
-// feed is a topic with jobs, and the share group that reads it.
-type feed struct {
+// subscription is a topic with jobs, and the share group that reads it.
+type subscription struct {
 	group string
 	topic *kafka.Topic
-	outset
+	baseline
 }
 
-// outset is where a team began to answer for a topic. It is recorded before the first delivery.
-type outset struct {
+// baseline is where a team began to answer for a topic. It is recorded before the first delivery.
+type baseline struct {
 	TopicID string `json:"topic_id"`
-	// Life tells this outset's receipts from an earlier one's.
+	// Life tells this baseline's receipts from an earlier one's.
 	Life string `json:"life"`
 	// Excused is the offsets that need no receipt.
 	Excused map[int32]receipts.Set `json:"excused"`
@@ -32,15 +32,16 @@ type outset struct {
 	Start catalog.Point `json:"start,omitempty"`
 }
 
-func newOutset(topic *kafka.Topic, starts map[int32]int64) *outset {
-	o := &outset{TopicID: fmt.Sprintf("%x", topic.ID), Life: rand.Text()[:10], Excused: map[int32]receipts.Set{}}
+func newBaseline(topic *kafka.Topic, starts map[int32]int64) *baseline {
+	o := &baseline{TopicID: fmt.Sprintf("%x", topic.ID), Life: rand.Text()[:10], Excused: map[int32]receipts.Set{}}
 	for p, start := range starts {
 		o.Excused[p] = receipts.Set{}.With(receipts.Span{To: start})
 	}
 	return o
 }
 
-func (t Team) outsetKey(topic string) string { return catalog.StageKey(t.Stage(), "outset/"+topic) }
+// baselineKey is part of the stored format, which calls a baseline an outset.
+func (t Team) baselineKey(topic string) string { return catalog.StageKey(t.Stage(), "outset/"+topic) }
 
 func (t Team) receiptsTopic() string { return t.Stage() + "-receipts" }
 
@@ -51,44 +52,44 @@ func (t Team) groupOf(topic *kafka.Topic) string {
 	return t.Group
 }
 
-func (f *feed) page(partition int32) receipts.Page {
+func (f *subscription) page(partition int32) receipts.Page {
 	return receipts.Page{Topic: f.topic.Name, Life: f.Life, Partition: partition}
 }
 
 // settled returns the offsets that are done, quarantined, copied, no jobs or excused.
-func (f *feed) settled(log *receipts.Log, partition int32) receipts.Set {
+func (f *subscription) settled(log *receipts.Log, partition int32) receipts.Set {
 	return log.Of(f.page(partition)).With(f.Excused[partition]...)
 }
 
-// recordedFeed returns nil if no worker has started on the topic. One that was made anew is owed from its first offset.
-func (t Team) recordedFeed(settings *kafka.Settings, topic *kafka.Topic) (*feed, error) {
-	recorded, err := kafka.Setting[outset](settings, t.outsetKey(topic.Name))
+// recordedSubscription returns nil if no worker has started on the topic. One that was made anew is owed from its first offset.
+func (t Team) recordedSubscription(settings *kafka.Settings, topic *kafka.Topic) (*subscription, error) {
+	recorded, err := kafka.Setting[baseline](settings, t.baselineKey(topic.Name))
 	if recorded == nil {
 		return nil, err
 	}
-	return &feed{t.groupOf(topic), topic, *recorded.in(topic)}, nil
+	return &subscription{t.groupOf(topic), topic, *recorded.in(topic)}, nil
 }
 
-func (o *outset) in(topic *kafka.Topic) *outset {
-	if anew := newOutset(topic, nil); anew.TopicID != o.TopicID {
-		return anew
+func (o *baseline) in(topic *kafka.Topic) *baseline {
+	if recreated := newBaseline(topic, nil); recreated.TopicID != o.TopicID {
+		return recreated
 	}
 	return o
 }
 
-// openFeed records the outset at the team's first start on a topic, unless --start has: the oldest record, or for a
+// openSubscription records the baseline at the team's first start on a topic, unless --start has: the oldest record, or for a
 // group that other programs have used, where they left it.
-func (r *runner) openFeed(ctx context.Context, topic *kafka.Topic) (*feed, error) {
-	group, key := r.groupOf(topic), r.outsetKey(topic.Name)
-	var first *outset
+func (r *runner) openSubscription(ctx context.Context, topic *kafka.Topic) (*subscription, error) {
+	group, key := r.groupOf(topic), r.baselineKey(topic.Name)
+	var first *baseline
 	if !r.records.Settings.Has(key) {
 		at, err := locate(ctx, r.cluster, group, topic.Name)
 		if err != nil {
 			return nil, err
 		}
-		first = newOutset(topic, at.passed)
+		first = newBaseline(topic, at.passed)
 	}
-	stands, err := kafka.Update(ctx, r.records.Settings, key, func(old *outset) (*outset, error) {
+	stands, err := kafka.Update(ctx, r.records.Settings, key, func(old *baseline) (*baseline, error) {
 		old = cmp.Or(old, first)
 		if old == nil {
 			return nil, errors.New("the workers were reset during this start; start again")
@@ -102,7 +103,7 @@ func (r *runner) openFeed(ctx context.Context, topic *kafka.Topic) (*feed, error
 	if err != nil {
 		return nil, err
 	}
-	return &feed{group, topic, *stands}, nil
+	return &subscription{group, topic, *stands}, nil
 }
 
 func moveGroup(ctx context.Context, cluster *kafka.Cluster, group string, topic *kafka.Topic, offsets map[int32]int64) error {
@@ -116,8 +117,8 @@ func moveGroup(ctx context.Context, cluster *kafka.Cluster, group string, topic 
 	return nil
 }
 
-// whereabouts is a share group's place in a topic.
-type whereabouts struct {
+// groupOffsets is a share group's place in a topic.
+type groupOffsets struct {
 	// kept is what the topic holds.
 	kept map[int32]kafka.Span
 	// passed is the offset before which the broker will deliver nothing more.
@@ -125,7 +126,7 @@ type whereabouts struct {
 	started bool
 }
 
-func locate(ctx context.Context, cluster *kafka.Cluster, group, topic string) (at whereabouts, err error) {
+func locate(ctx context.Context, cluster *kafka.Cluster, group, topic string) (at groupOffsets, err error) {
 	// First, so that a lag of zero speaks for every offset before these ends.
 	if at.kept, err = cluster.Spans(ctx, topic); err != nil {
 		return at, err
@@ -164,7 +165,7 @@ func (t Team) backlogOf(ctx context.Context, records *catalog.Catalog, name stri
 	if err != nil {
 		return left, err
 	}
-	f, err := t.recordedFeed(records.Settings, topic)
+	f, err := t.recordedSubscription(records.Settings, topic)
 	if f == nil {
 		return left, err
 	}

@@ -35,8 +35,8 @@ func (b *blockage) orderOf(dst []byte, r *codecs.Record) []byte {
 	return codecs.AppendOrderKey(dst, e.Order, e.Tenant)
 }
 
-// addBare adds the applier of --no-topics, whose only record in Kafka is its group's offsets.
-func (c Config) addBare(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster) error {
+// addNoTopics adds the applier of --no-topics, whose only record in Kafka is its group's offsets.
+func (c Config) addNoTopics(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster) error {
 	topic, err := cluster.Describe(ctx, c.InPlace.Source)
 	if err != nil {
 		return fmt.Errorf("--source: %w", err)
@@ -49,10 +49,10 @@ func (c Config) addBare(ctx context.Context, group *pipeline.Group, cluster *kaf
 	if err != nil {
 		return err
 	}
-	if c.Stage, err = c.withBareStart(ctx, cluster, topic); err != nil {
+	if c.Stage, err = c.withNoTopicsStart(ctx, cluster, topic); err != nil {
 		return err
 	}
-	past, err := c.readBareHistory(ctx, cluster, topic)
+	past, err := c.readNoTopicsHistory(ctx, cluster, topic)
 	if err != nil {
 		return err
 	}
@@ -61,5 +61,5 @@ func (c Config) addBare(ctx context.Context, group *pipeline.Group, cluster *kaf
 		return err
 	}
 	c.Stage.NoTopics = true
-	return group.Add(c.Stage, bareGraph(name, c.id(), source, to, c.InPlace.tenantWide()))
+	return group.Add(c.Stage, noTopicsGraph(name, c.id(), source, to, c.InPlace.tenantWide()))
 }

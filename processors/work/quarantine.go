@@ -26,15 +26,15 @@ func (r *runner) produce(ctx context.Context, records []*kgo.Record) error {
 	}
 	// One at a time, since the client's batch can be over a topic's limit.
 	for _, record := range records {
-		if err := r.insist(ctx, func() error { return r.cluster.Client.ProduceSync(ctx, record).FirstErr() }); err != nil {
+		if err := r.retryWrite(ctx, func() error { return r.cluster.Client.ProduceSync(ctx, record).FirstErr() }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// setAside writes a job to the quarantine.
-func (r *runner) setAside(ctx context.Context, j *job, reason, message string) error {
+// quarantineJob writes a job to the quarantine.
+func (r *runner) quarantineJob(ctx context.Context, j *job, reason, message string) error {
 	if err := r.markUsed(ctx); err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (r *runner) setAside(ctx context.Context, j *job, reason, message string) e
 		codecs.Header{Key: HeaderAttempts, Value: strconv.AppendInt(nil, int64(j.Attempts), 10)},
 		codecs.Header{Key: HeaderSchemaVersion, Value: r.fields.schemaVersion(&j.Record)},
 	)
-	err := r.insist(ctx, func() error {
+	err := r.retryWrite(ctx, func() error {
 		records := r.encode(&entry)
 		if len(records) > 1 {
 			// No transaction holds the parts together, so those of a try that was cut short must not mix with these.
