@@ -10,7 +10,7 @@ import (
 )
 
 // selectors are the flags that say what a command acts on. Without one it acts on more, or on a default.
-var selectors = []string{"name", "applier", "id", "group", "tenant", "order", "reason", "stage", "since", "until", "payload", "config"}
+var selectors = []string{"name", "applier", "id", "group", "tenant", "order", "reason", "stage", "since", "until", "payload", "config", "sql-statement", "sql-table"}
 
 // EmptySelector returns the error for a selector that was given with no value.
 func EmptySelector(name string) error {

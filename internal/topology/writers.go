@@ -51,7 +51,14 @@ type Writer struct {
 }
 
 // Writers returns the stages that write a topic, in every pipeline whose settings this client may read.
-func Writers(ctx context.Context, cluster *kafka.Cluster, topic string, log *slog.Logger) (writers []Writer, err error) {
+func Writers(ctx context.Context, cluster *kafka.Cluster, topic string, log *slog.Logger) ([]Writer, error) {
+	writers, err := Survey(ctx, cluster, log, func(c *Catalog) ([]Writer, error) { return c.writers(topic) })
+	slices.SortFunc(writers, func(a, b Writer) int { return strings.Compare(a.Group, b.Group) })
+	return writers, err
+}
+
+// Survey gathers what find returns for each pipeline whose settings this client may read.
+func Survey[T any](ctx context.Context, cluster *kafka.Cluster, log *slog.Logger, find func(*Catalog) ([]T, error)) (all []T, err error) {
 	topics, err := cluster.Admin.ListTopics(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("list topics: %w", err)
@@ -65,29 +72,29 @@ func Writers(ctx context.Context, cluster *kafka.Cluster, topic string, log *slo
 			continue
 		}
 		reading.Go(func() error {
-			found, err := writersIn(ctx, cluster, name, topic)
+			limited, cancel := context.WithTimeout(ctx, 10*time.Second)
+			defer cancel()
+			var found []T
+			c, err := Open(limited, cluster, name)
+			if err == nil {
+				found, err = find(c)
+			}
 			// Somebody else's topic must not keep this pipeline from starting.
 			if err != nil && !kafka.Denied(err) && !errors.Is(err, codecs.ErrFormat) && !errors.Is(err, catalog.ErrNoPipeline) {
-				log.Warn("cannot tell whether another pipeline writes the output topic", "pipeline", name, "error", err)
+				log.Warn("cannot tell whether another pipeline has this destination", "pipeline", name, "error", err)
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			writers = append(writers, found...)
+			all = append(all, found...)
 			return ctx.Err()
 		})
 	}
 	err = reading.Wait()
-	slices.SortFunc(writers, func(a, b Writer) int { return strings.Compare(a.Group, b.Group) })
-	return writers, err
+	return all, err
 }
 
-func writersIn(ctx context.Context, cluster *kafka.Cluster, name, topic string) (writers []Writer, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	c, err := Open(ctx, cluster, name)
-	if err != nil {
-		return nil, err
-	}
+func (c *Catalog) writers(topic string) (writers []Writer, err error) {
+	name := c.Name
 	source, errSource := c.Source()
 	stages, errStages := c.Stages()
 	appliers, errAppliers := c.Appliers()

@@ -89,7 +89,7 @@ func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records 
 		return Target{Topic: applier.Topic, OutputKey: applier.OutputKey, Versions: source.Versions}, records.RecordApplier(ctx, applier)
 	}
 	if !c.toDatabase() && !past.delivered && !c.sameAddress(past.recorded) {
-		if err := c.meetEndpoint(records, &past); err != nil {
+		if err := c.meetEndpoint(ctx, records, &past); err != nil {
 			return Target{}, err
 		}
 	}
@@ -117,8 +117,10 @@ func (c Config) readHistory(ctx context.Context, records *topology.Catalog) (pas
 		}
 	}
 	past.recorded, err = records.Applier(c.id())
-	if err != nil || past.recorded == nil {
+	if err != nil {
 		return past, err
+	} else if past.recorded == nil {
+		return past, c.checkGroupIsNew(ctx, records)
 	}
 	input, err := records.Cluster.Describe(ctx, c.input())
 	if errors.Is(err, kafka.ErrNoTopic) {
@@ -134,6 +136,22 @@ func (c Config) readHistory(ctx context.Context, records *topology.Catalog) (pas
 		past.recorded.Claim = m.claim // of two first starts at once, this is the one that delivered
 	}
 	return past, err
+}
+
+// checkGroupIsNew refuses the name of an applier that has run with --no-topics, which kept no order's state.
+func (c Config) checkGroupIsNew(ctx context.Context, records *topology.Catalog) error {
+	marks, err := catalog.Marks(ctx, records.Cluster, topology.ApplyGroup(records.Name, c.id()), c.input())
+	if _, used := anyMark(marks); !used {
+		return err
+	}
+	if err := records.Settings.Refresh(ctx); err != nil {
+		return err
+	}
+	if recorded, err := records.Applier(c.id()); err != nil || recorded != nil {
+		return err // another instance has started meanwhile
+	}
+	return fmt.Errorf("applier %q has run with --no-topics under this --name. Add --no-topics, "+
+		"or hand back and take over under another --name", c.id())
 }
 
 // readNoTopicsHistory is readHistory for --no-topics, whose offsets are its only record.
@@ -178,9 +196,9 @@ func kindOf(recorded string) string {
 	return strings.Replace(scheme, "https", "http", 1)
 }
 
-// meetEndpoint looks for the pipeline's other callers of an endpoint that is new to the applier: itself before
-// a reset, whose keys it takes, and another applier.
-func (c Config) meetEndpoint(records *topology.Catalog, past *history) error {
+// meetEndpoint looks for other callers of an endpoint that is new to the applier. It takes the keys of itself before
+// a reset, or of the pipeline whose work it continues. Another applier of its own pipeline must have other keys.
+func (c Config) meetEndpoint(ctx context.Context, records *topology.Catalog, past *history) error {
 	former, err := records.Former(c.id())
 	if err != nil {
 		return err
@@ -197,8 +215,11 @@ func (c Config) meetEndpoint(records *topology.Catalog, past *history) error {
 	if past.twinned && c.Custom == nil && !c.Sink.Share {
 		return fmt.Errorf("applier %q already delivers to %v, which would get every event twice, under two keys. "+
 			"If these are two effects, as with other headers, add --share", appliers[twin].ID, appliers[twin])
+	} else if past.twinned {
+		return nil
 	}
-	return nil
+	past.recorded, err = c.predecessor(ctx, records)
+	return err
 }
 
 // keyScope returns the scope that the applier has used, or else a new one. An endpoint's depends only on the source and
@@ -220,6 +241,10 @@ func (c Config) keyScope(past history) string {
 // owner describes the applier to its database.
 func (c Config) owner(ctx context.Context, cluster *kafka.Cluster, source *intake.Source, past history) (*sink.Owner, error) {
 	owner := &sink.Owner{Generation: past.generation, Source: past.source, Rules: string(source.Versions), KeyScope: c.keyScope(past)}
+	owner.Selectors = fmt.Sprintf("--tenant-field %s --order-field %s --event-id-field %s", source.TenantField, source.OrderField, source.EventIDField)
+	if source.Versions != order.Arrival {
+		owner.Selectors += " --version-field " + source.VersionField
+	}
 	if past.delivered {
 		owner.ClaimID = past.recorded.Claim
 	}
@@ -253,7 +278,7 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 		}
 	}
 	group.Cleanup = append(group.Cleanup, func() { _ = to.Sink.Close() }) // every write is already durable
-	t := &tracker{cluster: cluster, input: c.input(), keys: c.keyScope(past), log: c.logger(), behind: make(chan struct{}, 1)}
+	t := &tracker{cluster: cluster, input: c.input(), keys: c.keyScope(past), log: c.logger(), acceptLoss: c.AcceptLoss, behind: make(chan struct{}, 1)}
 	stream := sink.Stream{
 		Pipeline: name, Applier: c.id(), Workers: c.Stage.Workers, QuotedKeys: strings.HasPrefix(t.keys, "#"),
 		IntegerVersions: source.Versions != order.Increasing, JSON: source.JSON(),
@@ -278,5 +303,8 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 	if to.Journal {
 		t.journal = &journal{topic: topology.JournalTopic(topology.ApplyGroup(name, c.id())), input: t.input, cluster: cluster, events: to.events, batch: max(to.Batch, 1)}
 	}
-	return to, nil
+	if t.database != nil && !past.delivered {
+		err = t.catchUpSharers(ctx, past.source, to)
+	}
+	return to, err
 }

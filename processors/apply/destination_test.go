@@ -115,6 +115,14 @@ func TestABackupWhoseEventsAreGoneStopsTheApplier(t *testing.T) {
 		if got := backup.notes(); got != "" {
 			n.T.Errorf("the backup got %q", got)
 		}
+		accepting := backup.applier(inPlace)
+		accepting.AcceptLoss = true
+		if !inPlace {
+			n.Start(n.Rekey()).Drain()
+		}
+		if n.Start(accepting).Drain(); backup.notes() != "two three" {
+			n.T.Errorf("with the loss accepted, the backup got %q", backup.notes())
+		}
 	})
 }
 
@@ -237,4 +245,76 @@ func TestEachEndpointHasItsOwnKeysAndKeepsThem(t *testing.T) {
 	if e.versions("o") != "1 1" || !slices.Equal(e.counts(), []int{2, 2}) {
 		t.Errorf("after a move and a reset: applied %q, with the calls %v", e.versions("o"), e.counts())
 	}
+}
+
+// relieve runs an in-place relief for the old group, and returns a function that hands back and stops it.
+func relieve(p *stagetest.Pipeline, to apply.Config) (running *stagetest.Running, handBack func()) {
+	old := p.Config.Name + "-old"
+	to.Stage.Name += "-relief"
+	to.InPlace.Source, to.InPlace.Start = p.Source, "group:"+old
+	running = p.Start(to).Drain()
+	return running, func() {
+		args := []string{"--brokers", strings.Join(p.Conn.Brokers, ","), "--name", to.Stage.Name, "--group", old, "--repeat"}
+		if got := stagetest.Command[tooltest.Handback](p.T, "", args...); got.Status != 0 {
+			p.T.Fatalf("handback: %+v", got)
+		}
+		running.Stop()
+	}
+}
+
+func startCure(p *stagetest.Pipeline) *stagetest.Running {
+	cure := p.Rekey()
+	cure.Events.Start = "group:" + p.Config.Name + "-old"
+	return p.Start(cure).Drain()
+}
+
+func TestACureCatchesUpWhatItsReliefDelivered(t *testing.T) {
+	n := newNotebook(t)
+	commit(n.Pipeline, n.Config.Name+"-old", n.Source, 0)
+	n.Produce(noted(n.Pipeline, "o", "1", "one"))
+	running, handBack := relieve(n.Pipeline, n.applier(false))
+	backup := n.backUp()
+	n.Produce(noted(n.Pipeline, "o", "2", "two"))
+	running.Drain()
+	handBack()
+	n.Produce(noted(n.Pipeline, "o", "3", "three"))
+	startCure(n.Pipeline)
+	cure := backup.applier(false)
+	cure.Sink.Statement = "INSERT INTO notes (note) VALUES (@payload ->> 'note')"
+	refusedToOpen(t, cure, "ran another statement", "--share")
+	cure.Sink.Share = true
+	if n.Start(cure).Drain(); backup.notes() != "one two three" {
+		t.Errorf("the notes are %q", backup.notes())
+	}
+}
+
+func TestACureTakesTheKeysOfAReliefThatHasMoved(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	e, url := serve(t, func(*http.Request) int { return 0 }, false)
+	commit(p, p.Config.Name+"-old", p.Source, 0)
+	p.Produce(p.Event("t", "held", 2), p.Event("t", "o", 1))
+	first, _ := relieve(p, toSink(p, url+"/v1"))
+	first.Stop()
+	moved := toSink(p, url+"/v2")
+	moved.Moved = true
+	_, handBack := relieve(p, moved)
+	handBack()
+	startCure(p)
+	if p.Start(toSink(p, url+"/v2")).Drain(); !slices.Equal(e.counts(), []int{2}) {
+		t.Errorf("one event had the calls %v", e.counts())
+	}
+}
+
+func TestRowsThatWereReadWithOtherSelectorsCannotBeShared(t *testing.T) {
+	n := newNotebook(t)
+	n.Produce(noted(n.Pipeline, "o", "1", "one"))
+	n.start(true).Drain().Stop()
+	command[tooltest.Reset](n.Pipeline, "--yes")
+	other := n.applier(true)
+	other.Sink.Share, other.InPlace.EventIDField = true, "note"
+	refusedToOpen(t, other, "other selectors", "--event-id-field event_id")
+	reworded := n.applier(true)
+	reworded.Sink.Table, reworded.Sink.Statement = "again", "INSERT INTO notes (note) VALUES (@payload ->> 'note')"
+	refusedToOpen(t, reworded, "before a reset")
 }

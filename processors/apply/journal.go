@@ -64,7 +64,16 @@ type listed struct {
 }
 
 // replay passes the events of a span to write, in batches, each with the journal's offset after it.
-func (j *journal) replay(ctx context.Context, partition int32, span kafka.Span, write func(batch []sink.Event, next int64) error) error {
+// With partial set, it passes over those that the input no longer has.
+func (j *journal) replay(ctx context.Context, partition int32, span kafka.Span, partial bool, write func(batch []sink.Event, next int64) error) error {
+	var oldest uint64
+	if partial {
+		starts, err := j.cluster.Starts(ctx, j.input)
+		if err != nil {
+			return err
+		}
+		oldest = uint64(starts[j.input][partition])
+	}
 	out := &replayBatch{journal: j, write: write}
 	var pending []listed
 	var rows [][]byte
@@ -74,7 +83,9 @@ func (j *journal) replay(ctx context.Context, partition int32, span kafka.Span, 
 			size += formats.Size(r.Key, r.Value, r.Headers)
 			if len(r.Value) > 1 && r.Value[0] == reference {
 				offset, _ := binary.Uvarint(r.Value[1:])
-				pending = append(pending, listed{codecs.Record{Key: r.Key, Headers: r.Headers}, int64(offset), r.Offset + 1})
+				if offset >= oldest {
+					pending = append(pending, listed{codecs.Record{Key: r.Key, Headers: r.Headers}, int64(offset), r.Offset + 1})
+				}
 				continue
 			}
 			rows = append(rows, r.Value)

@@ -27,6 +27,7 @@ type Config struct {
 	Sink        sink.Config     `embed:"" group:"Destination"`
 	Moved       bool            `group:"Destination" help:"The endpoint is the one that this applier has delivered to, at a new address. A database is recognised without this."`
 	OutageLimit time.Duration   `group:"Destination" placeholder:"DURATION" help:"If set, quarantine a sink's rejections once it has rejected every order for this long. The default is to wait."`
+	AcceptLoss  bool            `group:"Destination" help:"Go on when the database has lost rows whose events Kafka no longer has. It gets those that are left."`
 	// Custom is a sink of your own, in place of ToTopic and Sink. CustomName is recorded as its destination.
 	Custom     sink.Sink `kong:"-"`
 	CustomName string    `kong:"-"`

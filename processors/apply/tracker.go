@@ -36,7 +36,9 @@ type tracker struct {
 	input   string
 	keys    string
 	log     *slog.Logger
-	stalls  *catalog.StallReporter
+	// acceptLoss lets a catch-up pass over events that are gone.
+	acceptLoss bool
+	stalls     *catalog.StallReporter
 
 	behind chan struct{}
 	mu     sync.Mutex
@@ -237,8 +239,10 @@ func (t *tracker) replayJournal(ctx context.Context, partition int32, has sink.P
 	switch {
 	case marked && !behind, !marked && has.Safe >= kept.To:
 		return whole, nil
-	case has.Safe < kept.From && behind:
+	case has.Safe < kept.From && behind && !t.acceptLoss:
 		return whole, errLost(t.journal.topic, partition, has.Safe, kept.From)
+	case behind && t.acceptLoss:
+		t.log.Warn("the database has lost rows, and gets those whose events Kafka still has", "partition", partition, "transactions", m.writes-has.Writes)
 	case behind:
 		t.log.Warn("the database has lost rows, and is being caught up", "partition", partition, "transactions", m.writes-has.Writes)
 	}
@@ -248,10 +252,10 @@ func (t *tracker) replayJournal(ctx context.Context, partition int32, has sink.P
 		stored = max(stored, to.Safe)
 		return err
 	}
-	err := t.journal.replay(ctx, partition, kafka.Span{From: max(has.Safe, kept.From), To: kept.To}, func(batch []sink.Event, next int64) error {
+	err := t.journal.replay(ctx, partition, kafka.Span{From: max(has.Safe, kept.From), To: kept.To}, t.acceptLoss || !behind, func(batch []sink.Event, next int64) error {
 		return refill(batch, sink.Position{Safe: next})
 	})
-	if err == nil || !behind && fault.IsFatal(err) {
+	if err == nil {
 		err = refill(nil, whole.Position)
 	}
 	if err != nil {
@@ -270,9 +274,10 @@ func (t *tracker) rewind(partition int32, has sink.Position, m mark, offset int6
 	}
 	if has.Writes < m.writes {
 		offset = min(offset, max(has.Safe, m.first))
-		if offset < kept.From {
+		if offset < kept.From && !t.acceptLoss {
 			return progress{}, errLost(t.input, partition, offset, kept.From)
 		}
+		offset = max(offset, kept.From)
 		t.log.Warn("the database has lost rows, and is being caught up", "partition", partition, "from", offset)
 		rewound[partition] = offset
 	}
@@ -281,6 +286,6 @@ func (t *tracker) rewind(partition int32, has sink.Position, m mark, offset int6
 
 func errLost(topic string, partition int32, from, to int64) error {
 	return fault.Fatal(fmt.Errorf("%w, and cannot be caught up: offsets %d to %d of %s/%d are gone. Restore a newer backup. "+
-		"To accept the loss instead, start the applier over (`orderly reset`, or another --name) with --start oldest --share",
+		"To go on without those events instead, start once with --accept-loss",
 		sink.ErrBehind, from, to-1, topic, partition))
 }

@@ -14,10 +14,10 @@ type ownerRow struct {
 	mode                          Mode
 	// named is the table that the owner's flags name. Claim.Table differs if it has joined another's.
 	named string
-	// statement is a digest of the SQL. It is empty in other modes, and for Config.Apply.
-	statement                string
-	source, takenFrom, rules string
-	tieScale                 int
+	// statement lists a digest of each SQL text that the owner has run. It is empty in other modes, and for Config.Apply.
+	statement                           string
+	source, takenFrom, rules, selectors string
+	tieScale                            int
 	// adopted is true if the table had rows when the owner came.
 	adopted bool
 	// wrote is true if the owner has a position.
@@ -42,6 +42,17 @@ func (r *ownerRow) continues(other *ownerRow) bool {
 	return r.takenFrom != "" && r.takenFrom == other.takenFrom && r.source == other.source && r.pipeline != other.pipeline
 }
 
+// hasRun reports whether the two owners have ever had the same statement.
+func (r *ownerRow) hasRun(other *ownerRow) bool {
+	return slices.ContainsFunc(strings.Fields(r.statement), func(digest string) bool { return strings.Contains(other.statement, digest) })
+}
+
+// succeeds reports whether r has the other's place: after a reset, or as the same applier of the next pipeline.
+// Its statement may then be the same effect in other words.
+func (r *ownerRow) succeeds(other *ownerRow) bool {
+	return r.sameName(other) && r.source == other.source || r.applier == other.applier && r.continues(other)
+}
+
 // collides reports whether two owners would drop or double each other's effects.
 func (r *ownerRow) collides(other *ownerRow) bool {
 	sameTable := r.Table == other.Table
@@ -50,12 +61,8 @@ func (r *ownerRow) collides(other *ownerRow) bool {
 		return sameTable && r.applier == other.applier // a job's key starts with its group
 	case r.mode != Statement || other.mode != Statement:
 		return sameTable
-	case r.sameName(other):
-		return sameTable || r.statement != "" && r.statement == other.statement
-	case r.statement == "":
-		return sameTable && other.statement == "" && r.applier == other.applier && r.continues(other)
 	default:
-		return r.statement == other.statement && r.source == other.source
+		return sameTable && r.sameName(other) || r.succeeds(other) || r.hasRun(other) && r.source == other.source
 	}
 }
 
@@ -93,12 +100,12 @@ func (q *request) find() (*ownerRow, error) {
 
 // vanished refuses a database that lacks what an owner has delivered.
 func (r *ownerRow) vanished(lacks string) error {
-	startOver := fmt.Sprintf("start over with `orderly reset --applier %s`, or with another --name if the applier has --source", r.applier)
+	startOver := fmt.Sprintf("start over: after a rekey with `orderly reset --applier %s`, and with --source under another --name", r.applier)
 	if r.worker {
 		startOver = "use another --group"
 	}
 	return fmt.Errorf("%w: the database %s %v, which has delivered before, so it would miss those events. Give the database that has them, "+
-		"or restore a backup of it, which is then caught up. Only to fill a database that has none of their effects, %s", ErrVanished, lacks, r, startOver)
+		"or restore a backup of all of it, which is then caught up. Only to fill a database that has none of their effects, %s", ErrVanished, lacks, r, startOver)
 }
 
 // decide returns the row for an owner that has none, and the ids of those that it replaces.
@@ -156,10 +163,16 @@ func (q *request) mayShare(rival *ownerRow) error {
 		obstacle = "other version rules (" + rival.rules + ")"
 	case rival.tieScale > want.tieScale && want.mode == Latest:
 		obstacle = "higher ties, which would block this one's events"
-	case q.share || want.continues(rival):
+	case rival.source == want.source && (rival.selectors != want.selectors || rival.rules != want.rules):
+		return fmt.Errorf("table %q was filled by %v with other selectors (%s --versions %s), so its rows cannot tell which events it has. Give those. %s",
+			rival.Table, rival, rival.selectors, rival.rules, q.startAnew(rival))
+	case q.share || want.continues(rival) && (want.statement == rival.statement || want.hasRun(rival)):
 		return nil
 	case rival.sameName(want):
 		return fmt.Errorf("table %q was filled by %v before a reset, or on another cluster, or from another file. %s", rival.Table, rival, q.waysOn(rival))
+	case want.mode == Statement && !want.hasRun(rival):
+		return fmt.Errorf("%v, whose work this one continues, ran another statement. If this one has the same effect, add --share, "+
+			"so that no event gets both. If it has another, give it another --id", rival)
 	case want.mode == Statement:
 		return fmt.Errorf("%v runs this statement on the same source, so it would run twice for each event. "+
 			"To go on from there, and run it once per event, add --share", rival)
@@ -171,10 +184,17 @@ func (q *request) mayShare(rival *ownerRow) error {
 
 func (q *request) waysOn(rival *ownerRow) string {
 	if q.want.mode != Statement {
-		return "Choose another --sql-table, or drop this one if nothing needs it. If its rows are of the same events, add --share to keep them"
+		return "If its rows are of the same events, read with the same selectors, add --share to keep them. " + q.startAnew(rival)
 	}
-	ways := "If its effects are still in the database, add --share: the statement then runs only for events that have no deduplication row. " +
-		"Only if all its effects are undone, or are not this statement's, have it run for every event: "
+	return "If its effects are still in the database, and the selectors are the same, add --share: " +
+		"the statement then runs only for events that have no deduplication row. " + q.startAnew(rival)
+}
+
+func (q *request) startAnew(rival *ownerRow) string {
+	if q.want.mode != Statement {
+		return "Otherwise choose another --sql-table, or drop this one if nothing needs it"
+	}
+	ways := "Only if all its effects are undone, or are not this statement's, have it run for every event: "
 	scope := q.want.Claim
 	if rival != nil {
 		scope = rival.Claim
@@ -191,7 +211,7 @@ func (r *ownerRow) join(other *ownerRow) {
 		return
 	}
 	r.KeyScope = other.KeyScope
-	if r.mode == Statement && r.statement == other.statement || r.sameName(other) {
+	if r.mode == Statement {
 		r.Table, r.Pipeline, r.Applier = other.Table, other.Pipeline, other.Applier
 	}
 }

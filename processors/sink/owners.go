@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -16,13 +17,13 @@ const (
 
 // ownerColumns are in the order of [ownerRow.fields].
 var ownerColumns = []string{
-	"id", "pipeline", "applier", "generation", "source", "taken_from", "named_table", "mode", "statement", "rules",
+	"id", "pipeline", "applier", "generation", "source", "taken_from", "named_table", "mode", "statement", "rules", "selectors",
 	"key_scope", "row_table", "row_pipeline", "row_applier", "tie_scale", "adopted",
 }
 
 func (r *ownerRow) fields() []any {
 	return []any{
-		&r.ID, &r.pipeline, &r.applier, &r.generation, &r.source, &r.takenFrom, &r.named, (*string)(&r.mode), &r.statement, &r.rules,
+		&r.ID, &r.pipeline, &r.applier, &r.generation, &r.source, &r.takenFrom, &r.named, (*string)(&r.mode), &r.statement, &r.rules, &r.selectors,
 		&r.KeyScope, &r.Table, &r.Pipeline, &r.Applier, &r.tieScale, &r.adopted,
 	}
 }
@@ -84,6 +85,9 @@ func (s *sqlSink) claimTable(ctx context.Context, tx *sql.Tx) error {
 		err = s.renewOwner(ctx, tx, q, own)
 	}
 	s.table.use(s.claim.Claim)
+	s.sharers = slices.DeleteFunc(q.rows, func(r ownerRow) bool {
+		return r.ID == s.claim.ID || !r.wrote || r.source != s.claim.source || r.Table != s.claim.Table || !s.claim.collides(&r)
+	})
 	return err
 }
 
@@ -117,10 +121,10 @@ func (s *sqlSink) wanted() ownerRow {
 	row := ownerRow{
 		Claim:    Claim{ID: rand.Text(), KeyScope: owner.KeyScope, Table: name, Pipeline: stream.Pipeline, Applier: stream.Applier},
 		pipeline: stream.Pipeline, applier: stream.Applier, generation: owner.Generation, mode: s.config.Mode, named: name,
-		source: owner.Source, takenFrom: owner.TakenFrom, rules: owner.Rules, tieScale: owner.TieScale, worker: stream.Jobs,
+		source: owner.Source, takenFrom: owner.TakenFrom, rules: owner.Rules, selectors: owner.Selectors, tieScale: owner.TieScale, worker: stream.Jobs,
 	}
 	if s.config.Statement != "" {
-		row.statement = digest(strings.Join(strings.Fields(s.config.Statement), " "))
+		row.statement = digest(strings.ToLower(strings.Trim(strings.Join(strings.Fields(s.config.Statement), ""), ";")))
 	}
 	return row
 }
@@ -142,7 +146,7 @@ func (s *sqlSink) owners(ctx context.Context, tx *sql.Tx) (owners []ownerRow, er
 	return owners, rows.Err()
 }
 
-// renewOwner checks that a returning owner's table is still there, and records its present statement.
+// renewOwner checks that a returning owner's table is still there, and records its present statement and selectors.
 func (s *sqlSink) renewOwner(ctx context.Context, tx *sql.Tx, q *request, own *ownerRow) error {
 	exists, err := s.exists(ctx, tx, &table{name: s.table.named(own.Table)})
 	if err != nil {
@@ -153,8 +157,12 @@ func (s *sqlSink) renewOwner(ctx context.Context, tx *sql.Tx, q *request, own *o
 		return misconfigured(own.vanished(fmt.Sprintf("has no table %q of", own.Table)))
 	}
 	s.claim = *own
-	if own.statement != q.want.statement {
-		_, err = tx.ExecContext(ctx, "UPDATE "+s.table.beside(ownersTable)+" SET statement = $1 WHERE id = $2", q.want.statement, own.ID)
+	if !strings.Contains(own.statement, q.want.statement) {
+		s.claim.statement = strings.TrimSpace(own.statement + " " + q.want.statement)
+	}
+	s.claim.selectors = q.want.selectors // a place may have been added to one
+	if s.claim != *own {
+		_, err = tx.ExecContext(ctx, "UPDATE "+s.table.beside(ownersTable)+" SET statement = $1, selectors = $2 WHERE id = $3", s.claim.statement, s.claim.selectors, own.ID)
 	}
 	return err
 }
@@ -217,3 +225,12 @@ func placeholders(first, n int) string {
 }
 
 func (s *sqlSink) Claim() Claim { return s.claim.Claim }
+
+func (s *sqlSink) Sharers() (sharers []Sharer) {
+	for _, row := range s.sharers {
+		view := *s
+		view.claim = row
+		sharers = append(sharers, Sharer{row.pipeline, row.applier, &view})
+	}
+	return sharers
+}

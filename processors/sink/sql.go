@@ -61,7 +61,8 @@ type sqlSink struct {
 	db    *sql.DB
 	table *table
 	// claim is set by an Open with an owner.
-	claim ownerRow
+	claim   ownerRow
+	sharers []ownerRow
 	// seen is set if the table guards ties.
 	seen *table
 }

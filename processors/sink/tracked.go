@@ -14,6 +14,8 @@ type Tracked interface {
 	Sink
 	// Claim returns what the destination records of this owner.
 	Claim() Claim
+	// Sharers returns the other owners that have written the same source's events to the same rows.
+	Sharers() []Sharer
 	// Positions returns the position of each part that has one. It returns [ErrVanished] if the claim or the
 	// table is gone, which may be for a moment only, as in a restore.
 	Positions(ctx context.Context) (map[string]Position, error)
@@ -23,6 +25,13 @@ type Tracked interface {
 	// Refill is Write for events that the destination has lost. It counts no write, and raises the part's position
 	// to at least to. If the part's Safe is below from, it writes nothing and returns [ErrBehind].
 	Refill(ctx context.Context, batch []Event, part string, from int64, to Position) error
+}
+
+// Sharer is another owner of a destination.
+type Sharer struct {
+	Pipeline, Applier string
+	// Sink writes under that owner's claim. It is open, and is closed with the sink that it came from.
+	Sink Tracked
 }
 
 // Position is how far one part of an owner's input has been written.
@@ -56,6 +65,8 @@ type Owner struct {
 	TakenFrom string
 	// Rules says how versions compare. Owners with different rules cannot share a destination.
 	Rules string
+	// Selectors says how an event's identity is read. Owners of one source need the same to share a destination.
+	Selectors string
 	// TieScale ranks the clocks that ties come from, lowest values first. A table of the latest state would ignore
 	// a newcomer with a lower one.
 	TieScale int

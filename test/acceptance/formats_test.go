@@ -184,6 +184,7 @@ func TestStoredSettings(t *testing.T) {
 	equal(t, must(c.Appliers())(t), []topology.Applier{{ID: "db", Sink: "custom:shop"}, {ID: "main", Topic: "out", OutputKey: "order"}})
 	equal(t, must(c.Admission("main"))(t), &topology.Admission{
 		Quotas: map[string]float64{"acme": 2.5}, Delays: map[string]time.Duration{"viewed": time.Minute}, Coalesce: map[string]time.Duration{"moved": time.Second},
+		Lifted: map[string]time.Time{},
 	})
 	equal(t, must(kafka.Setting[route.Policy](c.Settings, route.PolicyKey("orders")))(t),
 		&route.Policy{Version: 4, Tenants: []string{"acme"}, Percent: 25, Existing: route.Barrier})

@@ -35,7 +35,7 @@ func testStoredSQL(t *testing.T, url string, db *sql.DB, dump string) {
 {"tenant_id":"acme","order_id":"b","version":1}
 {"tenant_id":"acme","order_id":"b","version":2}`
 	for _, mode := range []string{"--sql-mode=latest", "--sql-mode=events", "--sql-statement=INSERT INTO effects VALUES (@order, @version)"} {
-		if r := stagetest.Command[tooltest.Run](t, events, "-", "--sink", url, mode); r.Status != cli.Done {
+		if r := stagetest.Command[tooltest.Run](t, events, "-", "--sink", url, "--share", mode); r.Status != cli.Done {
 			t.Fatalf("%s: %+v", mode, r)
 		}
 	}

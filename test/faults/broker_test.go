@@ -43,6 +43,11 @@ func TestAnOldForgetfulBroker(t *testing.T) {
 	expiring := newCounter(stopped).start(cluster.Conn.Brokers)
 	stopped.AwaitExact()
 	expiring.stop()
+	killed := stagetest.On(t, cluster, 1)
+	killed.Feed(3, keys...)
+	dying := newCounter(killed).start(cluster.Conn.Brokers)
+	killed.AwaitExact()
+	dying.kill()
 
 	if cluster.Real {
 		t.Log("the default transaction timeout fits the broker's limit, and a longer one is refused by name")
@@ -64,15 +69,21 @@ func TestAnOldForgetfulBroker(t *testing.T) {
 	})
 	settle(idle)
 
-	t.Log("a stage whose offsets have expired stops, and is told where to go on")
-	testenv.Eventually(t, "the offsets expire", func() bool { return stopped.Committed(group(stopped), stopped.Source) == 0 })
-	expiring.start(cluster.Conn.Brokers).awaitExit(1)
-	expiring.await("offsets.retention.minutes").await("orderly seek")
-	if got := stagetest.Command[tooltest.Seek](t, "", stopped.Flags("--group", group(stopped), "--to", "newest", "--yes")...); got.Status != 0 {
-		t.Fatalf("%+v", got)
-	}
+	t.Log("a stopped stage goes on from its copy of the offsets")
+	testenv.Eventually(t, "the offsets expire", func() bool {
+		return stopped.Committed(group(stopped), stopped.Source)+killed.Committed(group(killed), killed.Source) == 0
+	})
 	expiring.start(cluster.Conn.Brokers)
 	settle(stopped)
+
+	t.Log("a killed one has no copy, so it stops and is told where to go on")
+	dying.start(cluster.Conn.Brokers).awaitExit(1)
+	dying.await("offsets.retention.minutes").await("orderly seek")
+	if got := stagetest.Command[tooltest.Seek](t, "", killed.Flags("--group", group(killed), "--to", "newest", "--yes")...); got.Status != 0 {
+		t.Fatalf("%+v", got)
+	}
+	dying.start(cluster.Conn.Brokers)
+	settle(killed)
 }
 
 func TestTheBrokerIsDownForAMinute(t *testing.T) {

@@ -1,0 +1,97 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/processors/sink"
+)
+
+// predecessor returns the record of an applier that has called this one's endpoint for the same consumer group, or nil.
+// Its keys cannot be derived if it has moved, or if it began under stored format 1.
+func (c Config) predecessor(ctx context.Context, records *topology.Catalog) (*topology.Applier, error) {
+	source, err := records.RequireSource()
+	if err != nil || !sameTakeOver(source, source) {
+		return nil, err
+	}
+	found, err := topology.Survey(ctx, records.Cluster, c.logger(), func(other *topology.Catalog) ([]topology.Applier, error) {
+		theirs, err := other.Source()
+		if err != nil || other.Name == records.Name || !sameTakeOver(source, theirs) {
+			return nil, err
+		}
+		appliers, err := other.Appliers()
+		appliers = slices.DeleteFunc(appliers, func(a topology.Applier) bool { return !c.sameAddress(&a) })
+		for i := range appliers {
+			appliers[i].Keys = appliers[i].KeyScope(other.Name)
+		}
+		return appliers, err
+	})
+	if len(found) == 0 {
+		return nil, err
+	}
+	slices.SortFunc(found, func(a, b topology.Applier) int { return strings.Compare(a.Keys, b.Keys) })
+	sameID := slices.IndexFunc(found, func(a topology.Applier) bool { return a.ID == c.id() })
+	return &found[max(sameID, 0)], err
+}
+
+// catchUpSharers delivers what the database has lost of the appliers that filled these rows before. They may never
+// run again, and this one's events must follow theirs.
+func (t *tracker) catchUpSharers(ctx context.Context, source string, to Target) error {
+	for _, sharer := range t.database.Sharers() {
+		for _, input := range []string{source, topology.SequencedTopic(sharer.Pipeline)} {
+			err := t.catchUpSharer(ctx, sharer, input, to)
+			if kafka.Denied(err) {
+				t.log.Warn("cannot check that the database has all that an earlier applier delivered", "pipeline", sharer.Pipeline, "error", err)
+			} else if err != nil {
+				return fmt.Errorf("applier %q of pipeline %q filled this database before: %w", sharer.Applier, sharer.Pipeline, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (t *tracker) catchUpSharer(ctx context.Context, sharer sink.Sharer, input string, to Target) error {
+	group := topology.ApplyGroup(sharer.Pipeline, sharer.Applier)
+	marks, err := catalog.Marks(ctx, t.cluster, group, input)
+	if m, ok := anyMark(marks); !ok || m.claim != sharer.Sink.Claim().ID {
+		return err // it was reset, or is of another cluster
+	}
+	stored, err := sharer.Sink.Positions(ctx)
+	if err != nil {
+		return err
+	}
+	to.Keys = sharer.Sink.Claim().KeyScope
+	theirs := &tracker{database: sharer.Sink, log: t.log, acceptLoss: t.acceptLoss}
+	theirs.journal = &journal{topic: topology.JournalTopic(group), input: input, cluster: t.cluster, events: to.events, batch: max(to.Batch, 1)}
+	for partition, text := range marks {
+		m, _ := parseMark(text) // without a mark nothing is claimed
+		if has := stored[partName(partition)]; has.Writes < m.writes {
+			if err := theirs.catchUp(ctx, partition, has, m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// catchUp replays one partition's journal, if the applier kept one.
+func (t *tracker) catchUp(ctx context.Context, partition int32, has sink.Position, m mark) error {
+	cluster := t.journal.cluster
+	found, err := cluster.Find(ctx, t.journal.topic)
+	if err != nil || len(found) == 0 && t.acceptLoss {
+		return err
+	} else if len(found) == 0 {
+		return fmt.Errorf("%w. It ran with --no-topics, so only it can catch the database up: run it until it has, and hand back again. "+
+			"If the old consumers have run since, restore a newer backup, or go on without those events with --accept-loss", sink.ErrBehind)
+	}
+	spans, err := cluster.Spans(ctx, t.journal.topic)
+	if err == nil {
+		_, err = t.replayJournal(ctx, partition, has, m, true, spans[partition])
+	}
+	return err
+}
