@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/tidwall/gjson"
+	"github.com/go-faster/jx"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
@@ -79,7 +79,7 @@ func selectorsIn(records []codecs.Record) []string {
 				found.add("@header:" + h.Key)
 			}
 		}
-		found.walk("", gjson.ParseBytes(codecs.Unframe(records[i].Value)), 1)
+		_ = found.walk("", jx.DecodeBytes(codecs.Unframe(records[i].Value)), 1) // a payload need not be JSON
 	}
 	var selectors []string
 	for _, place := range slices.Sorted(maps.Keys(found)) {
@@ -107,18 +107,19 @@ func (p places) add(place string) {
 
 var escaper = strings.NewReplacer(`\`, `\\`, ".", `\.`, "@", `\@`)
 
-func (p places) walk(prefix string, object gjson.Result, depth int) {
-	if !object.IsObject() || depth > maxDepth {
-		return
+// walk reads the next value, and adds the places in it if it is an object.
+func (p places) walk(prefix string, d *jx.Decoder, depth int) error {
+	if d.Next() != jx.Object || depth > maxDepth {
+		return d.Skip()
 	}
-	for name, value := range object.ForEach {
-		if !selectable(name.Str) {
-			continue
+	return d.Obj(func(d *jx.Decoder, name string) error {
+		if !selectable(name) {
+			return d.Skip()
 		}
-		if place := prefix + escaper.Replace(name.Str); value.Type == gjson.String || value.Type == gjson.Number {
+		place := prefix + escaper.Replace(name)
+		if kind := d.Next(); kind == jx.String || kind == jx.Number {
 			p.add(place)
-		} else {
-			p.walk(place+".", value, depth+1)
 		}
-	}
+		return p.walk(place+".", d, depth+1)
+	})
 }

@@ -2,6 +2,7 @@ package eventfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/go-faster/jx"
-	"github.com/tidwall/gjson"
 )
 
 const space = " \t\r\n"
@@ -65,10 +65,15 @@ func (d *document) value() (raw []byte, start int, err error) {
 // event takes the next value, without its white space.
 func (d *document) event(*jx.Decoder) error {
 	raw, start, err := d.value()
-	if err == nil {
-		d.events = append(d.events, Event{d.lineAt(start), []byte(gjson.GetBytes(raw, "@ugly").Raw)})
+	if err != nil {
+		return err
 	}
-	return err
+	compact := bytes.NewBuffer(make([]byte, 0, len(raw)))
+	if err := json.Compact(compact, raw); err != nil {
+		return err
+	}
+	d.events = append(d.events, Event{d.lineAt(start), compact.Bytes()})
+	return nil
 }
 
 func (d *document) rest() []byte { return bytes.TrimLeft(d.data[d.read:], space) }
