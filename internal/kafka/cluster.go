@@ -110,7 +110,7 @@ func Denied(err error) bool {
 	for _, denial := range []error{
 		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
 		kerr.TransactionalIDAuthorizationFailed, kerr.InvalidTransactionTimeout, kerr.MessageTooLarge, kerr.InvalidRecord,
-		ErrCannotFence,
+		kerr.RecordListTooLarge, ErrCannotFence,
 	} {
 		if errors.Is(err, denial) {
 			return true

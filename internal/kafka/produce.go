@@ -68,6 +68,13 @@ func (p *producer) endTransaction(newEpoch bool) {
 
 // Write moves the outboxes' records to the transaction, which it opens if need be, and waits for the brokers.
 func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
+	if w.failure == nil {
+		w.failure = w.write(ctx, outboxes)
+	}
+	return w.failure
+}
+
+func (w *Writer) write(ctx context.Context, outboxes []*Outbox) error {
 	var pending []*partition
 	var keyed kgo.Record
 	var size int64

@@ -23,7 +23,8 @@ var errThrottled = errors.New("throttled by a Kafka quota")
 // would then end a later transaction or move an offset back.
 var errStray = errors.New("a commit request went unanswered, and may still arrive")
 
-// Writer commits records and a member's offsets together. After any error it must be closed.
+// Writer commits records and a member's offsets together. After any error it refuses all but Close, since a commit
+// could then move the offsets past records that were not written.
 //
 // It sends franz-go's request types over franz-go's connections, but not through its producer. That handles
 // records one by one, sends offsets only for a group that it runs itself, and commits after a record has failed.
@@ -47,6 +48,7 @@ type Writer struct {
 	deadline  time.Time
 	open      bool  // a transaction has begun
 	lastWrite int64 // in bytes
+	failure   error
 	producer
 }
 
@@ -165,6 +167,9 @@ func (w *Writer) Instance() string { return w.member.Instance }
 // Commit commits what was written together with the offsets. The offsets
 // must cover every partition that the records were made for, since they alone carry the generation check.
 func (w *Writer) Commit(ctx context.Context, offsets Offsets) (err error) {
+	if w.failure != nil {
+		return w.failure
+	}
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	if w.open {
@@ -175,6 +180,7 @@ func (w *Writer) Commit(ctx context.Context, offsets Offsets) (err error) {
 	if w.stray.Load() {
 		err = errors.Join(errStray, err)
 	}
+	w.failure = err
 	return err
 }
 

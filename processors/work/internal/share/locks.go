@@ -120,6 +120,17 @@ func (s *session) enqueue(r *Record) {
 	}
 }
 
+// enqueueSettled ends the wait of acceptances for the rest of their span.
+func (s *session) enqueueSettled() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.held {
+		if r.settled {
+			s.enqueue(r)
+		}
+	}
+}
+
 func (s *session) lose(r *Record) {
 	if r.lost {
 		return

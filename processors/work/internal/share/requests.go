@@ -1,7 +1,6 @@
 package share
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -113,7 +112,7 @@ func (s *session) fetch(ctx context.Context, assigned []int32, acks []sent, most
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
 			refused[p.Partition] = refused[p.Partition] || p.AcknowledgeErrorCode != 0
-			err = errors.Join(err, kerr.ErrorForCode(p.ErrorCode))
+			err = errors.Join(err, kerr.ErrorForCode(p.ErrorCode), kerr.ErrorForCode(p.AcknowledgeErrorCode))
 		}
 	}
 	// First, because a record that was just released can be in the same answer.
@@ -131,12 +130,12 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 	if len(p.AcquiredRecords) == 0 {
 		return records
 	}
-	decoded := s.decode(p)
+	decoded := s.decoded.update(s.topic.Name, p)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, acquired := range p.AcquiredRecords {
 		first, together := len(records), new(span)
-		at, _ := slices.BinarySearchFunc(decoded.Records, acquired.FirstOffset, func(r *kgo.Record, offset int64) int { return int(r.Offset - offset) })
+		at, _ := slices.BinarySearchFunc(decoded.records, acquired.FirstOffset, func(r *kgo.Record, offset int64) int { return int(r.Offset - offset) })
 		all := make([]Record, acquired.LastOffset-acquired.FirstOffset+1)
 		for i := range all {
 			r, offset := &all[i], acquired.FirstOffset+int64(i)
@@ -146,15 +145,15 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 				s.lose(earlier)
 			}
 			s.held[r.place()] = r
-			found := at < len(decoded.Records) && decoded.Records[at].Offset == offset
+			found := at < len(decoded.records) && decoded.records[at].Offset == offset
 			switch {
-			case found && decoded.Records[at].Attrs.IsControl():
+			case found && decoded.records[at].Attrs.IsControl():
 				r.settled, r.ack = true, marker
 				s.enqueue(r)
 			case found:
-				r.Record, records = formats.FromKafka(decoded.Records[at]), append(records, r)
-			case at == len(decoded.Records) && decoded.Err != nil:
-				r.Err, records = decoded.Err, append(records, r)
+				r.Record, records = formats.FromKafka(decoded.records[at]), append(records, r)
+			case decoded.damageAt(offset) != nil:
+				r.Err, records = decoded.damageAt(offset), append(records, r)
 			default:
 				r.settled, r.ack = true, gap
 				s.enqueue(r)
@@ -167,16 +166,3 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 	}
 	return records
 }
-
-// decode remembers its last result, since a batch of thousands comes again with each few records acquired from it.
-func (s *session) decode(p *kmsg.ShareFetchResponseTopicPartition) *kgo.FetchPartition {
-	if p.Partition != s.decoded.Partition || !bytes.Equal(p.Records, s.raw) {
-		fetched := kmsg.NewFetchResponseTopicPartition()
-		fetched.Partition, fetched.RecordBatches, s.raw = p.Partition, p.Records, p.Records
-		opts := kgo.ProcessFetchPartitionOpts{Topic: s.topic.Name, Partition: p.Partition, KeepControlRecords: true}
-		s.decoded, _ = kgo.ProcessFetchPartition(opts, &fetched, decompressor, nil)
-	}
-	return &s.decoded
-}
-
-var decompressor = kgo.DefaultDecompressor()

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/orderly/orderly/internal/wait"
 )
 
@@ -47,8 +45,7 @@ type session struct {
 	// pause grows while fetches come back empty, and nextFetch is when it ends.
 	pause     time.Duration
 	nextFetch time.Time
-	raw       []byte
-	decoded   kgo.FetchPartition
+	decoded   batches
 }
 
 func (s *session) assign(partitions []int32) {
@@ -85,6 +82,7 @@ func (s *session) run(ctx context.Context, fail func(error)) {
 	}
 	if s.epoch > 0 {
 		s.epoch = -1
+		s.enqueueSettled()
 		_ = s.acknowledge(requests, slices.DeleteFunc(s.takeDue(), isRenewal)) // what is not confirmed comes again
 	}
 }
