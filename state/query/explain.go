@@ -56,7 +56,11 @@ func (l *loaded) head(p int32, queueKind formats.QueueKind, key []byte) (formats
 // load reads what the copy has under an order key. row, unless nil, is the order's own, as a scan found it.
 func (s *snapshot) load(p int32, key, row []byte) (*stored, error) {
 	o := &stored{key: key, partition: p}
-	err := s.index.waitsOf(key, func(w waitEntry) error {
+	waits, err := s.index.ofOrder(key)
+	if err != nil {
+		return nil, err
+	}
+	err = s.index.each(key, waits, func(w waitEntry) error {
 		if s.partitionOf(key, w) != p {
 			return nil
 		}

@@ -143,7 +143,10 @@ func (s *snapshot) waitingKeys(l Lookup) (keys [][]byte, err error) {
 	if l.Tenant != "" {
 		return nil, nil
 	}
-	err = s.index.orders(l.key(), func(key []byte) { keys = append(keys, key) })
+	err = s.index.orders(l.key(), nil, func(key []byte, _ orderWaits) bool {
+		keys = append(keys, bytes.Clone(key))
+		return true
+	})
 	return keys, err
 }
 

@@ -5,94 +5,45 @@ import (
 	"cmp"
 	"encoding/binary"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kbin"
-
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/state/store"
 )
 
-// waitKind says where an event waits.
-type waitKind byte
-
-const (
-	inQuarantine waitKind = iota
-	inQueue               // a queue of a stage's table that is not the order's own
-	unfinished            // a stage's input, at or past its committed offset
-)
-
-// waitEntry is one event that has not got past a stage.
-type waitEntry struct {
-	kind  waitKind
-	stage string
-	// partition and offset are the event's in the stage's input. since is in Unix milliseconds.
-	partition     int32
-	offset, since int64
-
-	// queueKind and queue name the queue of an inQueue wait.
-	queueKind formats.QueueKind
-	queue     string
-
-	// The rest is for an entry of the quarantine. release identifies its event if that had been released.
-	id, reason, message, version, release string
-}
-
-func (w *waitEntry) texts() [7]*string {
-	return [...]*string{&w.stage, &w.queue, &w.id, &w.reason, &w.message, &w.version, &w.release}
-}
-
-func (w *waitEntry) encode() []byte {
-	row := kbin.AppendVarint([]byte{byte(w.kind), byte(w.queueKind)}, w.partition)
-	row = kbin.AppendVarlong(kbin.AppendVarlong(row, w.offset), w.since)
-	for _, text := range w.texts() {
-		row = kbin.AppendVarintString(row, *text)
-	}
-	return row
-}
-
-func decodeWait(row []byte) waitEntry {
-	in := kbin.Reader{Src: row}
-	w := waitEntry{kind: waitKind(in.Int8()), queueKind: formats.QueueKind(in.Int8()), partition: in.Varint(), offset: in.Varlong(), since: in.Varlong()}
-	for _, text := range w.texts() {
-		*text = in.VarintString()
-	}
-	return w
-}
-
 // The first byte of an index row's key says what the row is.
 const (
-	byOrderRow = 'o' // order key and name: the wait
+	orderRow   = 'o' // order key: its waits
+	spilledRow = 's' // order key and name: a wait that the order's row had no room for
 	byNameRow  = 'n' // name: the order key
-	countRow   = 'c' // order key: how many waits it has, which spares most lookups a scan
+	byAgeRow   = 'a' // clock, time, order key and name: where the wait is
 	discardRow = 'd' // stage and release: an operator gave that event up
 )
 
-const (
-	indexCacheBytes = 16 << 20
-	// settleEvery is the number of rows after which the store gets the chance to move them to disk.
-	settleEvery = 1024
-)
+// settleEvery is the number of rows after which the store gets the chance to move them to disk.
+const settleEvery = 1024
 
-// waitIndex finds by order the waits that Kafka does not keep by order. It is on disk, since there can be
+// waitIndex finds by order and by age the waits that Kafka does not keep by order. It is on disk, since there can be
 // millions, and lasts for one run. Each wait has a name, by which its writer removes it.
 type waitIndex struct {
 	rows        *store.Table
 	hasDiscards atomic.Bool
+	// others counts the waits that are not in the quarantine.
+	others atomic.Int64
 
 	mu      sync.Mutex // held by writers
 	written int        // since the store could last save
-	round   int        // rows written since the last rest
+	round   int        // rows written since a rest last had the store save
 }
 
-func openWaitIndex(dir string) (*waitIndex, error) {
+func openWaitIndex(dir string, cacheBytes int) (*waitIndex, error) {
 	if err := os.RemoveAll(dir); err != nil {
 		return nil, err
 	}
-	rows, err := store.Open(store.Options{Dir: dir, CacheBytes: indexCacheBytes})
+	rows, err := store.Open(store.Options{Dir: dir, CacheBytes: cacheBytes})
 	return &waitIndex{rows: rows}, err
 }
 
@@ -105,54 +56,105 @@ func stageNames(kind waitKind, group string) []byte {
 	return append(append([]byte{byte(kind)}, group...), 0)
 }
 
-// waitKey sorts by order key, which it escapes as that escapes an order id.
-func waitKey(order, name []byte) []byte {
-	return codecs.AppendOrderKey([]byte{byOrderRow}, order, name)
+// spilledKey escapes the order key as that escapes an order id.
+func spilledKey(order, name []byte) []byte {
+	return codecs.AppendOrderKey([]byte{spilledRow}, order, name)
+}
+
+// ageKeys is what the keys of the waits that began at one time start with.
+func ageKeys(c clock, since int64) []byte {
+	return binary.BigEndian.AppendUint64([]byte{byAgeRow, byte(c)}, uint64(since))
+}
+
+func ageKey(name, order []byte, w waitEntry) []byte {
+	return codecs.AppendOrderKey(ageKeys(w.clock(), max(w.since, 1)), order, name)
 }
 
 // put adds a wait, or replaces the one of that name.
 func (x *waitIndex) put(name, order []byte, w waitEntry) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	was, err := x.rows.Get(rowKey(byNameRow, name))
+	encoded := w.encode()
+	was, old, err := x.find(name)
+	if err != nil || bytes.Equal(was, order) && bytes.Equal(old, encoded) {
+		return err
+	}
+	if old != nil {
+		if err := x.remove(name, was, decodeWait(old)); err != nil {
+			return err
+		}
+	}
+	waits, err := x.ofOrder(order)
 	if err != nil {
 		return err
 	}
-	x.write(waitKey(order, name), w.encode())
-	if bytes.Equal(was, order) {
-		return x.settle(settleEvery)
+	if len(waits.inline) < maxInline {
+		waits.inline = append(waits.inline, namedWait{name: name, wait: encoded})
+	} else {
+		waits.spilled++
+		x.write(spilledKey(order, name), encoded)
 	}
-	if was != nil {
-		x.write(waitKey(was, name), nil)
-		err = x.count(was, -1)
+	if w.kind != inQuarantine {
+		x.others.Add(1)
 	}
+	where := waitEntry{stage: w.stage, partition: w.partition, queue: w.queue}
+	x.write(rowKey(orderRow, order), waits.encode())
 	x.write(rowKey(byNameRow, name), order)
-	return cmp.Or(err, x.count(order, 1), x.settle(settleEvery))
+	x.write(ageKey(name, order, w), where.encode())
+	return x.settle(settleEvery)
 }
 
 // drop removes a wait, if there is one of that name.
 func (x *waitIndex) drop(name []byte) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	order, err := x.rows.Get(rowKey(byNameRow, name))
-	if order == nil {
+	order, wait, err := x.find(name)
+	if wait == nil {
 		return err
 	}
-	x.write(waitKey(order, name), nil)
-	x.write(rowKey(byNameRow, name), nil)
-	return cmp.Or(x.count(order, -1), x.settle(settleEvery))
+	return cmp.Or(x.remove(name, order, decodeWait(wait)), x.settle(settleEvery))
 }
 
-func (x *waitIndex) count(order []byte, change int64) error {
-	key := rowKey(countRow, order)
-	row, err := x.rows.Get(key)
-	n, _ := binary.Varint(row)
-	row = nil
-	if n+change > 0 {
-		row = binary.AppendVarint(nil, n+change)
+func (x *waitIndex) remove(name, order []byte, w waitEntry) error {
+	waits, err := x.ofOrder(order)
+	if err != nil {
+		return err
 	}
-	x.write(key, row)
-	return err
+	if i := waits.find(name); i >= 0 {
+		waits.inline = slices.Delete(waits.inline, i, i+1)
+	} else {
+		waits.spilled--
+		x.write(spilledKey(order, name), nil)
+	}
+	if w.kind != inQuarantine {
+		x.others.Add(-1)
+	}
+	x.write(rowKey(orderRow, order), waits.encode())
+	x.write(rowKey(byNameRow, name), nil)
+	x.write(ageKey(name, order, w), nil)
+	return nil
+}
+
+func (x *waitIndex) ofOrder(order []byte) (orderWaits, error) {
+	row, err := x.rows.Get(rowKey(orderRow, order))
+	return decodeOrderWaits(row), err
+}
+
+// find returns the encoded wait that has a name, or nil, and its order.
+func (x *waitIndex) find(name []byte) (order, wait []byte, err error) {
+	order, err = x.rows.Get(rowKey(byNameRow, name))
+	if order == nil {
+		return nil, nil, err
+	}
+	waits, err := x.ofOrder(order)
+	if err != nil {
+		return nil, nil, err
+	}
+	if i := waits.find(name); i >= 0 {
+		return order, waits.inline[i].wait, nil
+	}
+	wait, err = x.rows.Get(spilledKey(order, name))
+	return order, wait, err
 }
 
 func (x *waitIndex) write(key, value []byte) {
@@ -175,22 +177,18 @@ func (x *waitIndex) rest() error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	large := x.round > settleEvery
-	x.round = 0
 	if err := x.settle(0); err != nil || !large {
 		return err
 	}
-	// Each lookup walks the rows that are not on disk yet. A scan of all rows has the store save them now.
+	x.round = 0
+	// Each scan walks the rows that are not on disk yet. A scan of all rows has the store save them now.
 	return x.rows.Scan(nil, nil, func(_, _ []byte) bool { return false })
 }
 
 // named returns the wait that has a name.
 func (x *waitIndex) named(name []byte) (w waitEntry, found bool, err error) {
-	order, err := x.rows.Get(rowKey(byNameRow, name))
-	if order == nil {
-		return w, false, err
-	}
-	row, err := x.rows.Get(waitKey(order, name))
-	return decodeWait(row), row != nil, err
+	_, wait, err := x.find(name)
+	return decodeWait(wait), wait != nil, err
 }
 
 // names visits in order the names that start with prefix, from one on, and below another unless that is nil.
@@ -206,31 +204,37 @@ func (x *waitIndex) names(prefix, from, below []byte, visit func(name []byte) er
 	return cmp.Or(failed, err)
 }
 
-// scan visits, by order key and until visit returns false, the waits of the order keys that start with prefix and
-// are not below from.
-func (x *waitIndex) scan(prefix, from []byte, visit func(order []byte, w waitEntry) bool) error {
-	escape := func(key []byte) []byte { return codecs.AppendOrderPrefix([]byte{byOrderRow}, key) }
-	return x.rows.Scan(escape(prefix), escape(from), func(key, row []byte) bool {
-		order, _, _ := codecs.SplitOrderKey(key[1:])
-		return visit(order, decodeWait(row))
+// orders visits in order, until visit returns false, the order keys that have a wait, start with prefix and are not
+// below from. The bytes are valid only during the call.
+func (x *waitIndex) orders(prefix, from []byte, visit func(order []byte, waits orderWaits) bool) error {
+	return x.rows.Scan(rowKey(orderRow, prefix), rowKey(orderRow, from), func(key, row []byte) bool {
+		return visit(key[1:], decodeOrderWaits(row))
 	})
 }
 
-// orders visits the order keys that start with prefix and have a wait.
-func (x *waitIndex) orders(prefix []byte, visit func(order []byte)) error {
-	return x.rows.Scan(rowKey(countRow, prefix), nil, func(key, _ []byte) bool {
-		visit(bytes.Clone(key[1:]))
-		return true
+// byAge visits the waits of one clock by time and order key, from a place on and until visit returns false.
+// A wait has only its stage, partition, queue and time.
+func (x *waitIndex) byAge(c clock, from place, visit func(order []byte, w waitEntry) bool) error {
+	head := ageKeys(c, from.since)
+	return x.rows.Scan(head[:2], codecs.AppendOrderPrefix(head, from.key), func(key, row []byte) bool {
+		order, _, _ := codecs.SplitOrderKey(key[len(head):])
+		w := decodeWait(row)
+		w.since = int64(binary.BigEndian.Uint64(key[2:]))
+		return visit(order, w)
 	})
 }
 
-// waitsOf visits the waits of one order.
-func (x *waitIndex) waitsOf(order []byte, visit func(waitEntry) error) (failed error) {
-	count, err := x.rows.Get(rowKey(countRow, order))
-	if count == nil {
-		return err
+// each visits the waits that an order's row stands for.
+func (x *waitIndex) each(order []byte, waits orderWaits, visit func(waitEntry) error) (failed error) {
+	for _, w := range waits.inline {
+		if err := visit(decodeWait(w.wait)); err != nil {
+			return err
+		}
 	}
-	err = x.rows.Scan(waitKey(order, nil), nil, func(_, row []byte) bool {
+	if waits.spilled == 0 {
+		return nil
+	}
+	err := x.rows.Scan(spilledKey(order, nil), nil, func(_, row []byte) bool {
 		failed = visit(decodeWait(row))
 		return failed == nil
 	})

@@ -42,6 +42,12 @@ func (f Filter) page() (*page[[]byte], error) {
 // onlyStuck reports whether every match has a wait, which makes the others' rows and the appliers' backlogs needless.
 func (f Filter) onlyStuck() bool { return f.Stuck || f.Status.stuck() }
 
+// needsQuarantine reports whether an order can match that has only entries of the quarantine in the index, and no
+// queue of its own.
+func (f Filter) needsQuarantine(s *snapshot) bool {
+	return f.Status == "" || f.Status == Quarantined || f.Status == Parked && s.source.TenantWide
+}
+
 // admits checks what an order's key tells.
 func (f Filter) admits(key []byte) bool {
 	_, tenant, isOrder := codecs.SplitOrderKey(key)
@@ -136,6 +142,20 @@ func (db *DB) Orders(ctx context.Context, f Filter) (Answer, error) {
 	return answer, nil
 }
 
+// stuckSince returns when an order's longest wait began, given the place of a queue of its own.
+func (s *snapshot) stuckSince(queue place) (int64, error) {
+	waits, err := s.index.ofOrder(queue.key)
+	if err != nil || waits.empty() {
+		return queue.since, err
+	}
+	o, err := s.load(queue.partition, queue.key, nil)
+	if err != nil {
+		return 0, err
+	}
+	_, since := s.waiting(o)
+	return since, nil
+}
+
 // collect adds the matching orders of one partition of an index to a page.
 func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) (failed error) {
 	var from []byte
@@ -151,6 +171,13 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) 
 				return false
 			}
 			at.since = head.Since
+			// An older entry of the quarantine moves the order forward, and collectWaits has left those out.
+			if !f.needsQuarantine(s) && f.admits(key) && head.Since >= found.after.since {
+				at.since, failed = s.stuckSince(at)
+			}
+			if failed != nil {
+				return false
+			}
 		} else if found.beyond(at) {
 			return false
 		}
@@ -179,63 +206,4 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) 
 		return failed == nil
 	})
 	return cmp.Or(failed, err)
-}
-
-// collectWaits adds the matching orders of the index of waits to a page.
-func (s *snapshot) collectWaits(ctx context.Context, f Filter, found *page[[]byte]) (failed error) {
-	var from []byte
-	if !f.Stuck {
-		from = found.after.key
-	}
-	// An order's waits come together. In place, several partitions can each have an order of that key.
-	var orders []*stored
-	finish := func() {
-		for _, o := range orders {
-			failed = cmp.Or(failed, ctx.Err(), s.offer(f, o, found))
-		}
-		orders = orders[:0]
-	}
-	err := s.index.scan(codecs.AppendOrderPrefix(nil, []byte(f.Prefix)), from, func(key []byte, w waitEntry) bool {
-		if len(orders) > 0 && !bytes.Equal(orders[0].key, key) {
-			finish()
-		}
-		if failed != nil || !f.Stuck && found.beyond(place{key: key}) {
-			return false
-		} else if !f.admits(key) {
-			return true
-		}
-		p := s.partitionOf(key, w)
-		i := slices.IndexFunc(orders, func(o *stored) bool { return o.partition == p })
-		if i < 0 {
-			i, orders = len(orders), append(orders, &stored{key: key, partition: p})
-		}
-		failed = s.addWait(orders[i], w)
-		return failed == nil
-	})
-	finish()
-	return cmp.Or(failed, err)
-}
-
-// offer adds an order, of which only the index has been read, to a page if it belongs there.
-func (s *snapshot) offer(f Filter, o *stored, found *page[[]byte]) error {
-	placeOf := func() place {
-		at := place{key: o.key, partition: o.partition}
-		if f.Stuck {
-			_, at.since = s.waiting(o)
-		}
-		return at
-	}
-	// An older wait in a queue of the order's own puts it on the page through that queue, but its tenant's does not.
-	if !o.indexed || !s.source.TenantWide && !found.wants(placeOf()) {
-		return nil
-	}
-	if err := s.addRows(o, nil); err != nil {
-		return err
-	}
-	at := placeOf()
-	_, ok, err := s.match(f, o, at)
-	if ok && found.wants(at) {
-		found.add(at, nil)
-	}
-	return err
 }

@@ -21,7 +21,10 @@ import (
 	"github.com/orderly/orderly/test/stagetest"
 )
 
-var benchOrders = flag.Int("orders", 300_000, "orders in BenchmarkQueries' table")
+var (
+	benchOrders      = flag.Int("orders", 300_000, "orders in BenchmarkQueries' table")
+	benchQuarantined = flag.Int("quarantined", 0, "how many of those orders have an open entry in the quarantine")
+)
 
 const benchPartitions = 24
 
@@ -62,11 +65,16 @@ func fillTable(b *testing.B, p *stagetest.Pipeline) {
 	}
 }
 
+func fillQuarantine(p *stagetest.Pipeline) {
+	p.FillQuarantine(*benchQuarantined, func(n int) (tenant, order string) { return benchOrder(n).Tenant, benchOrder(n).Order })
+}
+
 // BenchmarkQueries times questions over HTTP, one at a time, to a server that has loaded its tables.
 func BenchmarkQueries(b *testing.B) {
 	p := stagetest.New(b, benchPartitions)
 	p.Start(p.Rekey(), p.Apply()).Drain().Stop()
 	fillTable(b, p)
+	fillQuarantine(p)
 	began := time.Now()
 	s, _ := start(p, Config{})
 	for _, err := s.db.Freshness(); err != nil; _, err = s.db.Freshness() {
@@ -95,7 +103,10 @@ func BenchmarkQueries(b *testing.B) {
 		return client.Get(b.Context(), query.Lookup{Order: l.Order})
 	})
 	measure("lookup-in-tenant", 1, func(l query.Lookup) (query.Answer, error) { return client.Get(b.Context(), l) })
-	measure("stuck", min((*benchOrders+99)/100, query.DefaultLimit), func(query.Lookup) (query.Answer, error) {
+	measure("stuck", min(max((*benchOrders+99)/100, *benchQuarantined), query.DefaultLimit), func(query.Lookup) (query.Answer, error) {
 		return client.Orders(b.Context(), query.Filter{Stuck: true})
+	})
+	measure("page", min(*benchOrders, query.MaxLimit), func(query.Lookup) (query.Answer, error) {
+		return client.Orders(b.Context(), query.Filter{Limit: query.MaxLimit})
 	})
 }
