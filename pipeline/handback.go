@@ -65,7 +65,7 @@ func (s *session) reportSettled() {
 func (st *Stage) standBy(ctx context.Context, member *kafka.Member) {
 	member.Leave()
 	st.enter(lifecycle.StandingBy, "")
-	st.log.Warn("standing by, for a handback", "group", st.shape.group)
+	st.log.Warn("standing by, for a handback; if that was killed, run it again or with --cancel", "group", st.shape.group)
 	for ok := true; ok; {
 		ok = wait.Sleep(ctx, 500*time.Millisecond) == nil && st.stillStandsBy(ctx)
 	}

@@ -123,6 +123,9 @@ func (c *Catalog) Stages() (stages []*Stage, err error) {
 	return stages, nil
 }
 
+// HasStages reports whether any stage has its topics.
+func (c *Catalog) HasStages() bool { return len(c.Settings.Keys(stagePrefix)) > 0 }
+
 // Readers returns the stages that have a topic as input.
 func (c *Catalog) Readers(topic string) ([]*Stage, error) {
 	stages, err := c.Stages()

@@ -318,3 +318,16 @@ func TestRowsThatWereReadWithOtherSelectorsCannotBeShared(t *testing.T) {
 	reworded.Sink.Table, reworded.Sink.Statement = "again", "INSERT INTO notes (note) VALUES (@payload ->> 'note')"
 	refusedToOpen(t, reworded, "before a reset")
 }
+
+func TestARefusedStartLocksNoOtherOut(t *testing.T) {
+	n := newNotebook(t)
+	n.Produce(noted(n.Pipeline, "o", "1", "one"))
+	plain := n.applier(true)
+	plain.InPlace.NoTopics = true
+	n.Start(plain).Drain().Stop()
+	refusedToOpen(t, n.applier(true), "has run with --no-topics")
+	n.Produce(noted(n.Pipeline, "o", "2", "two"))
+	if n.Start(plain).Drain(); n.notes() != "one two" {
+		t.Errorf("the notes are %q", n.notes())
+	}
+}

@@ -42,7 +42,8 @@ func (c Config) addNoTopics(ctx context.Context, group *pipeline.Group, cluster 
 		return fmt.Errorf("--source: %w", err)
 	}
 	name := c.Stage.Pipeline()
-	if _, err := cluster.Describe(ctx, catalog.SettingsTopic(name)); err == nil {
+	// A start that was refused leaves only the settings, and no stage.
+	if records, err := catalog.Open(ctx, cluster, name); err == nil && records.HasStages() {
 		return fmt.Errorf("pipeline %q has topics, whose waiting events --no-topics would pass by; use another --name", name)
 	}
 	source, err := intake.Of(&topology.Source{Topic: topic.Name, Schema: c.InPlace.Schema})

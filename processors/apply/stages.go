@@ -137,6 +137,9 @@ func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake
 		if err == nil {
 			recorded, err = records.RequireSource()
 		}
+		if err == nil && recorded.InPlace != "" && !records.HasStages() {
+			err = catalog.ErrNoPipeline // an in-place start was refused, and a rekey may take its place
+		}
 		switch {
 		case err == nil && recorded.InPlace != "":
 			return nil, nil, fmt.Errorf("pipeline %q has no rekey: applier %q reads its source in place; give --source, and for a second applier another --name", name, recorded.InPlace)

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/orderly/orderly/state/order"
 )
 
 // No pipeline's default table has two underscores there, since a name starts with a letter or digit.
@@ -193,12 +195,25 @@ func (s *sqlSink) addOwner(ctx context.Context, tx *sql.Tx, q *request) error {
 		}
 	}
 	s.claim = row
+	if row.mode == Latest && slices.ContainsFunc(q.rows, func(r ownerRow) bool { return row.collides(&r) && row.continues(&r) }) {
+		if err := s.dropEras(ctx, tx); err != nil {
+			return err
+		}
+	}
 	_, err = tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)",
 		s.table.beside(ownersTable), strings.Join(ownerColumns, ", "), placeholders(1, len(ownerColumns))), row.fields()...)
 	if err != nil {
 		return fmt.Errorf("write to %s: %w", ownersTable, err)
 	}
 	return nil
+}
+
+// dropEras gives the rows of orders whose version was lowered a plain rank. The pipeline that goes on from here knows
+// nothing of the lowering, so its ranks would never pass theirs.
+func (s *sqlSink) dropEras(ctx context.Context, tx *sql.Tx) error {
+	_, err := tx.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET version_rank = substr(version_rank, %d) WHERE version_rank LIKE '%s%%'",
+		s.table, len(order.EraMark)+order.EraDigits+1, order.EraMark))
+	return err
 }
 
 // filled reports whether the table has rows that could absorb the owner's events.

@@ -1,12 +1,15 @@
 package sink
 
 import (
+	"cmp"
 	"errors"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/state/order"
 	"github.com/orderly/orderly/test/testenv"
 )
 
@@ -179,6 +182,23 @@ func TestADatabaseThatLostAWriteTakesNoMore(t *testing.T) {
 		positions, _ := tracked.Positions(s.Context())
 		if n := s.run("SELECT count(*) FROM a"); err != nil || n != 3 || writes["0"] != 3 || len(positions) != 1 || positions["0"] != (Position{3, 9}) {
 			s.Fatalf("%d rows, writes %v, positions %v: %v", n, writes, positions, err)
+		}
+	})
+}
+
+func TestACureGoesOnFromARowWhoseVersionWasLowered(t *testing.T) {
+	eachSite(t, func(s site) {
+		for i, name := range []string{"relief/main", "cure/main"} {
+			tracked, err := s.open(name, Config{Table: "t"}, Owner{TakenFrom: "g"})
+			batch := keyed(name)
+			batch[0].Version = strconv.Itoa(101 + i)
+			batch[0].Rank = order.Increasing.RankIn(int64(1-i), []byte(batch[0].Version))
+			if err = cmp.Or(err, tracked.Write(s.Context(), batch)); err != nil {
+				s.Fatal(err)
+			}
+		}
+		if version := s.run("SELECT version FROM t"); version != 102 {
+			s.Errorf("the row stays at version %d", version)
 		}
 	})
 }

@@ -14,12 +14,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/stagetest"
 	"github.com/orderly/orderly/test/testenv"
 )
 
@@ -274,4 +276,23 @@ func TestAWorkerStopsWhenItsTableVanishes(t *testing.T) {
 	if err := w.Run(t.Context()); err == nil || !strings.Contains(err.Error(), "the destination is gone") {
 		t.Errorf("the worker ended with %v", err)
 	}
+}
+
+func TestAfterAResetAnEmptyDatabaseGetsEveryJob(t *testing.T) {
+	r := newRig(t)
+	first := newShop(r)
+	stop := r.start(nil)
+	r.send("a", "b")
+	first.charged(2)
+	r.settle()
+	stop()
+	testenv.Eventually(t, "the reset", func() bool {
+		return stagetest.Command[tooltest.Reset](t, "", "--brokers", strings.Join(r.Conn.Brokers, ","), "--name", r.config.Name, "--yes").Status == 0
+	})
+	_, err := r.config.Open(t.Context())
+	refused(t, err, "before a reset")
+	empty := newShop(r)
+	r.send("c")
+	r.start(nil)
+	empty.charged(3)
 }

@@ -111,24 +111,24 @@ func (m Mode) Rank(version []byte) string {
 	return string([]byte{'0' + byte(n/1000), '0' + byte(n/100%10), '0' + byte(n/10%10), '0' + byte(n%10)}) + string(version)
 }
 
-// eraMark starts the rank of a version in a later era than the first. It sorts above every digit.
-const eraMark, eraDigits = "E", 19
+// EraMark starts the rank of a version in a later era than the first. It sorts above every digit.
+const EraMark, EraDigits = "E", 19
 
 // RankIn is [Mode.Rank] for a release in an era, which sorts above every release of an earlier one.
 func (m Mode) RankIn(era int64, version []byte) string {
 	if era == 0 {
 		return m.Rank(version)
 	}
-	return fmt.Sprintf("%s%0*d%s", eraMark, eraDigits, era, m.Rank(version))
+	return fmt.Sprintf("%s%0*d%s", EraMark, EraDigits, era, m.Rank(version))
 }
 
 // EraOf returns the era in a rank.
 func EraOf(rank string) int64 {
-	digits, marked := strings.CutPrefix(rank, eraMark)
-	if !marked || len(digits) < eraDigits {
+	digits, marked := strings.CutPrefix(rank, EraMark)
+	if !marked || len(digits) < EraDigits {
 		return 0
 	}
-	return int64(Number([]byte(digits[:eraDigits])))
+	return int64(Number([]byte(digits[:EraDigits])))
 }
 
 // Number returns the value of a canonical dense or arrival version.

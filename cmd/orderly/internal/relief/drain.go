@@ -66,14 +66,19 @@ func (d *drain) reader() string { return d.hops[0].Group }
 func (d *drain) resume(ctx context.Context, cause error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
+	if err := d.release(ctx); err != nil {
+		return errors.Join(cause, fmt.Errorf("the pipeline still stands by, so run this again: %w", err))
+	}
+	return fmt.Errorf("nothing was handed back, and the pipeline goes on: %w", cause)
+}
+
+// release takes back all that the handback has asked of the stages.
+func (d *drain) release(ctx context.Context) error {
 	var marks []string
 	for _, hop := range d.hops {
 		marks = append(marks, catalog.StandbyKey(hop.Group))
 	}
-	if err := errors.Join(d.records.SetLimit(ctx, d.reader(), nil), d.records.Settings.Mark(ctx, false, marks...)); err != nil {
-		return errors.Join(cause, fmt.Errorf("the pipeline still stands by, so run this again: %w", err))
-	}
-	return fmt.Errorf("nothing was handed back, and the pipeline goes on: %w", cause)
+	return errors.Join(d.records.SetLimit(ctx, d.reader(), nil), d.records.Settings.Mark(ctx, false, marks...))
 }
 
 // standBy returns once a stage has left its group.

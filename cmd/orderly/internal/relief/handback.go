@@ -19,6 +19,7 @@ type Handback struct {
 	pipeline.Address
 	Group   string        `required:"" help:"The group that goes on where the pipeline stops. It must have no members."`
 	Repeat  bool          `help:"Hand back from the oldest event that still waits. The group sees the later ones again, and is told how many."`
+	Cancel  bool          `help:"Let the pipeline go on after a handback that was killed."`
 	Search  time.Duration `default:"1m" help:"How long to follow a live source for a point at which no event is held, and the longest --delay to wait out."`
 	Timeout time.Duration `default:"5m" help:"Longest time for the whole handback."`
 	Source  string        `placeholder:"TOPIC" help:"The source of an applier that ran with --no-topics. Stop that applier first."`
@@ -36,7 +37,10 @@ func (h *Handback) Run(ctx context.Context, streams *cli.IO) error {
 		return err
 	}
 	records, err := topology.Open(ctx, cluster, h.Pipeline())
-	if errors.Is(err, catalog.ErrNoPipeline) && h.Source != "" {
+	if err == nil && !records.HasStages() {
+		err = fmt.Errorf("pipeline %q %w", records.Name, catalog.ErrNoPipeline) // a refused start has left the settings
+	}
+	if errors.Is(err, catalog.ErrNoPipeline) && h.Source != "" && !h.Cancel {
 		return h.fromNoTopics(ctx, streams, cluster)
 	} else if err != nil {
 		return err
@@ -44,6 +48,9 @@ func (h *Handback) Run(ctx context.Context, streams *cli.IO) error {
 	d, err := h.prepare(ctx, streams, records)
 	if err != nil {
 		return err
+	}
+	if h.Cancel {
+		return h.cancel(ctx, streams, d)
 	}
 	offsets, outcome, err := h.stop(ctx, d)
 	streams.Progress("")
@@ -78,10 +85,33 @@ func (h *Handback) prepare(ctx context.Context, streams *cli.IO, records *topolo
 		return nil, err
 	}
 	standsBy := records.Settings.Has(catalog.StandbyKey(reader))
-	if source.InPlace != "" && !h.Repeat && !standsBy && records.Cluster.RequireStopped(ctx, reader) == nil {
+	if source.InPlace != "" && !h.Repeat && !h.Cancel && !standsBy && records.Cluster.RequireStopped(ctx, reader) == nil {
 		return nil, errors.New("start the applier first: only while it runs can it make sure that it has delivered nothing beyond its offsets. " + orRepeat)
 	}
 	return newDrain(records, source, streams)
+}
+
+// cancel lets the stages go on, unless the group may have been given its offsets already.
+func (h *Handback) cancel(ctx context.Context, streams *cli.IO, d *drain) error {
+	cluster := d.records.Cluster
+	topic, err := cluster.Describe(ctx, d.source.Topic)
+	if err != nil {
+		return err
+	}
+	theirs, err := cluster.CommittedIn(ctx, h.Group, topic)
+	if err != nil {
+		return err
+	}
+	for partition, offset := range theirs {
+		if offset > d.source.Cutoffs[partition] {
+			return fmt.Errorf("group %s is past the pipeline's start, so it may have been handed the source; finish that by running this without --cancel", h.Group)
+		}
+	}
+	if err := d.release(ctx); err != nil {
+		return err
+	}
+	fmt.Fprintln(streams.Out, "Nothing was handed back, and the pipeline goes on.")
+	return nil
 }
 
 // checkGroup catches a mistyped group. A handback happens once, so the real group would keep its old offsets and
@@ -104,7 +134,7 @@ func (h *Handback) checkGroup(ctx context.Context, cluster *kafka.Cluster, sourc
 
 // stop brings the pipeline to a halt. It returns where the old group goes on, and what that means for it.
 func (h *Handback) stop(ctx context.Context, d *drain) (offsets map[int32]int64, outcome string, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, h.Timeout, fmt.Errorf("the pipeline did not drain in %v; are all its stages running? %s", h.Timeout, orRepeat))
+	ctx, cancel := context.WithTimeoutCause(ctx, h.Timeout, fmt.Errorf("the pipeline did not drain in %v; its stages must be running and its sink accepting, and `orderly orders --stuck` shows what waits. %s", h.Timeout, orRepeat))
 	defer cancel()
 	waits := new(waiting)
 	if h.Repeat {
@@ -129,7 +159,7 @@ func (h *Handback) stop(ctx context.Context, d *drain) (offsets map[int32]int64,
 	repeats, err := waits.repeats(ctx, cluster, topic, offsets, reached)
 	outcome = fmt.Sprintf("It will see %d events again, and %d that still waited.", repeats, waits.count())
 	if unsettled := d.unsettled(); unsettled != "" {
-		outcome += fmt.Sprintf(" Stage %s was not running, and may have delivered more than it committed; those events come again too.", unsettled)
+		outcome += fmt.Sprintf(" Stage %s was not running, or had not finished, and may have delivered more than it committed; those events come again too.", unsettled)
 	}
 	return offsets, outcome, err
 }

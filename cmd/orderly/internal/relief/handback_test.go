@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	engine "github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/test/testenv"
@@ -151,4 +153,23 @@ func TestHandbackAfterAKillPassesAllThatMayHaveBeenDelivered(t *testing.T) {
 	if len(r.handedOver()) > 0 {
 		t.Errorf("the old group gets %v", r.handedOver())
 	}
+}
+
+func TestAKilledHandbackCanBeCancelled(t *testing.T) {
+	inLayouts(t, func(r *rig) {
+		books := new(ledger)
+		r.ProduceTo(0, r.Event("t", "a", 1))
+		running := r.start(r.into(books)).Drain()
+		records, err := topology.Dial(r.T.Context(), r.Conn, r.Config.Name)
+		r.check(err)
+		defer records.Cluster.Close()
+		reader := running.Stages[0]
+		r.check(records.Settings.Mark(r.T.Context(), true, catalog.StandbyKey(reader.Status().Group)))
+		testenv.Eventually(r.T, "the stage stands by", func() bool { return strings.HasPrefix(reader.Status().State, "standing by") })
+		r.ProduceTo(0, r.Event("t", "a", 2))
+		r.run(cli.Done, "handback --cancel --group "+r.oldGroup, "the pipeline goes on")
+		running.Drain()
+		r.run(cli.Done, "handback --group "+r.oldGroup)
+		r.run(cli.Failed, "handback --cancel --group "+r.oldGroup, "handed back already")
+	}, rekeyed, inPlace)
 }

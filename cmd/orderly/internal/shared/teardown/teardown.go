@@ -12,6 +12,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/topology"
 )
 
@@ -21,6 +22,18 @@ func Run(ctx context.Context, streams *cli.IO, records *topology.Catalog, only s
 	groups, topics, err := toDelete(ctx, records, only)
 	if err != nil {
 		return err
+	}
+	var rows [][]string
+	for _, stage := range slices.Clone(groups) {
+		team, guarded, err := shareGroupOf(records, stage)
+		switch {
+		case err != nil:
+			return err
+		case guarded:
+			groups = append(groups, team)
+		case team != "":
+			rows = append(rows, []string{"keep share group", team + " (to run its jobs again, use `orderly work seek`)"})
+		}
 	}
 	if err := records.Cluster.RequireStopped(ctx, groups...); err != nil {
 		return err
@@ -33,7 +46,6 @@ func Run(ctx context.Context, streams *cli.IO, records *topology.Catalog, only s
 	if keepsSettings {
 		topics = slices.DeleteFunc(topics, func(name string) bool { return name == catalog.SettingsTopic(records.Name) })
 	}
-	var rows [][]string
 	for _, group := range groups {
 		rows = append(rows, []string{"delete group", group})
 	}
@@ -77,6 +89,16 @@ func Run(ctx context.Context, streams *cli.IO, records *topology.Catalog, only s
 		}
 	}
 	return records.Forget(ctx, only)
+}
+
+// shareGroupOf returns the share group of a workers' stage, or nothing for another stage. It is guarded if a database
+// records it, and so refuses to run its jobs twice. Any other must keep its offsets.
+func shareGroupOf(records *topology.Catalog, stage string) (group string, guarded bool, err error) {
+	boundary, err := kafka.Setting[struct{ Claim, Ledger string }](records.Settings, catalog.StageKey(stage, "boundary"))
+	if boundary == nil {
+		return "", false, err
+	}
+	return strings.TrimPrefix(stage, records.Name+".work."), boundary.Claim != "" && boundary.Ledger == "", nil
 }
 
 // keyHolders returns the appliers whose idempotency keys must outlast the reset, since their endpoints would take
