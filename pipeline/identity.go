@@ -8,38 +8,29 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/gofrs/flock"
-
-	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/pipeline/internal/lane"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/statedir"
 )
 
 // identity is an instance's locked directory, and the id kept in it. The id is its transactional id and its
 // static member id, so a restart fences the dead process and takes its partitions without a timeout.
 type identity struct {
 	dir, id string
-	lock    *flock.Flock
+	lock    *statedir.Dir
 }
 
 // claimIdentity takes the first directory that no running instance has, so instances can share a --state-dir.
 func claimIdentity(stateDir, group string) (*identity, error) {
-	for slot := 0; ; slot++ {
-		i := &identity{dir: catalog.InstanceDir(stateDir, group, slot)}
-		i.lock = flock.New(filepath.Join(i.dir, "lock"))
-		locked, err := false, os.MkdirAll(i.dir, 0o700)
-		if err == nil {
-			locked, err = i.lock.TryLock()
-		}
-		if locked {
-			if err = i.load(group); err == nil {
-				return i, nil
-			}
-			i.release()
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--state-dir: %w", err)
-		}
+	dir, err := statedir.Claim(stateDir, group)
+	if err != nil {
+		return nil, fmt.Errorf("--state-dir: %w", err)
 	}
+	i := &identity{dir: dir.Path, lock: dir}
+	if err := i.load(group); err != nil {
+		i.release()
+		return nil, fmt.Errorf("--state-dir: %w", err)
+	}
+	return i, nil
 }
 
 func (i *identity) load(group string) error {
@@ -48,7 +39,7 @@ func (i *identity) load(group string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	fresh := group + "." + lane.NewID()
+	fresh := group + "." + formats.NewID()
 	if i.id = strings.TrimSpace(string(stored)); len(i.id) == len(fresh) && strings.HasPrefix(i.id, group) {
 		return nil
 	}
@@ -56,4 +47,4 @@ func (i *identity) load(group string) error {
 	return os.WriteFile(path, []byte(fresh+"\n"), 0o600)
 }
 
-func (i *identity) release() { _ = i.lock.Close() } // the lock ends with the process anyway
+func (i *identity) release() { _ = i.lock.Release() } // the lock ends with the process anyway

@@ -16,6 +16,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/statedir"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/test/stagetest"
 	"github.com/orderly/orderly/test/testenv"
@@ -76,7 +77,7 @@ func TestATableThatEndsInAnAbortedBatchIsRecovered(t *testing.T) {
 func TestADamagedDirectoryIsRebuilt(t *testing.T) {
 	p, group, table := counted(t)
 	for _, pattern := range []string{"MANIFEST-*", "*.ldb", "CURRENT"} {
-		files, _ := filepath.Glob(filepath.Join(catalog.InstanceDir(p.Config.StateDir, group, 0), table, "0", pattern))
+		files, _ := filepath.Glob(filepath.Join(statedir.Path(p.Config.StateDir, group, 0), table, "0", pattern))
 		for _, file := range files {
 			must[bool](t)(true, os.Truncate(file, 9))
 		}

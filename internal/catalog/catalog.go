@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -28,11 +26,6 @@ func QuarantineTopic(name string) string { return name + ".quarantine" }
 
 // TableTopic names a stage's table, as goka does.
 func TableTopic(group string) string { return string(goka.GroupTable(goka.Group(group))) }
-
-// InstanceDir names the directory of the nth instance of a stage that shares a state directory.
-func InstanceDir(stateDir, group string, n int) string {
-	return filepath.Join(stateDir, group, strconv.Itoa(n))
-}
 
 // RepairTopic names a stage's repair input.
 func RepairTopic(group string) string { return group + "-repair" }

@@ -19,7 +19,7 @@ type QuarantineTail struct {
 
 	topicID    [16]byte
 	resets     map[string]map[int32]int64
-	next       map[int32]int64 // nil until something is read
+	tail       *kafka.Tail // nil until something is read
 	reader     formats.QuarantineReader
 	ledger     Ledger
 	unreadable error
@@ -43,7 +43,7 @@ func (t *QuarantineTail) ReadOn(ctx context.Context, c *Catalog) error {
 		return err
 	}
 	topic := found[name]
-	if t.next != nil && (topic == nil || !kafka.SameID(topic.ID, t.topicID) || !maps.EqualFunc(resets, t.resets, maps.Equal)) {
+	if t.tail != nil && (topic == nil || !kafka.SameID(topic.ID, t.topicID) || !maps.EqualFunc(resets, t.resets, maps.Equal)) {
 		if err := t.Forget(); err != nil {
 			return err
 		}
@@ -51,23 +51,10 @@ func (t *QuarantineTail) ReadOn(ctx context.Context, c *Catalog) error {
 	if topic == nil {
 		return nil
 	}
-	if t.next == nil {
-		t.topicID, t.resets, t.next = topic.ID, resets, map[int32]int64{}
+	if t.tail == nil {
+		t.topicID, t.resets, t.tail = topic.ID, resets, &kafka.Tail{Topic: name}
 	}
-	spans, err := c.Cluster.Spans(ctx, name)
-	if err != nil {
-		return err
-	}
-	for p, span := range spans {
-		spans[p] = kafka.Span{From: max(span.From, t.next[p]), To: span.To}
-	}
-	if err := c.Cluster.Read(ctx, name, spans, t.read); err != nil {
-		return err
-	}
-	for p, span := range spans {
-		t.next[p] = span.To
-	}
-	return nil
+	return t.tail.ReadOn(ctx, c.Cluster, t.read)
 }
 
 // Forget has the next ReadOn begin at the oldest record.
@@ -80,7 +67,6 @@ func (t *QuarantineTail) Forget() error {
 }
 
 func (t *QuarantineTail) read(r *formats.Record) error {
-	t.next[r.Partition] = r.Offset + 1
 	q, err := t.reader.Read(r)
 	switch {
 	case err != nil:

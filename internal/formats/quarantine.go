@@ -2,9 +2,11 @@ package formats
 
 import (
 	"bytes"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -35,10 +37,28 @@ type Quarantined struct {
 	Repair Action
 	// Row is the record's ordering key in that stage.
 	Row []byte
-	// Record is the stage's input, whole. A note has only its position.
+	// Record is the stage's input, whole. A note has only its position, and may have a value for programs.
 	Record Record
 	// At is when the entry was written. Encode ignores it.
 	At time.Time
+}
+
+// NewID returns a random id of 16 characters.
+func NewID() string { return strings.ToLower(rand.Text()[:16]) }
+
+// Shorten cuts a message for people to the length that is stored.
+func Shorten(message string) string { return fmt.Sprintf("%.1000s", message) }
+
+// IgnoredValue is the value of the note of a command that changed nothing.
+const IgnoredValue = `{"ignored":true}`
+
+// Ignored reports whether q is the note of a command that changed nothing.
+func (q *Quarantined) Ignored() bool {
+	if len(q.Record.Value) == 0 {
+		// Notes that the first release wrote say it only in words.
+		return q.Repair != "" && strings.HasPrefix(q.Message, "ignored")
+	}
+	return q.Repair != "" && string(q.Record.Value) == IgnoredValue
 }
 
 // Encode returns the records that hold q, each with a [Size] of at most limit. An entry that fits in one
@@ -49,7 +69,7 @@ func (q *Quarantined) Encode(limit int) []Record {
 		{Key: HeaderQuarantine, Value: []byte{'0' + format}},
 		{Key: HeaderID, Value: []byte(q.ID)},
 		{Key: HeaderStage, Value: []byte(q.Stage)},
-		{Key: HeaderMessage, Value: []byte(q.Message)},
+		{Key: HeaderMessage, Value: []byte(Shorten(q.Message))},
 		{Key: HeaderInput, Value: input},
 		{Key: HeaderRow, Value: q.Row},
 	}

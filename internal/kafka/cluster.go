@@ -33,7 +33,7 @@ type Cluster struct {
 // brisk shortens franz-go's waits, which would otherwise decide how long a restart pauses an order.
 var brisk = []kgo.Opt{
 	kgo.MetadataMinAge(50 * time.Millisecond),
-	kgo.RetryBackoffFn(func(tries int) time.Duration { return min(10*time.Millisecond<<min(tries, 7), time.Second) }),
+	kgo.RetryBackoffFn(wait.Backoff{First: 10 * time.Millisecond, Max: time.Second}.Delay),
 	kgo.DisableClientMetrics(),
 }
 
@@ -122,13 +122,12 @@ func Denied(err error) bool {
 // retry repeats a request while Kafka says that it may succeed later, for at most half a minute.
 func retry(ctx context.Context, request func() error) error {
 	deadline := time.Now().Add(30 * time.Second)
-	for delay := time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
-		err := request()
+	var err error
+	for range (wait.Backoff{First: time.Millisecond, Max: 250 * time.Millisecond}).Attempts(ctx) {
+		err = request()
 		if !kerr.IsRetriable(err) && !errors.Is(err, kerr.ConcurrentTransactions) || time.Now().After(deadline) {
 			return err
 		}
-		if stop := wait.Sleep(ctx, delay); stop != nil {
-			return errors.Join(stop, err)
-		}
 	}
+	return errors.Join(context.Cause(ctx), err)
 }

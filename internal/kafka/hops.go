@@ -18,17 +18,12 @@ func (c *Cluster) AwaitHops(ctx context.Context, hops ...Hop) error {
 			return err
 		}
 		topic := &Topic{Name: hop.Topic, Partitions: int32(len(ends[hop.Topic]))}
-		for delay := 10 * time.Millisecond; ; delay = min(2*delay, 500*time.Millisecond) {
+		err = wait.Backoff{First: 10 * time.Millisecond, Max: 500 * time.Millisecond}.Until(ctx, func() (bool, error) {
 			committed, err := c.CommittedIn(ctx, hop.Group, topic)
-			if err != nil {
-				return err
-			}
-			if Unread(ends[hop.Topic], committed) == 0 {
-				break
-			}
-			if err := wait.Sleep(ctx, delay); err != nil {
-				return err
-			}
+			return Unread(ends[hop.Topic], committed) == 0, err
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -47,7 +47,7 @@ func (c *Cluster) Settings(ctx context.Context, topic string) (*Settings, error)
 	return s, s.Refresh(ctx)
 }
 
-// Refresh reads what other processes have written.
+// Refresh reads what other processes have written. Unlike a [Tail], it fails if a record has been deleted.
 func (s *Settings) Refresh(ctx context.Context) error {
 	ends, err := s.cluster.Ends(ctx, s.topic)
 	if err != nil {

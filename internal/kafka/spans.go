@@ -16,6 +16,9 @@ const Forever = math.MaxInt64
 // Span is the offsets from From up to, and without, To.
 type Span struct{ From, To int64 }
 
+// Since returns the part of the span from an offset on.
+func (s Span) Since(offset int64) Span { return Span{max(s.From, offset), s.To} }
+
 // ChunkVisitor gets committed records of one partition, with no markers, and the offset that follows them.
 type ChunkVisitor func(partition int32, records []*kgo.Record, next int64) error
 

@@ -118,7 +118,7 @@ func (m *Mirror) narrow(spans map[int32]kafka.Span) {
 			delete(spans, p)
 		} else {
 			next, _ := t.Position()
-			spans[p] = kafka.Span{From: max(next, span.From), To: span.To}
+			spans[p] = span.Since(next)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"iter"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 )
 
@@ -61,4 +62,16 @@ func (b Backoff) Until(ctx context.Context, check func() (done bool, err error))
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// Throttle keeps a repeated warning from flooding the log. The zero value is ready, and safe for concurrent use.
+type Throttle struct{ last atomic.Pointer[time.Time] }
+
+// Allow reports true at the first call, and then at most once per interval.
+func (t *Throttle) Allow(interval time.Duration) bool {
+	last := t.last.Load()
+	if last != nil && time.Since(*last) < interval {
+		return false
+	}
+	return t.last.CompareAndSwap(last, new(time.Now()))
 }

@@ -56,3 +56,15 @@ func TestUntilEndsOnSuccessFailureOrCancellation(t *testing.T) {
 		})
 	}
 }
+
+func TestThrottleAllowsOncePerInterval(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var throttle Throttle
+		for second := range 12 {
+			if got := throttle.Allow(5 * time.Second); got != (second%5 == 0) {
+				t.Errorf("Allow is %v at second %d", got, second)
+			}
+			time.Sleep(time.Second)
+		}
+	})
+}

@@ -252,7 +252,7 @@ func (t *tracker) replayJournal(ctx context.Context, partition int32, has sink.P
 		stored = max(stored, to.Safe)
 		return err
 	}
-	err := t.journal.replay(ctx, partition, kafka.Span{From: max(has.Safe, kept.From), To: kept.To}, t.acceptLoss || !behind, func(batch []sink.Event, next int64) error {
+	err := t.journal.replay(ctx, partition, kept.Since(has.Safe), t.acceptLoss || !behind, func(batch []sink.Event, next int64) error {
 		return refill(batch, sink.Position{Safe: next})
 	})
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/state/order"
 )
@@ -69,7 +70,7 @@ func (s *Sequencer) timeOut(c *pipeline.Context) error {
 
 func (s *Sequencer) skip(c *pipeline.Context, state *order.State, next uint64, why string) {
 	if from := s.Rules.Next(state); s.Rules.Skip(state, next) {
-		c.Note(fmt.Sprintf("skipped versions %d to %d %s", from, next-1, why))
+		c.NoteWith(fmt.Sprintf("skipped versions %d to %d %s", from, next-1, why), topology.Skipped{From: from, To: next - 1}.Encode())
 		c.Count(CountSkips)
 	}
 	s.drain(c, state, !s.OneByOne)

@@ -2,12 +2,10 @@ package work
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -15,8 +13,6 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
-
-const maxMessage = 1000
 
 // produce returns once Kafka has every record, or ctx has ended.
 func (r *runner) produce(ctx context.Context, records []*kgo.Record) error {
@@ -43,7 +39,7 @@ func (r *runner) quarantineJob(ctx context.Context, j *job, reason, message stri
 		j.Replays = j.id(r.Stage())
 	}
 	entry := formats.Quarantined{
-		ID: j.id(r.Stage()), Stage: r.Stage(), Reason: reason, Message: fmt.Sprintf("%.*s", maxMessage, message),
+		ID: j.id(r.Stage()), Stage: r.Stage(), Reason: reason, Message: formats.Shorten(message),
 		Row: []byte(j.IdempotencyKey), Record: j.Record,
 	}
 	entry.Record.Headers = append(slices.Clip(j.Headers),
@@ -55,7 +51,7 @@ func (r *runner) quarantineJob(ctx context.Context, j *job, reason, message stri
 		records := r.encode(&entry)
 		if len(records) > 1 {
 			// No transaction holds the parts together, so those of a try that was cut short must not mix with these.
-			entry.ID = strings.ToLower(rand.Text()[:16])
+			entry.ID = formats.NewID()
 			records = r.encode(&entry)
 		}
 		for _, record := range records {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,8 +11,8 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/panics"
 	"github.com/orderly/orderly/internal/wait"
-	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
@@ -45,7 +44,7 @@ type runner struct {
 	limits   sink.Limits
 	metrics  *metrics
 	health   health
-	warned   atomic.Int64
+	warnings wait.Throttle
 
 	// used is true once the boundary is known to say that a job has ended. marking is held while that is written.
 	used    atomic.Bool
@@ -143,8 +142,7 @@ func (r *runner) write(ctx context.Context, jobs []*job, events []sink.Event) (e
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			r.Logger.Error("handler panicked", "record", jobs[0].Position, "panic", cause, "stack", string(debug.Stack()))
-			err = fault.Permanent(pipeline.ReasonPanic, fmt.Errorf("panic: %v", cause))
+			err = fmt.Errorf("panic: %w", panics.Fault(r.Logger, jobs[0].Position, cause))
 		}
 	}()
 	ctx = context.WithValue(ctx, jobKey{}, &jobs[0].Job)
@@ -155,19 +153,16 @@ func (r *runner) write(ctx context.Context, jobs []*job, events []sink.Event) (e
 }
 
 func (r *runner) backoff(j *job, err error) time.Duration {
-	wait := min(r.Backoff, r.MaxBackoff)
-	for n := 1; n < j.Attempts && wait < r.MaxBackoff; n++ {
-		wait = min(2*wait, r.MaxBackoff)
-	}
+	delay := wait.Backoff{First: r.Backoff, Max: r.MaxBackoff}.Delay(j.Attempts - 1)
 	if fault.IsRejected(err) {
-		wait = min(wait, time.Second) // its verdict waits for the next attempt
+		delay = min(delay, time.Second) // its verdict waits for the next attempt
 	}
-	return max(wait, fault.Wait(err))
+	return max(delay, fault.Wait(err))
 }
 
 // warn logs at most one failure in five seconds, since an outage has thousands.
 func (r *runner) warn(message string, args ...any) {
-	if now, last := time.Now().Unix(), r.warned.Load(); now-last >= 5 && r.warned.CompareAndSwap(last, now) {
+	if r.warnings.Allow(5 * time.Second) {
 		r.Logger.Warn(message, args...)
 	}
 }

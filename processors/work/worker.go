@@ -162,11 +162,10 @@ func (w *Worker) Status() pipeline.Status {
 
 // watchPace warns when jobs depend on renewals, which a broker's restart or a long pause would cut short.
 func (w *Worker) watchPace(ctx context.Context) {
-	var warned time.Time
+	var warnings wait.Throttle
 	for wait.Sleep(ctx, time.Second) == nil {
 		p99, lock := w.metrics.handlerP99(), w.members[0].Lock()
-		if lock > 0 && p99 > lock*8/10 && time.Since(warned) > 10*time.Minute {
-			warned = time.Now()
+		if lock > 0 && p99 > lock*8/10 && warnings.Allow(10*time.Minute) {
 			w.Logger.Warn("p99 handler time is near or over the lock duration; locks are renewed, but a lost renewal repeats the job",
 				"p99", p99.Round(time.Millisecond), "lock", lock, "remedy", fmt.Sprintf("raise share.record.lock.duration.ms of group %s", w.Group))
 		}

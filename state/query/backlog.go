@@ -117,7 +117,7 @@ func (b *backlogs) step(ctx context.Context, identify identifier, r *reader, end
 		return false, err
 	}
 	for p, span := range unread {
-		unread[p] = kafka.Span{From: max(span.From, oldest[r.input][p]), To: span.To}
+		unread[p] = span.Since(oldest[r.input][p])
 	}
 	err = b.cluster.Read(ctx, r.input, unread, func(record *codecs.Record) error {
 		order, _ := identify.order(record)

@@ -17,10 +17,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gofrs/flock"
-
-	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/statedir"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
@@ -56,7 +54,7 @@ type DB struct {
 	config  Config
 	cluster *kafka.Cluster
 	dir     string
-	lock    *flock.Flock // nil if dir is temporary
+	lock    *statedir.Dir // nil if dir is temporary
 	// only, if set, is the one order that the copy is made for.
 	only *Lookup
 
@@ -115,16 +113,11 @@ func (db *DB) claimDir() (err error) {
 		db.dir, err = os.MkdirTemp("", "orderly-query-")
 		return err
 	}
-	for slot := 0; ; slot++ {
-		db.dir = catalog.InstanceDir(db.config.StateDir, db.config.Name+".query", slot)
-		if err := os.MkdirAll(db.dir, 0o700); err != nil {
-			return err
-		}
-		db.lock = flock.New(filepath.Join(db.dir, "lock"))
-		if locked, err := db.lock.TryLock(); locked || err != nil {
-			return err
-		}
+	if db.lock, err = statedir.Claim(db.config.StateDir, db.config.Name+".query"); err != nil {
+		return err
 	}
+	db.dir = db.lock.Path
+	return nil
 }
 
 // Refresh returns once the copy has all that was committed before the call.
@@ -207,5 +200,5 @@ func (db *DB) Close() (err error) {
 	if db.lock == nil {
 		return errors.Join(err, os.RemoveAll(db.dir))
 	}
-	return errors.Join(err, db.lock.Close())
+	return errors.Join(err, db.lock.Release())
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/orderly/orderly/internal/wait"
 )
 
 const (
@@ -22,11 +24,12 @@ const (
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
 	deadline := time.Now().Add(patience)
-	for pause := time.Millisecond; !cond(); pause = min(2*pause, 100*time.Millisecond) {
+	backoff := wait.Backoff{First: time.Millisecond, Max: 100 * time.Millisecond}
+	for attempt := 0; !cond(); attempt++ {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up after %s waiting for %s", patience, what)
 		}
-		time.Sleep(pause)
+		time.Sleep(backoff.Delay(attempt))
 	}
 }
 

@@ -5,13 +5,14 @@ import (
 	"fmt"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/panics"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/pipeline/internal/scheduler"
 )
 
 // Reason codes for quarantined records and for keys that wait. They are stored, and must not change.
 const (
-	ReasonPanic       = "handler_panic"
+	ReasonPanic       = panics.Reason
 	ReasonTooLarge    = "too_large"
 	ReasonUndecodable = "undecodable"
 	ReasonUnencodable = "unencodable"
@@ -21,9 +22,6 @@ const (
 	ReasonDeferred    = "deferred"
 	reasonReplaying   = "replaying"
 )
-
-// shorten cuts a message that is to be stored.
-func shorten(message string) string { return fmt.Sprintf("%.1000s", message) }
 
 // conclude finishes a task whose attempt has ended, or handles its failure.
 func (l *Lane) conclude(t *Task, err error) {
@@ -125,7 +123,7 @@ func (t *Task) retryFromTable(err error) {
 		q.PushBack(t.blockedEntry(), t.Now())
 	}
 	q.Head.Attempts += t.job.Retry.Attempts
-	q.Head.Reason, q.Head.Message = ReasonRetrying, shorten(err.Error())
+	q.Head.Reason, q.Head.Message = ReasonRetrying, formats.Shorten(err.Error())
 	q.WakeAt(t.Now().Add(t.lane.set.health.Delay(q.Head.Attempts, err)))
 }
 
@@ -140,7 +138,7 @@ func (t *Task) park(reason, message string) string {
 	}
 	q := t.Queue(formats.Blocked)
 	q.Wait(reason, t.Now())
-	q.Head.ParkedBy, q.Head.Message, q.Head.Attempts = id, shorten(message), 0
+	q.Head.ParkedBy, q.Head.Message, q.Head.Attempts = id, formats.Shorten(message), 0
 	t.Count("parked")
 	t.lane.set.warn("a key is parked", t, fmt.Errorf("%s: %s", reason, q.Head.Message))
 	return id

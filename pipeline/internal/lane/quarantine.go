@@ -1,17 +1,12 @@
 package lane
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 )
-
-// NewID returns a random id of 16 characters.
-func NewID() string { return strings.ToLower(rand.Text()[:16]) }
 
 // Count adds one to a counter when the task commits.
 func (t *Task) Count(name string) { t.Effects.Counts = append(t.Effects.Counts, name) }
@@ -28,14 +23,16 @@ func (t *Task) quarantine(reason, message string, row []byte) string {
 	if t.lane.set.config.NoQuarantine {
 		t.Effects.Fail(fault.Permanent(reason, errors.New(message)))
 	}
-	id := NewID()
+	id := formats.NewID()
 	t.writeEntry(formats.Quarantined{ID: id, Reason: reason, Message: message, Row: row, Record: t.Record})
 	t.Count("quarantined")
 	return id
 }
 
 // Note writes to the quarantine a note for operators, with a value for programs that may be nil.
-func (t *Task) Note(message string, value []byte) { t.note(NewID(), formats.Command, message, value) }
+func (t *Task) Note(message string, value []byte) {
+	t.note(formats.NewID(), formats.Command, message, value)
+}
 
 func (t *Task) note(id string, action formats.Action, message string, value []byte) {
 	record := formats.Record{Position: t.Record.Position, Value: value}
@@ -43,7 +40,7 @@ func (t *Task) note(id string, action formats.Action, message string, value []by
 }
 
 func (t *Task) writeEntry(entry formats.Quarantined) {
-	entry.Stage, entry.Message = t.lane.graph.Group, shorten(entry.Message)
+	entry.Stage = t.lane.graph.Group
 	for _, r := range entry.Encode(t.Limit(QuarantineOutput)) {
 		t.Effects.Out.Add(QuarantineOutput, t.lane.partitionIn(QuarantineOutput), r.Key, r.Value, r.Headers)
 	}
@@ -85,7 +82,7 @@ func (t *Task) repair() error {
 	case r.Action != formats.Command:
 		return fault.Fatal(fmt.Errorf("repair %q: %w", r.Action, formats.ErrFormat))
 	case command == nil:
-		t.note(r.ID, r.Action, "ignored: this stage takes no commands", nil)
+		t.note(r.ID, r.Action, "ignored: this stage takes no commands", []byte(formats.IgnoredValue))
 		return nil
 	default:
 		defer func(repair formats.Record) { t.Record = repair }(t.Record)

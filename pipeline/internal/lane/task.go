@@ -4,14 +4,13 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"runtime/debug"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/formats"
-	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/internal/panics"
 	"github.com/orderly/orderly/pipeline/internal/effects"
 	"github.com/orderly/orderly/pipeline/internal/queue"
 	"github.com/orderly/orderly/pipeline/internal/scheduler"
@@ -142,8 +141,7 @@ func (t *Task) guard(do Handler) (err error) {
 		}
 		err = t.Effects.Failure()
 		if err == nil {
-			err = fault.Permanent(ReasonPanic, fmt.Errorf("%v", cause))
-			t.lane.set.config.Log.Error("handler panicked", "record", t.Record.Position, "panic", cause, "stack", string(debug.Stack()))
+			err = panics.Fault(t.lane.set.config.Log, t.Record.Position, cause)
 		}
 	}()
 	return do(t)

@@ -113,10 +113,7 @@ func backlog(ctx context.Context, cluster *kafka.Cluster, hop kafka.Hop) (map[in
 		return nil, err
 	}
 	committed, errCommitted := cluster.CommittedIn(ctx, hop.Group, topic)
-	spans, err := cluster.Spans(ctx, topic.Name)
-	for p, span := range spans {
-		spans[p] = kafka.Span{From: max(span.From, committed[p]), To: span.To}
-	}
+	spans, err := cluster.SpansSince(ctx, topic.Name, committed)
 	return spans, errors.Join(err, errCommitted)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -67,23 +68,23 @@ func (l *Lower) Run(ctx context.Context, streams *cli.IO) error {
 	}})
 }
 
-func (l *Lower) lowered() (codecs.Lowered, error) {
+func (l *Lower) lowered() (topology.Lowered, error) {
 	from, err := order.Increasing.Canonical([]byte(l.From))
 	if err != nil {
-		return codecs.Lowered{}, fmt.Errorf("--from %q %w", l.From, err)
+		return topology.Lowered{}, fmt.Errorf("--from %q %w", l.From, err)
 	}
 	to, err := order.Increasing.Canonical([]byte(l.To))
 	if err != nil {
-		return codecs.Lowered{}, fmt.Errorf("--to %q %w", l.To, err)
+		return topology.Lowered{}, fmt.Errorf("--to %q %w", l.To, err)
 	} else if order.SameKind(from, to) && order.Compare(to, from) >= 0 {
-		return codecs.Lowered{}, errors.New("--to must be below --from")
+		return topology.Lowered{}, errors.New("--to must be below --from")
 	}
 	// A count would start again in the next pipeline that fills the same table.
-	return codecs.Lowered{From: string(from), To: string(to), Era: time.Now().UnixMilli()}, nil
+	return topology.Lowered{From: string(from), To: string(to), Era: time.Now().UnixMilli()}, nil
 }
 
 // command returns the repair for the one order that is at --from. Naming that version makes it safe to repeat.
-func (l *Lower) command(ctx context.Context, d *connection, lowered codecs.Lowered) (*job, error) {
+func (l *Lower) command(ctx context.Context, d *connection, lowered topology.Lowered) (*job, error) {
 	group := d.source.OrderGroup(d.Name)
 	orders, err := d.readOrders(ctx, l.Order, l.Tenant)
 	if err != nil {

@@ -39,14 +39,14 @@ func (d *connection) readOrders(ctx context.Context, id string, tenant *string) 
 	if err != nil {
 		return nil, err
 	}
-	table := tail{cluster: d.Cluster, topic: topic.Name}
+	table := kafka.Tail{Topic: topic.Name}
 	if d.source.InPlace == "" { // in place, the source's producers chose the partition
-		table.only = map[int32]bool{kafka.Murmur2.Partition([]byte(id), topic.Partitions): true}
+		table.Only = map[int32]bool{kafka.Murmur2.Partition([]byte(id), topic.Partitions): true}
 	}
 	prefix := codecs.AppendOrderKey(nil, []byte(id), nil)
 	heads, entries := formats.Blocked.AppendQueueKey(nil, nil), formats.Held.AllEntries()
 	orders, blocked := map[rowAt]*stored{}, map[rowAt]formats.Queue{}
-	err = table.read(ctx, func(r *codecs.Record) (err error) {
+	err = table.ReadOn(ctx, d.Cluster, func(r *codecs.Record) (err error) {
 		if scope, isHead := bytes.CutPrefix(r.Key, heads); isHead {
 			if at := (rowAt{r.Partition, string(scope)}); r.Value == nil {
 				delete(blocked, at)

@@ -10,7 +10,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/formats"
-	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -66,7 +66,7 @@ func (s *Skip) job(d *connection, group string, at rowAt, g *stored) *job {
 		Result: Result{Action: "skip", Stage: group, Tenant: g.tenant, Order: s.Order, Detail: fmt.Sprintf("versions %d to %d", from, to-1)},
 		// The command names its version, so it needs no id to be safe to repeat.
 		repair: formats.Repair{Action: formats.Command, ID: rand.Text(), Row: []byte(at.key), Record: codecs.Record{
-			Position: codecs.Position{Partition: at.partition}, Value: sequence.SkipCommand(to),
+			Position: codecs.Position{Partition: at.partition}, Value: topology.SkipCommand(to),
 		}},
 	}
 	g.refuseIfParked(j)

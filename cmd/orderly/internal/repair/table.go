@@ -2,7 +2,6 @@ package repair
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/orderly/orderly/codecs"
@@ -10,33 +9,6 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
-
-// tail reads some partitions of a topic, each time from where it stopped.
-type tail struct {
-	cluster *kafka.Cluster
-	topic   string
-	// only, unless nil, has the partitions to read.
-	only map[int32]bool
-	next map[int32]int64
-}
-
-// read visits what is new. A nil visit passes over it.
-func (t *tail) read(ctx context.Context, visit func(*codecs.Record) error) error {
-	spans, err := t.cluster.Spans(ctx, t.topic)
-	if err != nil {
-		return err
-	}
-	maps.DeleteFunc(spans, func(p int32, _ kafka.Span) bool { return t.only != nil && !t.only[p] })
-	ends := map[int32]int64{}
-	for p, span := range spans {
-		spans[p], ends[p] = kafka.Span{From: max(span.From, t.next[p]), To: span.To}, span.To
-	}
-	t.next = ends
-	if visit == nil {
-		return nil
-	}
-	return t.cluster.Read(ctx, t.topic, spans, visit)
-}
 
 // rowAt names a row of one stage's table.
 type rowAt struct {
@@ -47,7 +19,7 @@ type rowAt struct {
 // queues follows the heads of the blocked queues that some jobs are about.
 type queues struct {
 	connection *connection
-	tables     map[string]*tail
+	tables     map[string]*kafka.Tail
 	heads      map[string]map[rowAt]formats.Queue
 }
 
@@ -56,13 +28,13 @@ func (d *connection) headOf(j *job) rowAt {
 }
 
 func (d *connection) queuesOf(jobs []*job) *queues {
-	q := &queues{d, map[string]*tail{}, map[string]map[rowAt]formats.Queue{}}
+	q := &queues{d, map[string]*kafka.Tail{}, map[string]map[rowAt]formats.Queue{}}
 	for _, j := range jobs {
 		if q.tables[j.Stage] == nil {
-			q.tables[j.Stage] = &tail{cluster: d.Cluster, topic: catalog.TableTopic(j.Stage), only: map[int32]bool{}}
+			q.tables[j.Stage] = &kafka.Tail{Topic: catalog.TableTopic(j.Stage), Only: map[int32]bool{}}
 			q.heads[j.Stage] = map[rowAt]formats.Queue{}
 		}
-		q.tables[j.Stage].only[j.repair.Record.Partition] = true
+		q.tables[j.Stage].Only[j.repair.Record.Partition] = true
 		q.heads[j.Stage][d.headOf(j)] = formats.Queue{}
 	}
 	return q
@@ -71,7 +43,7 @@ func (d *connection) queuesOf(jobs []*job) *queues {
 func (q *queues) read(ctx context.Context) error {
 	for stage, table := range q.tables {
 		heads := q.heads[stage]
-		err := table.read(ctx, func(r *codecs.Record) (err error) {
+		err := table.ReadOn(ctx, q.connection.Cluster, func(r *codecs.Record) (err error) {
 			if _, wanted := heads[rowAt{r.Partition, string(r.Key)}]; wanted {
 				heads[rowAt{r.Partition, string(r.Key)}], err = formats.DecodeQueue(r.Value)
 			}

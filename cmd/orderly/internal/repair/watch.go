@@ -10,6 +10,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 )
@@ -19,7 +20,7 @@ import (
 type watcher struct {
 	*connection
 	jobs       []*job
-	quarantine tail
+	quarantine kafka.Tail
 	reader     formats.QuarantineReader
 	queues     *queues
 	// byID and byInput find a job from its note, and from the entry that it becomes if it fails again.
@@ -29,12 +30,12 @@ type watcher struct {
 // watch must come before the repairs are sent.
 func (d *connection) watch(ctx context.Context, jobs []*job) (*watcher, error) {
 	w := &watcher{
-		connection: d, jobs: jobs, quarantine: tail{cluster: d.Cluster, topic: catalog.QuarantineTopic(d.Name)},
+		connection: d, jobs: jobs, quarantine: kafka.Tail{Topic: catalog.QuarantineTopic(d.Name)},
 		queues: d.queuesOf(jobs), byID: map[string]*job{}, byInput: map[string]*job{},
 	}
-	err := w.quarantine.read(ctx, nil)
+	err := w.quarantine.ReadOn(ctx, d.Cluster, nil)
 	for _, table := range w.queues.tables {
-		err = errors.Join(err, table.read(ctx, nil))
+		err = errors.Join(err, table.ReadOn(ctx, d.Cluster, nil))
 	}
 	return w, err
 }
@@ -92,7 +93,7 @@ func (w *watcher) look(ctx context.Context) error {
 	if err := w.queues.read(ctx); err != nil {
 		return err
 	}
-	if err := w.quarantine.read(ctx, w.readNote); err != nil {
+	if err := w.quarantine.ReadOn(ctx, w.Cluster, w.readNote); err != nil {
 		return err
 	}
 	for _, j := range unfinished(noted) {
@@ -131,7 +132,7 @@ func (w *watcher) readNote(r *codecs.Record) error {
 	case q.Repair == "":
 		j.end(outcomeAgain, fmt.Sprintf("as entry %s (%s): %s", q.ID, q.Reason, q.Message))
 		j.Entry = q.ID
-	case strings.HasPrefix(q.Message, "ignored"):
+	case q.Ignored():
 		j.end(outcomeIgnored, q.Message)
 	default:
 		j.noted, j.Detail = true, q.Message

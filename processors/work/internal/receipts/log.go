@@ -118,7 +118,7 @@ func (l *Log) Refresh(ctx context.Context) error {
 		l.mu.Lock()
 		l.start = spans[0].From
 		// What another process has deleted is in its summary, further on.
-		unread := kafka.Span{From: max(l.start, l.next), To: spans[0].To}
+		unread := spans[0].Since(l.next)
 		l.mu.Unlock()
 		if err := l.cluster.Read(ctx, l.topic, map[int32]kafka.Span{0: unread}, l.store); !errors.Is(err, kafka.ErrGone) {
 			return err

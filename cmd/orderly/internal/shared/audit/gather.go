@@ -188,7 +188,7 @@ func (p *pass) readBacklog(ctx context.Context, hop kafka.Hop) error {
 		return err
 	}
 	for partition, span := range spans {
-		spans[partition] = kafka.Span{From: max(span.From, committed[partition]), To: span.To}
+		spans[partition] = span.Since(committed[partition])
 	}
 	return p.read(ctx, hop.Topic, spans, func(r *codecs.Record) {
 		if hop.Topic == topology.ByOrderTopic(p.Pipeline()) || !p.late.missed(r.Partition, r.Offset) {

@@ -2,7 +2,6 @@ package audit
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/orderly/orderly/codecs"
@@ -37,15 +36,14 @@ func (p *pass) readQuarantine(ctx context.Context, settled map[int32]int64) erro
 	}
 	repairs := map[string]repair{}
 	err = p.eachEntry(ctx, spans, func(q *formats.Quarantined, at *codecs.Position) {
-		var from, to uint64
-		if _, ok := codecs.ReadLowered(q); ok {
+		if _, ok := topology.ReadLowered(q); ok {
 			p.lowered = true
 		}
 		if q.Repair == formats.Replay || q.Repair == formats.Discard {
 			repairs[q.ID] = repair{q.Repair, at.Offset >= settled[at.Partition]}
-		} else if n, _ := fmt.Sscanf(q.Message, "skipped versions %d to %d", &from, &to); n == 2 && q.Repair == formats.Command {
+		} else if versions, ok := topology.ReadSkipped(q); ok {
 			order, tenant, _ := codecs.SplitOrderKey(q.Row)
-			p.byOrder.add(fact{kind: skipped, order: p.names.hash(order, tenant), place: to - from + 1})
+			p.byOrder.add(fact{kind: skipped, order: p.names.hash(order, tenant), place: versions.To - versions.From + 1})
 		}
 	})
 	if err != nil {
