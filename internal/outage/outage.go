@@ -37,7 +37,7 @@ const (
 	Retry Verdict = iota
 	// Proven means that the destination takes other events and not this one. Quarantine it.
 	Proven
-	// Presumed means that nothing has come to show who is at fault. Quarantine the event.
+	// Presumed means that nothing has come to show who is at fault. Quarantine the event, and keep it in [Retrials].
 	Presumed
 )
 
@@ -83,6 +83,9 @@ func (d *Detector) Begin(now time.Time) Attempt { return Attempt{began: now, las
 // [ProbeEvery], and prefers events that it has not tried, since a good one may wait behind a run of bad ones.
 func (d *Detector) Down() bool { return d.down }
 
+// Suspected reports whether several keys have failed with no success since.
+func (d *Detector) Suspected() bool { return len(d.witnesses) == quorum }
+
 // Succeeded notes an attempt that took effect.
 func (d *Detector) Succeeded(a Attempt) {
 	if a.began.After(d.lastGood) {
@@ -111,7 +114,7 @@ func (d *Detector) Rejected(key string, s *Suspect, a Attempt, now time.Time) Ve
 	switch {
 	case s.strikes >= strikeLimit:
 		return Proven
-	case len(d.witnesses) == quorum:
+	case d.Suspected():
 		return d.waitOut(now)
 	case now.Sub(s.since) < d.grace():
 		return Retry
@@ -142,7 +145,7 @@ func (d *Detector) waitOut(now time.Time) Verdict {
 }
 
 func (d *Detector) admit(w witness, now time.Time) {
-	hadQuorum := len(d.witnesses) == quorum
+	hadQuorum := d.Suspected()
 	d.witnesses = slices.DeleteFunc(d.witnesses, func(old witness) bool { return old.key == w.key })
 	if len(d.witnesses) == quorum {
 		d.witnesses = slices.Delete(d.witnesses, 0, 1)
@@ -155,5 +158,5 @@ func (d *Detector) admit(w witness, now time.Time) {
 
 func (d *Detector) dismiss(match func(witness) bool) {
 	d.witnesses = slices.DeleteFunc(d.witnesses, match)
-	d.down = d.down && len(d.witnesses) == quorum
+	d.down = d.down && d.Suspected()
 }

@@ -226,6 +226,53 @@ func TestTheFirstRejectionOfAnOutageIsReplayedByItself(t *testing.T) {
 	}
 }
 
+func TestALoneOrderGoesOnWhenItsDestinationRecovers(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"after a rekey", "in place"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := stagetest.New(t, 1)
+			var down atomic.Bool
+			var requests atomic.Int64
+			down.Store(true)
+			e, url := serve(t, rejectWhile(&down, &requests), false)
+			produceVersions(p, "o", 1, 1, 2, 3)
+			running := applierKinds[name](p, toSink(p, url)).Drain()
+			down.Store(false)
+			testenv.Eventually(t, "the order", func() bool { return e.versions("o0") == "1 2 3" })
+			running.Drain()
+			if entries := p.Quarantine(); len(entries) != 2 || entries[1].Repair != formats.Replay || entries[1].ID != entries[0].ID {
+				t.Errorf("the quarantine has %+v", entries)
+			}
+		})
+	}
+}
+
+func TestABadEventKeepsItsEntryWhenItIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	var rejections atomic.Int64
+	e, url := serve(t, func(r *http.Request) int {
+		if r.Header.Get("Orderly-Order") == "bad0" && r.Header.Get("Orderly-Version") == "1" {
+			rejections.Add(1)
+			return http.StatusBadRequest
+		}
+		return 0
+	}, false)
+	produceVersions(p, "bad", 1, 1, 2)
+	running := p.Start(p.Rekey(), toSink(p, url)).Drain()
+	before := rejections.Load()
+	produceVersions(p, "good", 1, 1)
+	testenv.Eventually(t, "another attempt", func() bool { return rejections.Load() > before })
+	running.Drain()
+	entries := p.Quarantine()
+	if len(entries) != 1 || e.versions("bad0") != "" {
+		t.Fatalf("the order has %q, and the quarantine %+v", e.versions("bad0"), entries)
+	}
+	p.Repair(formats.Discard, entries[0])
+	testenv.Eventually(t, "the rest of the order", func() bool { return e.versions("bad0") == "2" })
+}
+
 func TestTheConnectionsFlagAllowsCleartextCredentials(t *testing.T) {
 	var c apply.Config
 	c.Stage.Brokers, c.Sink.URL = []string{"127.0.0.1:1"}, "http://shop.example/?token=t"

@@ -25,6 +25,12 @@ const (
 func (w *Worker) call(ctx context.Context, s *slot, batch []*job) (took time.Duration) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	if j := batch[0]; j.retrial != nil {
+		s.begin(j, cancel)
+		defer s.end()
+		w.failOn(w.retrial(ctx, w.writes, j))
+		return 0
+	}
 	held := slices.DeleteFunc(slices.Clone(batch), func(j *job) bool { return !j.lock.Guard(cancel) })
 	if len(held) == 0 {
 		return 0

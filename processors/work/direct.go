@@ -91,7 +91,7 @@ func (r *Router) round(ctx context.Context, q *retries, fresh []*job) error {
 		again = max(1-len(usable), 0)
 	}
 	// A job that has failed runs alone, so that its next failure is known to be its own.
-	batches := slices.Collect(slices.Chunk(q.due(again), 1))
+	batches := slices.Collect(slices.Chunk(append(q.due(again), r.health.dueRetrials(time.Now())...), 1))
 	batches = slices.AppendSeq(batches, slices.Chunk(usable, r.limits.Batch))
 	if len(batches) == 0 {
 		return nil
@@ -122,6 +122,9 @@ func (r *Router) call(ctx context.Context, batch []*job) (again []*job, err erro
 	}
 	attempt, cancel := context.WithTimeoutCause(ctx, r.MaxJobTime, ErrTooLong)
 	defer cancel()
+	if batch[0].retrial != nil {
+		return nil, r.retrial(attempt, ctx, batch[0])
+	}
 	r.try(attempt, batch, func(j *job, res result) {
 		switch reason, _ := fault.Reason(res.err); {
 		case res.err == nil:

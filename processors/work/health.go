@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"sync"
 	"time"
 
@@ -27,6 +28,9 @@ type health struct {
 
 	mu       sync.Mutex
 	detector outage.Detector
+	// transient judges the failures that are no rejections by the same rule. It never pauses the work.
+	transient outage.Detector
+	retrials  outage.Retrials[unproven]
 	// lastSuccess is the latest start of an attempt that took effect.
 	lastSuccess time.Time
 	// failures and quarantines count from the last job that was done, and cause is the last of them.
@@ -58,23 +62,31 @@ func (h *health) succeeded(a outage.Attempt, started time.Time, jobs int, tookEf
 	}
 	wasDown := h.detector.Down()
 	h.detector.Succeeded(a)
+	h.transient.Succeeded(a)
 	if wasDown && !h.detector.Down() {
 		h.log.Info("the destination takes jobs again")
 	}
 }
 
 // failed notes a job's failure, and reports whether it is final.
-func (h *health) failed(j *job, a outage.Attempt, err error) (final bool) {
+func (h *health) failed(j *job, a outage.Attempt, res result) (final bool) {
+	err := res.err
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if errors.Is(err, ErrLockLost) || errors.Is(err, context.Canceled) {
+	j.failsAlone, j.unproven = false, false
+	if j.retrial != nil || errors.Is(err, ErrLockLost) || errors.Is(err, context.Canceled) {
 		return false
 	}
 	_, final = fault.Reason(err)
 	wasDown := h.detector.Down()
 	// A replayed job has been found bad before, so several of them on an idle worker are no sign of an outage.
 	if fault.IsRejected(err) && (j.Replays == "" || wasDown) {
-		final = h.detector.Rejected(j.IdempotencyKey, &j.rejections, a, time.Now()) != outage.Retry
+		verdict := h.detector.Rejected(j.IdempotencyKey, &j.rejections, a, time.Now())
+		final, j.unproven = verdict != outage.Retry, verdict == outage.Presumed
+	} else if !final && res.countable() {
+		verdict := h.transient.Rejected(j.IdempotencyKey, &j.rejections, a, time.Now())
+		_, unanswered := errors.AsType[net.Error](err)
+		j.failsAlone = verdict == outage.Proven && !h.transient.Suspected() && !unanswered
 	}
 	if !wasDown && h.detector.Down() {
 		h.log.Warn("the destination rejects every job, so work is paused and it is probed; nothing is quarantined", "error", err)

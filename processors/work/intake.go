@@ -132,9 +132,7 @@ func (w *Worker) reject(j *job, reason, message string) {
 
 // requeue accepts a job's record once the repair topic has its copy. It reports false if the job is too large.
 func (w *Worker) requeue(j *job) bool {
-	if j.rejections != (outage.Suspect{}) {
-		w.health.remember(j.id(w.Stage()), j.rejections)
-	}
+	w.rememberRejections(j)
 	record := w.requeued(j)
 	if record != nil && w.produce(w.writes, []*kgo.Record{record}) == nil {
 		j.lock.Settle(share.Moved)
@@ -145,9 +143,19 @@ func (w *Worker) requeue(j *job) bool {
 // giveBack lets any worker have a job: by a release while the next delivery can still run and tells the job's
 // history, and otherwise by a copy. It reports false if the job is still held.
 func (w *Worker) giveBack(j *job) bool {
+	if j.retrial != nil {
+		return true // the quarantine has it
+	}
 	if j.lock.Delivery < runnable && j.tries <= 1 {
+		w.rememberRejections(j)
 		j.lock.Settle(share.Release)
 		return true
 	}
 	return !j.lock.Guard(nil) || w.requeue(j)
+}
+
+func (w *Worker) rememberRejections(j *job) {
+	if j.rejections != (outage.Suspect{}) {
+		w.health.remember(j.id(w.Stage()), j.rejections)
+	}
 }

@@ -60,6 +60,12 @@ type job struct {
 	failedAt time.Time
 	// rejections is the evidence that the job, and not its destination, is bad.
 	rejections outage.Suspect
+	// failsAlone is true if it went on failing after others' successes, and no new jobs fail now.
+	failsAlone bool
+	// unproven is true if a verdict on its last failure would rest on no recent success.
+	unproven bool
+	// retrial is set for a job that is in the quarantine, and has no lock.
+	retrial *outage.Retrial[unproven]
 	// probe is true for a job that was acquired although the dispatcher was full of failed ones.
 	probe bool
 	// due is when the direct path tries it again.
@@ -77,12 +83,13 @@ func (res result) countable() bool {
 }
 
 // strike counts a failure if it is known to be the job's own. In an outage every job fails, so that takes another
-// job's success between this attempt and the last.
+// job's success between this attempt and the last, or an earlier one and no sign of an outage since.
 func (j *job) strike(res result) bool {
 	_, own := errors.AsType[counted](res.err)
-	if !res.countable() || !own && !j.proven {
+	if !res.countable() || !own && !j.proven && !j.failsAlone {
 		return false
 	}
+	j.unproven = !own && !j.proven
 	j.Strikes++
 	return true
 }

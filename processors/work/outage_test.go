@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/sink"
@@ -119,6 +120,47 @@ func TestOneRejectedJobIsQuarantined(t *testing.T) {
 			if e.Reason != sink.ReasonRejected || !strings.HasPrefix(string(e.Record.Key), "bad") {
 				r.t.Errorf("the quarantine has %+v", e)
 			}
+		}
+	})
+}
+
+func TestALoneJobIsDoneWhenItsDestinationRecovers(t *testing.T) {
+	bothPaths(t, func(r *rig, start func() func() pipeline.Status) {
+		var up atomic.Bool
+		r.config.Sink.URL = endpoint(r.t, func(*http.Request) int {
+			if up.Load() {
+				return http.StatusOK
+			}
+			return http.StatusBadRequest
+		})
+		r.send("lone")
+		start()
+		r.awaitQuarantine(1)
+		up.Store(true)
+		entries := r.awaitQuarantine(2)
+		if entries[1].Repair != formats.Replay || entries[1].ID != entries[0].ID || r.count("lone", "done") != 1 {
+			r.t.Errorf("the quarantine has %+v after %d successes", entries, r.count("lone", "done"))
+		}
+	})
+}
+
+func TestJobsThatGoOnFailingAreQuarantinedOnAnIdleWorker(t *testing.T) {
+	bothPaths(t, func(r *rig, start func() func() pipeline.Status) {
+		const bad = 20
+		r.config.Backoff, r.config.MaxBackoff = 400*time.Millisecond, 400*time.Millisecond
+		r.config.Sink.URL = endpoint(r.t, badJobsGet(http.StatusInternalServerError))
+		r.send(numbered("bad", bad)...)
+		start()
+		for _, id := range numbered("bad", bad) {
+			r.await(id, "failed", 1)
+		}
+		r.send("good")
+		r.awaitQuarantine(bad)
+		before := r.count("", "failed")
+		r.send("later")
+		r.await("", "failed", before+bad/2)
+		if entries := r.quarantine(); len(entries) != bad {
+			r.t.Errorf("after their retrial there are %d entries", len(entries))
 		}
 	})
 }

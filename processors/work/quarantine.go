@@ -66,6 +66,9 @@ func (r *runner) quarantineJob(ctx context.Context, j *job, reason, message stri
 		r.metrics.tally.add(func(t *Tally) { t.Quarantined++ })
 		r.Logger.Warn("quarantined a job", "record", j.Position, "id", entry.ID, "reason", reason)
 	}
+	if err == nil && j.unproven {
+		r.health.awaitRetrial(j, &entry)
+	}
 	return err
 }
 

@@ -12,9 +12,14 @@ import (
 
 func (t Team) repairedKey(id string) string { return catalog.StageKey(t.Stage(), "repaired/"+id) }
 
-// repair carries out an operator's replays and discards, each ID once. A replay becomes a job on the repair
-// topic before its note is written, so a crash in between only repeats it.
+// repair carries out an operator's replays and discards.
 func (r *runner) repair(ctx context.Context, repairs []formats.Repair) error {
+	return r.closeEntries(ctx, repairs, true)
+}
+
+// closeEntries acts on each ID once. With requeue, a replay becomes a job on the repair
+// topic before its note is written, so a crash in between only repeats it.
+func (r *runner) closeEntries(ctx context.Context, repairs []formats.Repair, requeue bool) error {
 	settings := r.records.Settings
 	if err := r.retryWrite(ctx, func() error { return settings.Refresh(ctx) }); err != nil {
 		return err
@@ -27,7 +32,7 @@ func (r *runner) repair(ctx context.Context, repairs []formats.Repair) error {
 		if seen[key] || settings.Has(key) {
 			continue
 		}
-		if repair.Action == formats.Replay {
+		if repair.Action == formats.Replay && requeue {
 			record := r.requeued(&job{Job: Job{Record: original(repair.Record)}, history: history{Replays: repair.ID, KeptKey: string(repair.Row)}})
 			if record == nil {
 				r.Logger.Error("cannot replay; raise the topic's max.message.bytes and restart", "id", repair.ID, "topic", r.repairs.Name)

@@ -228,7 +228,7 @@ func (r *Router) poll(running context.Context, consumer *kgo.Client, q *retries)
 			return nil, nil
 		}
 	}
-	if len(q.jobs) > 0 {
+	if len(q.jobs) > 0 || r.health.awaitsRetrials() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(running, outage.ProbeEvery)
 		defer cancel()

@@ -95,7 +95,7 @@ func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, resul
 		r.health.succeeded(call, res.started, len(jobs), tookEffect)
 	}
 	for i, j := range jobs {
-		res.final = res.err != nil && r.health.failed(j, call, res.err)
+		res.final = res.err != nil && r.health.failed(j, call, res)
 		j.Attempts++
 		j.tries++
 		res.duplicate = res.err == nil && events[i].Duplicate

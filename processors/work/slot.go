@@ -55,6 +55,9 @@ func (w *Worker) watchSlots(ctx context.Context) {
 	for wait.Sleep(ctx, slotTick) == nil {
 		now, stopped := time.Now(), context.Cause(w.handlers)
 		w.dispatcher.tick(now, w.health.down())
+		if due := w.health.dueRetrials(now); len(due) > 0 {
+			w.dispatcher.add(due, 0)
+		}
 		for _, s := range w.dispatcher.allSlots() {
 			s.mu.Lock()
 			switch {

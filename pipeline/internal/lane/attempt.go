@@ -21,6 +21,8 @@ func (t *Task) dispatch() error {
 		return t.handleInput()
 	case resumeTask:
 		return t.resume()
+	case retrialTask:
+		return t.retrial()
 	case wakeTask:
 		return t.wake()
 	case visitTask:

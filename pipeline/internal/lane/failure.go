@@ -36,6 +36,9 @@ func (l *Lane) conclude(t *Task, err error) {
 	case l.cancelled(): // the failure may be the cancellation's own
 	case fault.IsFatal(err) || errors.Is(err, formats.ErrFormat):
 		l.stopStage(t, err)
+	case t.source.kind == retrialTask:
+		t.undo()
+		l.retrialFailed(t, err)
 	default:
 		t.undo()
 		l.handleFailure(t, err)
@@ -60,11 +63,7 @@ func (l *Lane) handleFailure(t *Task, err error) {
 	case scheduler.Park:
 		l.finishWith(t, func() { t.park(reason, err.Error()) })
 	case scheduler.ParkUnproven:
-		l.finishWith(t, func() {
-			id := t.park(reason, err.Error())
-			replay := formats.Repair{Action: formats.Replay, ID: id, Row: t.key, Record: t.Record}
-			s.rejections.Remember(scheduler.Replay{Partition: l.partition, Repair: replay.Encode()})
-		})
+		l.finishWith(t, func() { t.awaitRetrial(t.park(reason, err.Error())) })
 	case scheduler.StopStage:
 		l.stopStage(t, err)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/pipeline/internal/queue"
 )
 
 // Count adds one to a counter when the task commits.
@@ -54,14 +55,6 @@ func RepairInput(topic string) Input {
 	}}
 }
 
-// injectRepair has the lane carry out a repair as if an operator had sent it.
-func (l *Lane) injectRepair(repair []byte) {
-	t := l.newTask(inputTask)
-	t.source.input, t.Record.Partition, t.Record.Value = l.graph.repairs(), l.partition, repair
-	t.findKey()
-	l.inject(t)
-}
-
 // repair carries out an operator's instruction, once however often it is sent.
 func (t *Task) repair() error {
 	r, err := formats.DecodeRepair(t.Record.Value)
@@ -104,10 +97,14 @@ func (t *Task) release(r *formats.Repair) {
 		q.PushBack(entry, t.Now())
 	}
 	if parkedKey || idle {
-		q.Head.ParkedBy, q.Head.Reason, q.Head.Message = "", ReasonResuming, ""
-		if parkedKey && replay {
-			q.Head.Reason = reasonReplaying
-		}
-		q.WakeAt(t.Now())
+		t.unpark(q)
 	}
+	if parkedKey && replay {
+		q.Head.Reason = reasonReplaying
+	}
+}
+
+func (t *Task) unpark(q *queue.Queue) {
+	q.Head.ParkedBy, q.Head.Reason, q.Head.Message = "", ReasonResuming, ""
+	q.WakeAt(t.Now())
 }

@@ -42,11 +42,12 @@ type Task struct {
 type kind byte
 
 const (
-	inputTask  kind = iota // a record from Kafka
-	idleTask               // a transaction marker or a deferred record, with nothing to run
-	resumeTask             // the first record of a blocked queue
-	wakeTask               // a held queue that is due
-	visitTask              // a row of the table
+	inputTask   kind = iota // a record from Kafka
+	idleTask                // a transaction marker or a deferred record, with nothing to run
+	resumeTask              // the first record of a blocked queue
+	wakeTask                // a held queue that is due
+	visitTask               // a row of the table
+	retrialTask             // a record that was quarantined without proof
 )
 
 // source is where a task came from. It does not change after admission.
@@ -57,6 +58,7 @@ type source struct {
 	next    int64
 	fetched *kgo.Record
 	visit   *Visit
+	retrial *scheduler.Retrial
 	// keyErr says why the record has no usable ordering key.
 	keyErr error
 	// carried are writes to a gate's queue that were made when the task was admitted. They outlast a retry.

@@ -174,10 +174,8 @@ func (b *batch) deliver() error {
 	switch {
 	case err == nil:
 		s.health.Succeeded(&b.tasks[len(b.tasks)-1].job.Retry)
-		for _, replay := range s.rejections.Accepted(b.scopes, attempt, ended) {
-			s.Lane(replay.Partition).injectRepair(replay.Repair)
-		}
-	case len(b.tasks) == 1 && fault.IsRejected(err):
+		s.startRetrials(s.rejections.Accepted(b.scopes, attempt, ended))
+	case len(b.tasks) == 1 && fault.IsRejected(err) && first.source.kind != retrialTask:
 		return s.rejections.Judge(string(first.scope), first.attempt.replayed, attempt, err, ended)
 	}
 	return err

@@ -3,15 +3,11 @@ package scheduler
 import (
 	"errors"
 	"iter"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/orderly/orderly/internal/outage"
 )
-
-// maxUnproven is how many records that were quarantined without proof are remembered.
-const maxUnproven = 16
 
 // Rejections decides whether a rejected record or its destination is at fault. While the destination is, it keeps
 // Health paused. It is safe for concurrent use.
@@ -23,34 +19,25 @@ type Rejections struct {
 
 	mu       sync.Mutex
 	detector outage.Detector
-	suspects map[string]*suspect // by scope, which has one record under way at a time
-	unproven []unproven
-	// successes counts deliveries, and so numbers the stretches of time in which nothing succeeded.
-	successes int64
+	suspects map[string]*outage.Suspect // by scope, which has one record under way at a time
+	retrials outage.Retrials[Parked]
 }
 
-type suspect struct {
-	history outage.Suspect
-	stretch int64
+// Parked is a record that parked its key, and the encoded repair that replays it.
+type Parked struct {
+	Partition   int32
+	Key, Replay []byte
 }
 
-type unproven struct {
-	replay  Replay
-	stretch int64
-}
-
-// Replay is an encoded repair that takes a record of a partition out of the quarantine.
-type Replay struct {
-	Partition int32
-	Repair    []byte
-}
+// Retrial is another attempt at a record that was quarantined without proof.
+type Retrial = outage.Retrial[Parked]
 
 // NewRejections waits out an outage for at most limit, or for ever if that is zero. It calls changed with nil when
 // a pause begins, and with the pause when it ends.
 func NewRejections(health *Health, limit time.Duration, noQuarantine bool, changed func(ended *Pause)) *Rejections {
 	return &Rejections{
 		health: health, changed: changed, keepSuspects: noQuarantine,
-		detector: outage.Detector{Limit: limit}, suspects: map[string]*suspect{},
+		detector: outage.Detector{Limit: limit}, suspects: map[string]*outage.Suspect{},
 	}
 }
 
@@ -85,9 +72,9 @@ func (r *Rejections) Judge(scope string, replayed bool, attempt outage.Attempt, 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.suspects[scope] == nil {
-		r.suspects[scope] = &suspect{stretch: r.successes}
+		r.suspects[scope] = new(outage.Suspect)
 	}
-	verdict := r.detector.Rejected(scope, &r.suspects[scope].history, attempt, now)
+	verdict := r.detector.Rejected(scope, r.suspects[scope], attempt, now)
 	if verdict != outage.Retry && !r.keepSuspects {
 		delete(r.suspects, scope)
 	}
@@ -95,47 +82,47 @@ func (r *Rejections) Judge(scope string, replayed bool, attempt outage.Attempt, 
 	return judged{err, verdict}
 }
 
-// Accepted notes that the records of some scopes were delivered. If one was rejected before, the destination was
-// at fault then. So Accepted returns the replays of what was quarantined without proof in the same stretch.
-func (r *Rejections) Accepted(scopes iter.Seq[[]byte], attempt outage.Attempt, now time.Time) (replays []Replay) {
+// Accepted notes that the records of some scopes were delivered, and returns the retrials that this makes due.
+func (r *Rejections) Accepted(scopes iter.Seq[[]byte], attempt outage.Attempt, now time.Time) []*Retrial {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.successes++
 	r.detector.Succeeded(attempt)
 	r.followDetector(nil, now)
-	if len(r.suspects) == 0 {
-		return nil
+	if len(r.suspects) > 0 {
+		r.acquit(scopes)
 	}
-	return r.acquit(scopes)
+	return r.retrials.Due(&r.detector, now)
 }
 
-func (r *Rejections) acquit(scopes iter.Seq[[]byte]) (replays []Replay) {
+func (r *Rejections) acquit(scopes iter.Seq[[]byte]) {
 	for scope := range scopes {
-		cleared := r.suspects[string(scope)]
-		if cleared == nil {
-			continue
-		}
 		delete(r.suspects, string(scope))
-		sameStretch := func(u unproven) bool { return u.stretch == cleared.stretch }
-		for _, u := range r.unproven {
-			if sameStretch(u) {
-				replays = append(replays, u.replay)
-			}
-		}
-		r.unproven = slices.DeleteFunc(r.unproven, sameStretch)
 	}
-	return replays
 }
 
-// Remember keeps the replay of a record after [ParkUnproven]. With a limit on outages it does not, since what is
-// quarantined after the limit must stay so.
-func (r *Rejections) Remember(replay Replay) {
+// Remember keeps a record after [ParkUnproven], and returns when to call Due. With a limit on outages it returns
+// zero, since what is quarantined after the limit must stay so.
+func (r *Rejections) Remember(p Parked, now time.Time) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.detector.Limit == 0 {
-		kept := r.unproven[max(len(r.unproven)+1-maxUnproven, 0):]
-		r.unproven = append(kept, unproven{replay, r.successes})
+	if r.detector.Limit > 0 {
+		return 0
 	}
+	return r.retrials.Add(p, len(p.Replay), now)
+}
+
+// Due returns the retrials to start.
+func (r *Rejections) Due(now time.Time) []*Retrial {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.retrials.Due(&r.detector, now)
+}
+
+// RetrialFailed returns when to call Due, or zero.
+func (r *Rejections) RetrialFailed(retrial *Retrial, rejected bool, now time.Time) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.retrials.Failed(retrial, rejected, now)
 }
 
 func (r *Rejections) followDetector(cause error, now time.Time) {
