@@ -121,12 +121,17 @@ func (p *Parser) JSON() bool { return p.fields.NeedsJSON() }
 const ReasonTombstone = "tombstone"
 
 // Parse fills e from a source record, or says why it cannot. Even then e has the fields that could be read.
+// If e.Origin is empty and has room, the origin is written there.
 func (p *Parser) Parse(r *Record, e *Event) *Refusal {
+	origin := e.Origin
+	if len(origin) > 0 || cap(origin) == 0 {
+		origin = make([]byte, 0, len(r.Topic)+32)
+	}
 	var found [5][]byte
 	refusal := p.fields.Extract(r, found[:])
 	*e = Event{}
 	e.Order, e.Tenant, e.ID, e.Payload, e.Headers = found[0], found[1], found[3], r.Value, r.Headers
-	e.Origin = r.AppendOrigin(make([]byte, 0, len(r.Topic)+32))
+	e.Origin = r.AppendOrigin(origin)
 	e.readReplay()
 	e.Final = found[4] != nil && slices.Contains(p.FinalTypes, string(found[4]))
 	if r.Value == nil {

@@ -15,20 +15,23 @@ import (
 	"github.com/orderly/orderly/processors/intake"
 )
 
-var scratches = sync.Pool{New: func() any { return new([256]byte) }}
+// buffers hold a record's origin and its joined header until it is sent.
+type buffers struct{ origin, fields [256]byte }
+
+var spareBuffers = sync.Pool{New: func() any { return new(buffers) }}
 
 // Graph returns the stage that reads the source and writes NAME.by-order.
 func Graph(name string, source *intake.Source) *goka.GroupGraph {
 	byOrder := topology.ByOrderTopic(name)
 	rekey := func(c *pipeline.Context) error {
-		var e codecs.Event
+		b := spareBuffers.Get().(*buffers)
+		defer spareBuffers.Put(b)
+		e := codecs.Event{Origin: b.origin[:0]}
 		if !source.Read(c, &e) {
 			return nil
 		}
 		var scratch [8]codecs.Header
-		fields := scratches.Get().(*[256]byte)
-		defer scratches.Put(fields)
-		headers := e.AppendJoinedHeaders(scratch[:0], fields[:])
+		headers := e.AppendJoinedHeaders(scratch[:0], b.fields[:])
 		if size, limit := formats.Size(e.Order, e.Payload, headers)+codecs.JoinedSaving, c.Limit(byOrder); size > limit {
 			source.Refuse(c, pipeline.ReasonTooLarge,
 				fmt.Sprintf("uncompressed it has %d bytes, and the max.message.bytes of topic %s is %d", size, byOrder, limit))

@@ -119,7 +119,7 @@ func (r Rules) Skip(s *State, next uint64) bool {
 		return false
 	}
 	for range min(next-from, Remembered) {
-		s.remember(Print{})
+		s.seen.add(Print{})
 	}
 	s.Floor = next
 	return true
@@ -139,9 +139,9 @@ func (r Rules) Lower(s *State, from, to []byte, era int64) bool {
 func (r Rules) Expire(s *State) {
 	switch {
 	case r.Mode == Dense:
-		s.keepLast(1)
+		s.seen.keepLast(1)
 	case r.Mode == Increasing && s.Era == 0:
-		s.keepLast(s.tied)
+		s.seen.keepLast(s.tied)
 	}
 }
 
@@ -259,10 +259,10 @@ func (r Rules) release(s *State, e Event, now int64) {
 	s.spill, s.doubt = Print{}, false
 	if e.Fingerprint != 0 {
 		// Any other event that leaves the row is below the order's version, which refuses it.
-		if s.count >= Remembered && (r.Mode == Arrival || s.tied > Remembered || s.Era > 0) {
-			s.spill, s.Spilled = s.seen[s.count%Remembered], true
+		if s.seen.len() == Remembered && (r.Mode == Arrival || s.tied > Remembered || s.Era > 0) {
+			s.spill, s.Spilled = s.seen.at(0), true
 		}
-		s.remember(Print{e.Fingerprint, e.Digest})
+		s.seen.add(Print{e.Fingerprint, e.Digest})
 	}
 	s.Version, s.Floor, s.Final, s.Source, s.ReleasedAt = e.Version, 0, e.Final, e.Source, now/1000
 	s.NewRoute = e.NewRoute

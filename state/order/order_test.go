@@ -357,7 +357,7 @@ func FuzzCanonical(f *testing.F) {
 
 func FuzzDecode(f *testing.F) {
 	s := State{Version: []byte("7"), Held: 2, Final: true}
-	s.remember(Print{5, 6})
+	s.seen.add(Print{5, 6})
 	f.Add(s.Append(nil))
 	f.Add([]byte{format + 1, 0})
 	f.Fuzz(func(t *testing.T, row []byte) {
@@ -368,7 +368,9 @@ func FuzzDecode(f *testing.F) {
 			}
 			return
 		}
-		if err := second.Decode(first.Append(nil)); err != nil || fmt.Sprint(first) != fmt.Sprint(second) {
+		err := second.Decode(first.Append(nil))
+		first.seen.fold() // a row can have room for digests that it does not need
+		if err != nil || fmt.Sprint(first) != fmt.Sprint(second) {
 			t.Errorf("%+v became %+v, %v", first, second, err)
 		}
 	})

@@ -52,32 +52,20 @@ type State struct {
 	doubt bool
 	// tied counts the releases of the last increasing version.
 	tied  int
-	seen  [Remembered]Print // a ring; zero is a skipped version
-	count int               // ever put in the ring
+	seen  prints
 	spill Print
-}
-
-// Print is what an order remembers of an event.
-type Print struct {
-	Fingerprint uint64
-	Digest      uint32
 }
 
 // Spill returns the event that the last release has pushed out of the row, if a duplicate of it could be taken for a
 // new event. The caller stores it, and gives it as [Event.Rival] to any event with that fingerprint.
 func (s *State) Spill() (Print, bool) { return s.spill, s.spill != Print{} }
 
-func (s *State) remember(p Print) {
-	s.seen[s.count%Remembered] = p
-	s.count++
-}
-
 // recall returns the event from back steps ago, where 1 is the last.
 func (s *State) recall(back uint64) (Print, bool) {
-	if back > uint64(min(s.count, Remembered)) {
+	if back > uint64(s.seen.len()) {
 		return Print{}, false
 	}
-	return s.seen[(s.count-int(back))%Remembered], true
+	return s.seen.at(s.seen.len() - int(back)), true
 }
 
 // find returns the earlier event with e's fingerprint.
@@ -85,21 +73,12 @@ func (s *State) find(e *Event) (Print, bool) {
 	if e.Fingerprint == 0 {
 		return Print{}, false
 	}
-	for _, seen := range s.seen[:min(s.count, Remembered)] {
-		if seen.Fingerprint == e.Fingerprint {
+	for i := range s.seen.len() {
+		if seen := s.seen.at(i); seen.Fingerprint == e.Fingerprint {
 			return seen, true
 		}
 	}
 	return Print{e.Rival, e.RivalDigest}, e.Rival == e.Fingerprint
-}
-
-// keepLast forgets all but the last n events.
-func (s *State) keepLast(n int) {
-	seen, count := s.seen, s.count
-	s.seen, s.count = [Remembered]Print{}, 0
-	for i := max(count-min(n, Remembered), 0); i < count; i++ {
-		s.remember(seen[i%Remembered])
-	}
 }
 
 func (s *State) flags() [7]*bool {
@@ -117,11 +96,8 @@ func (s *State) Append(dst []byte) []byte {
 			flags |= 1 << bit
 		}
 	}
-	for i := range min(s.count, Remembered) {
-		if s.seen[i].Digest != 0 {
-			flags |= withDigests
-			break
-		}
+	if s.seen.needsDigests() {
+		flags |= withDigests
 	}
 	dst = append(dst, format, flags)
 	for _, n := range [...]int64{
@@ -131,15 +107,7 @@ func (s *State) Append(dst []byte) []byte {
 	} {
 		dst = binary.AppendVarint(dst, n)
 	}
-	dst = append(dst, s.Version...)
-	for i := max(s.count-Remembered, 0); i < s.count; i++ {
-		seen := &s.seen[i%Remembered]
-		dst = binary.LittleEndian.AppendUint64(dst, seen.Fingerprint)
-		if flags&withDigests != 0 {
-			dst = binary.LittleEndian.AppendUint32(dst, seen.Digest)
-		}
-	}
-	return dst
+	return s.seen.append(append(dst, s.Version...), flags&withDigests != 0)
 }
 
 // Decode fills a zero State from a row, whose bytes it then shares. No row is a new order.
@@ -154,11 +122,11 @@ func (s *State) Decode(row []byte) error {
 		*flag = row[1]&(1<<bit) != 0
 	}
 	var n [10]int64
-	numbers, width := len(n), 8
+	numbers := len(n)
 	if row[0] == firstFormat {
 		numbers, n[8] = 8, Remembered // any of its events may have the last version
 	} else if row[1]&withDigests != 0 {
-		width = 12
+		s.seen.wide = true
 	}
 	row = row[2:]
 	for i := range numbers {
@@ -176,15 +144,9 @@ func (s *State) Decode(row []byte) error {
 	s.tied, s.Era = int(n[8]), n[9]
 	s.Source = Source{int32(n[4]), n[5], n[3] - n[6]}
 	s.Version, row = row[:n[7]], row[n[7]:]
-	if len(row)%width != 0 || len(row) > width*Remembered {
+	s.seen.stored = row
+	if stored := s.seen.nStored(); stored > Remembered || stored*s.seen.width() != len(row) {
 		return ErrFormat
-	}
-	for ; len(row) > 0; row = row[width:] {
-		seen := Print{Fingerprint: binary.LittleEndian.Uint64(row)}
-		if width > 8 {
-			seen.Digest = binary.LittleEndian.Uint32(row[8:])
-		}
-		s.remember(seen)
 	}
 	return nil
 }

@@ -114,8 +114,13 @@ func (t *Task) recycle() {
 	}
 	t.undo()
 	t.lane, t.Effects.Table, t.Effects.Earlier, t.key, t.scope = nil, nil, nil, t.key[:0], t.scope[:0]
-	t.Record, t.source, t.attempt, t.progress = formats.Record{}, source{}, attempt{}, progress{}
-	t.slot, t.job = window.Slot[*Task]{}, scheduler.Job[*Task]{}
+	// One field a statement, so that each is cleared in place.
+	t.Record = formats.Record{}
+	t.source = source{}
+	t.attempt = attempt{}
+	t.progress = progress{}
+	t.slot = window.Slot[*Task]{}
+	t.job = scheduler.Job[*Task]{}
 	tasks.Put(t)
 }
 
