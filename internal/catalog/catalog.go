@@ -40,6 +40,16 @@ func CheckName(flag, name string) error {
 	return nil
 }
 
+var validTopic = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+// CheckTopicName refuses what Kafka does not take as a topic's name.
+func CheckTopicName(flag, name string) error {
+	if !validTopic.MatchString(name) || name == "." || name == ".." {
+		return fmt.Errorf("%s %q is no topic name, which has 1 to 249 letters, digits, dots, dashes and underscores", flag, name)
+	}
+	return nil
+}
+
 // ErrNoPipeline reports a name under which no stage has started.
 var ErrNoPipeline = errors.New("has never started on this cluster; check --name and --brokers")
 

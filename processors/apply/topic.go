@@ -21,9 +21,12 @@ func (c Config) checkTopic(ctx context.Context, records *topology.Catalog, sourc
 		return err
 	}
 	name := records.Name
-	taken := append(source.Topics(), catalog.SettingsTopic(name), catalog.QuarantineTopic(name), topology.ByOrderTopic(name), topology.SequencedTopic(name))
-	if slices.Contains(taken, c.ToTopic) || slices.ContainsFunc(stages, func(s *catalog.Stage) bool { return s.Topics[c.ToTopic].Own }) {
-		return fmt.Errorf("--to-topic %s is the pipeline's source or one of its own topics; choose another", c.ToTopic)
+	taken := source.Topics()
+	if slices.ContainsFunc(stages, func(s *catalog.Stage) bool { return s.Topics[c.ToTopic].Own }) {
+		taken = append(taken, c.ToTopic)
+	}
+	if err := topology.CheckOutput(name, c.ToTopic, taken); err != nil {
+		return err
 	}
 	topic, err := records.Cluster.Describe(ctx, c.ToTopic)
 	switch {

@@ -1,7 +1,10 @@
 package sink
 
 import (
+	"context"
+	"database/sql"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,10 +21,35 @@ func (c Config) checkRetry() error {
 		switch {
 		case !c.SQL() && !httpStatus.MatchString(name):
 			return fmt.Errorf("--sink-retry %q is not an HTTP status, such as 422", name)
-		case strings.HasPrefix(c.URL, "sqlite:") && !sqlState.MatchString(name):
-			return fmt.Errorf("--sink-retry %q is not a SQLSTATE code or class, such as 23503; SQLite does not report constraint names", name)
-		case c.SQL() && (name == "" || httpStatus.MatchString(name)):
+		case strings.HasPrefix(c.URL, "sqlite:") && !isSQLiteState(name):
+			return fmt.Errorf("--sink-retry %q is not an error that SQLite reports: 23502, 23503, 23505, 23514, P0001, or the class 23 or P0", name)
+		case c.SQL() && strings.Trim(name, "0123456789") == "" && !sqlState.MatchString(name):
 			return fmt.Errorf("--sink-retry %q is not a SQLSTATE code or class, such as 23503, or a constraint's name", name)
+		}
+	}
+	return nil
+}
+
+func isSQLiteState(name string) bool {
+	hasName := func(code string) bool { return name == code || name == code[:2] }
+	return slices.ContainsFunc(slices.Collect(maps.Values(sqliteStates)), hasName)
+}
+
+// checkConstraints refuses a name that no constraint or unique index has. Only Postgres takes such names.
+func (c Config) checkConstraints(ctx context.Context, tx *sql.Tx) error {
+	for _, name := range c.Retry {
+		if sqlState.MatchString(name) {
+			continue
+		}
+		var found bool
+		err := tx.QueryRowContext(ctx, `SELECT EXISTS (SELECT FROM pg_constraint WHERE conname::text = $1::text)
+			OR EXISTS (SELECT FROM pg_class WHERE relname::text = $1::text AND relkind IN ('i', 'I'))`, name).Scan(&found)
+		if err != nil {
+			return err
+		}
+		if !found {
+			return misconfigured(fmt.Errorf("--sink-retry %q is no constraint of this database; "+
+				"name a kind of error by its SQLSTATE code, such as 23503 for foreign_key_violation", name))
 		}
 	}
 	return nil

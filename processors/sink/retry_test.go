@@ -2,10 +2,12 @@ package sink_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestAForeignKeyWhoseParentIsLateCanBeRetried(t *testing.T) {
@@ -30,8 +32,17 @@ func TestAStatusCanBeRetried(t *testing.T) {
 }
 
 func TestErrorsThatASinkCannotHaveAreRefused(t *testing.T) {
-	for url, name := range map[string]string{"https://shop.example/": "23503", "postgres://db/shop": "422", "sqlite:a.db": "has_tenant"} {
+	for url, name := range map[string]string{"https://shop.example/": "23503", "postgres://db/shop": "422", "sqlite:a.db": "has_tenant", "sqlite:b.db": "22001", "postgres://db/a": "2350"} {
 		_, err := sink.New(sink.Config{URL: url, Retry: []string{name}})
 		wantError(t, err, transient, "--sink-retry", name)
+	}
+}
+
+func TestAConstraintToRetryMustExist(t *testing.T) {
+	s, err := sink.New(sink.Config{URL: testenv.Postgres(t), Retry: []string{"foreign_key_violation"}})
+	must(t, err)
+	defer s.Close()
+	if _, err := s.Open(t.Context(), orders); err == nil || !strings.Contains(err.Error(), "23503") {
+		t.Errorf("the start gives %v", err)
 	}
 }

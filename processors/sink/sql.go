@@ -149,7 +149,12 @@ func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
 		}
 	}
 	if err == nil {
-		err = s.transact(ctx, s.prepare)
+		err = s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
+			if err := s.prepare(ctx, tx); err != nil {
+				return err
+			}
+			return s.config.checkConstraints(ctx, tx)
+		})
 	}
 	if err != nil {
 		return Limits{}, s.classify(err, theSetup, misconfigured)

@@ -85,3 +85,17 @@ func TestCheckNamesWhatTheBrokersLack(t *testing.T) {
 	versions.SetMaxKeyVersion(kmsg.InitProducerID.Int16(), -1)
 	expectCheck(t, stagetest.On(t, testenv.Embedded(t, kfake.MaxVersions(versions)), 1), "", "never trimmed", "transactions do not work")
 }
+
+func TestAnOutputThatApplyRefusesIsRefused(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	for topic, want := range map[string]string{
+		p.Source: "choose another", p.Config.Name + ".sequenced": "choose another", p.Config.Name + ".rekey-table": "choose another",
+		"bad name!": "is no topic name",
+	} {
+		got := stagetest.Command[plan.Command](t, "", p.Flags("--check", "--source", p.Source, "--to-topic", topic)...)
+		if got.Status != 2 || !strings.Contains(got.Err, want) {
+			t.Errorf("--to-topic %s gives %+v", topic, got)
+		}
+	}
+}

@@ -69,7 +69,7 @@ type ACL struct {
 
 func (p *Command) validate() error {
 	stage := pipeline.Config{Address: p.Address, Creation: p.Creation, SessionTimeout: p.SessionTimeout, TransactionTimeout: p.TransactionTimeout}
-	if err := errors.Join(stage.Validate(), catalog.CheckName("--id", p.ID)); err != nil {
+	if err := errors.Join(stage.Validate(), catalog.CheckName("--id", p.ID), p.checkTopics()); err != nil {
 		return err
 	}
 	switch {
@@ -83,6 +83,17 @@ func (p *Command) validate() error {
 		return errors.New("workers write to a sink, so --group takes no --to-topic")
 	}
 	return catalog.CheckName("--group", p.Group)
+}
+
+func (p *Command) checkTopics() error {
+	err := catalog.CheckTopicName("--source", p.Source)
+	if p.RouteTo != "" {
+		err = errors.Join(err, catalog.CheckTopicName("--route-to", p.RouteTo))
+	}
+	if p.ToTopic != "" {
+		err = errors.Join(err, topology.CheckOutput(p.Pipeline(), p.ToTopic, []string{p.Source, p.RouteTo}))
+	}
+	return err
 }
 
 // Run runs the command.
@@ -107,6 +118,12 @@ func (p *Command) Run(ctx context.Context, streams *cli.IO) error {
 		needs = p.forWorkers(source)
 	} else if needs, err = p.For(source.Partitions, source.MaxBytes()); err != nil {
 		return err
+	}
+	for _, group := range needs.Groups {
+		own := []string{catalog.TableTopic(group), catalog.RepairTopic(group)}
+		if slices.Contains(own, p.ToTopic) {
+			return cli.Usage(topology.CheckOutput(p.Pipeline(), p.ToTopic, own))
+		}
 	}
 	switch {
 	case p.Check:
