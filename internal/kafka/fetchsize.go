@@ -38,14 +38,22 @@ type fetchSizer struct {
 
 // newFetchSizer takes the reader's options for decompression.
 func newFetchSizer(opts ...kgo.Opt) (*fetchSizer, error) {
-	// franz-go gives its bounded decompressor only to a client. This one never connects.
+	decompressor, err := boundedDecompressor(opts...)
+	if err != nil {
+		return nil, err
+	}
+	return &fetchSizer{decompressor: decompressor, forMemory: firstFetchLimit, forQuota: fetchBytes}, nil
+}
+
+// boundedDecompressor refuses a batch of more than wholeBatchBytes.
+func boundedDecompressor(opts ...kgo.Opt) (kgo.Decompressor, error) {
+	// franz-go gives it only to a client. This one never connects.
 	client, err := kgo.NewClient(append(opts, kgo.MaxDecompressBatchBytes(wholeBatchBytes), kgo.DisableClientMetrics())...)
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
-	decompressor := client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
-	return &fetchSizer{decompressor: decompressor, forMemory: firstFetchLimit, forQuota: fetchBytes}, nil
+	return client.OptValue(kgo.WithDecompressor).(kgo.Decompressor), nil
 }
 
 func (s *fetchSizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {

@@ -54,6 +54,11 @@ func (o *oversize) open(ctx context.Context, c *Cluster) error {
 	if err != nil {
 		return err
 	}
+	return o.read(fetched)
+}
+
+// read opens the batch with which an answer starts.
+func (o *oversize) read(fetched *kmsg.FetchResponseTopicPartition) (err error) {
 	o.fetched = fetched
 	raw := fetched.RecordBatches
 	if raw[crcAt-1] != 2 {

@@ -130,7 +130,7 @@ func (s *session) acquire(records []*Record, p *kmsg.ShareFetchResponseTopicPart
 	if len(p.AcquiredRecords) == 0 {
 		return records
 	}
-	decoded := s.decoded.update(s.topic.Name, p)
+	decoded := s.decode(p)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, acquired := range p.AcquiredRecords {

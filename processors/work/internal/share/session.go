@@ -8,6 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
 )
 
@@ -45,7 +48,9 @@ type session struct {
 	// pause grows while fetches come back empty, and nextFetch is when it ends.
 	pause     time.Duration
 	nextFetch time.Time
-	decoded   batches
+	decoder   kafka.Decoder
+	// abandoned is true from a failed request until the broker has been told to close that session.
+	abandoned bool
 }
 
 func (s *session) assign(partitions []int32) {
@@ -60,6 +65,7 @@ func (s *session) run(ctx context.Context, fail func(error)) {
 	requests, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(leaveTime, cancel) })()
+	defer s.decoder.Close()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for ctx.Err() == nil {
@@ -91,6 +97,9 @@ func isRenewal(a sent) bool { return a.ack == renew }
 
 // step sends the next request, or returns how long there is nothing to send.
 func (s *session) step(ctx context.Context) (time.Duration, error) {
+	if s.abandoned {
+		return 0, s.closeAbandoned(ctx)
+	}
 	s.mu.Lock()
 	assigned, held, acks, lingered := s.assigned, len(s.held), len(s.due), time.Since(s.dueSince)
 	s.mu.Unlock()
@@ -156,12 +165,24 @@ func (s *session) answered(err error) error {
 		s.epoch = s.epoch%math.MaxInt32 + 1
 		return nil
 	}
-	s.epoch, s.known = 0, nil
+	s.epoch, s.known, s.abandoned = 0, nil, true
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.held {
 		s.lose(r)
 	}
 	s.due = s.due[:0]
+	return err
+}
+
+// closeAbandoned has the broker release the old session's locks. If it has not seen the connection end, it would
+// keep them until they expire, and with them the records of an answer that never arrived.
+func (s *session) closeAbandoned(ctx context.Context) error {
+	req := kmsg.NewPtrShareAcknowledgeRequest()
+	req.GroupID, req.MemberID, req.ShareSessionEpoch = &s.group, &s.id, -1
+	_, err := req.RequestWith(ctx, s.client.Broker(int(s.broker))) // a refusal means that the session is gone
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.abandoned = err != nil && len(s.assigned) > 0
 	return err
 }
