@@ -70,6 +70,9 @@ func New(c Config) (Sink, error) {
 	return built, nil
 }
 
+// Limit returns Timeout, or its default.
+func (c Config) Limit() time.Duration { return cmp.Or(c.Timeout, defaultTimeout) }
+
 // Destination identifies where events go. It holds no user name or secret, and stays the same when a
 // password is rotated. It is empty for a malformed Config.
 func (c Config) Destination() string {
@@ -97,7 +100,7 @@ func (c Config) build() (shippedSink, error) {
 	if err := c.checkRetry(); err != nil {
 		return nil, err
 	}
-	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
+	c.Timeout = c.Limit()
 
 	switch scheme, _, _ := strings.Cut(c.URL, ":"); scheme {
 	case "postgres", "postgresql":

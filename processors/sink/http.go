@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -22,8 +23,9 @@ import (
 )
 
 const (
-	httpWorkers   = 64
-	maxRetryAfter = 5 * time.Minute
+	httpWorkers    = 64
+	maxRetryAfter  = 5 * time.Minute
+	keepAliveEvery = 5 * time.Second
 	// maxResponse bytes of an answer are read, so that the connection can be used again.
 	maxResponse = 64 << 10
 	// maxQuote characters of it go into an error.
@@ -45,6 +47,7 @@ type httpSink struct {
 	// quota is nil without --http-rate.
 	quota    *rate.Limiter
 	throttle throttle
+	overdue  overdue
 }
 
 func newHTTP(c Config) (shippedSink, error) {
@@ -72,11 +75,20 @@ func newHTTP(c Config) (shippedSink, error) {
 	}
 	transport := &http.Transport{Proxy: http.ProxyURL(s.proxy), ForceAttemptHTTP2: true, IdleConnTimeout: 90 * time.Second}
 	// A dial outlives the request that started it, and so needs its own bounds.
-	transport.DialContext = (&net.Dialer{Timeout: c.Timeout, Control: s.checkAddress}).DialContext
+	dialer := net.Dialer{
+		Timeout:         c.Timeout,
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 2 * keepAliveEvery, Interval: keepAliveEvery, Count: 4},
+		Control: func(network, address string, conn syscall.RawConn) error {
+			limitUnacknowledged(conn, c.Timeout)
+			return s.checkAddress(network, address, conn)
+		},
+	}
+	transport.DialContext = dialer.DialContext
 	transport.TLSHandshakeTimeout = c.Timeout
 	// An HTTP/2 connection that died silently would otherwise be given every retry.
 	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: c.Timeout}
 	s.transport = transport
+	s.overdue = overdue{timeout: c.Timeout, transport: transport, waiting: map[*watchedRequest]struct{}{}}
 	return s, nil
 }
 
@@ -108,7 +120,7 @@ func (s *httpSink) Write(ctx context.Context, batch []Event) error {
 }
 
 func (s *httpSink) post(ctx context.Context, e *Event) error {
-	began, err := s.awaitTurn(ctx)
+	began, err := s.awaitTurn(ctx, e.Key)
 	if err != nil {
 		return err
 	}
@@ -122,7 +134,7 @@ func (s *httpSink) post(ctx context.Context, e *Event) error {
 	}
 	status := answer.status
 	if status/100 == 2 {
-		s.throttle.served(began)
+		s.throttle.served(e.Key, began)
 		return nil
 	}
 
@@ -132,10 +144,13 @@ func (s *httpSink) post(ctx context.Context, e *Event) error {
 	}
 	err = fmt.Errorf("%s: %.*q", summary, maxQuote, s.redact(string(answer.body), configured))
 	wait := retryAfter(answer.retryAfter)
-	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
+	switch {
+	case status == http.StatusServiceUnavailable && wait <= 0:
+		s.throttle.unavailable(e.Key, began, time.Now(), err)
+	case status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable:
 		s.throttle.refused(began, time.Now(), wait, err)
-	} else {
-		s.throttle.served(began)
+	default:
+		s.throttle.served(e.Key, began)
 	}
 	switch {
 	case blamesEvent(status, e) && !s.config.retries(strconv.Itoa(status)):
@@ -147,8 +162,8 @@ func (s *httpSink) post(ctx context.Context, e *Event) error {
 }
 
 // awaitTurn waits for the endpoint first, so that the requests that a pause has held still keep to the quota.
-func (s *httpSink) awaitTurn(ctx context.Context) (began time.Time, err error) {
-	began, err = s.throttle.wait(ctx)
+func (s *httpSink) awaitTurn(ctx context.Context, key string) (began time.Time, err error) {
+	began, err = s.throttle.wait(ctx, key)
 	if err != nil || s.quota == nil {
 		return began, err
 	}
@@ -165,11 +180,14 @@ type reply struct {
 	body       []byte
 }
 
-func (s *httpSink) exchange(ctx context.Context, e *Event, configured http.Header) (reply, error) {
+func (s *httpSink) exchange(ctx context.Context, e *Event, configured http.Header) (_ reply, err error) {
 	limit, late := s.config.Timeout, errNoAnswer
 	if s.stream.JobTime > 0 {
 		// The worker's own limit comes first, and counts against the job.
 		limit, late = s.stream.JobTime+time.Second, errJobTooLong
+		var end func(answered bool)
+		ctx, end = s.overdue.watch(ctx)
+		defer func() { end(err == nil) }()
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, late)
 	defer cancel()

@@ -1,12 +1,14 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -43,13 +45,23 @@ func (c Config) suits(stream Stream) error {
 	return err
 }
 
-// writeBatch is write, but leaves the limit of a single job to the worker. A job whose batch has timed out runs alone next.
+// writeBatch is write, but leaves the limit of a single job's own statement to the worker. A job whose batch has
+// timed out runs alone next.
 func (s *sqlSink) writeBatch(ctx context.Context, batch []Event, work func(context.Context, *sql.Tx) error) error {
-	if len(batch) != 1 || s.table.stream.JobTime == 0 {
+	if len(batch) != 1 || s.table.stream.JobTime == 0 || s.config.Mode == Jobs {
 		return s.write(ctx, work)
 	}
-	if err := s.transact(ctx, work); err != nil {
-		return s.classify(err, theEvent, rejected)
+	// The transaction must still begin in time, which it does not on a connection that has gone silent.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	late := time.AfterFunc(s.config.Timeout, func() { cancel(context.DeadlineExceeded) })
+	defer late.Stop()
+	err := s.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
+		late.Stop()
+		return work(ctx, tx)
+	})
+	if err != nil {
+		return s.classify(cmp.Or(context.Cause(ctx), err), theEvent, rejected)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package sink_test
 
 import (
+	"context"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -70,5 +71,23 @@ func TestHTTPRateHoldsAcrossWorkers(t *testing.T) {
 	workers.Wait()
 	if took := time.Since(began); took < 400*time.Millisecond {
 		t.Errorf("21 requests at 50 a second took %s", took)
+	}
+}
+
+func TestEventsThatAlwaysGet503DoNotSlowTheOthers(t *testing.T) {
+	t.Parallel()
+	s := open(t, sink.Config{URL: serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Orderly-Order") == "bad" {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})}, orders)
+	bad := sinktest.Order("acme", "bad", "1")
+	wantError(t, s.Write(t.Context(), bad), transient, "503")
+	must(t, s.Write(t.Context(), sinktest.Order("acme", "good", "1")))
+	// If each slowed the endpoint, these would take 30 s or more.
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	for range 300 {
+		wantError(t, s.Write(ctx, bad), transient, "503")
 	}
 }

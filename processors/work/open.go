@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
@@ -14,6 +15,9 @@ import (
 
 // headroom is for what the quarantine, a retry or a copy adds to a record.
 const headroom = kafka.Headroom
+
+// noticeSilenceWithin is to a worker's connections what the session timeout is to a stage's.
+const noticeSilenceWithin = 10 * time.Second
 
 func sized(name string, partitions int32, source *kafka.Topic) catalog.Need {
 	config := catalog.Kept()
@@ -51,10 +55,9 @@ func (c Config) open(ctx context.Context, path Path) (_ *runner, err error) {
 	}
 	r := &runner{Config: c.withDefaults(), id: rand.Text()}
 	r.health.log = r.Logger
-	if r.cluster, err = kafka.Dial(ctx, c.Config); err != nil {
+	if r.cluster, err = kafka.NewMonitor(r.Logger, noticeSilenceWithin).Dial(ctx, c.Config); err != nil {
 		return nil, err
 	}
-	r.cluster.Log = r.Logger
 	defer func() {
 		if err != nil {
 			r.Close()

@@ -4,10 +4,12 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"io"
 	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -235,4 +237,30 @@ func TestALongJobOutlastsTheSinkTimeout(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestSilentHTTPConnectionsAreReplaced(t *testing.T) {
+	r := newRig(t)
+	const workers = 4
+	var warm sync.WaitGroup
+	warm.Add(workers)
+	var old sync.Map
+	r.config.Sink.URL = endpoint(t, func(req *http.Request) int {
+		if strings.Contains(req.Header.Get("Idempotency-Key"), ":warm") {
+			old.Store(req.RemoteAddr, true)
+			warm.Done()
+			warm.Wait() // so that each has a connection of its own
+		} else if _, silent := old.Load(req.RemoteAddr); silent {
+			_, _ = io.Copy(io.Discard, req.Body) // only then does the server notice a close
+			<-req.Context().Done()
+		}
+		return http.StatusOK
+	})
+	r.config.Workers, r.config.Sink.Timeout, r.config.DrainTimeout = workers, time.Second, time.Second
+	r.send(numbered("warm", workers)...)
+	r.start(nil)
+	r.await("", "done", workers)
+	r.send(numbered("j", 20)...)
+	// Fewer than half of the workers may go on waiting, as for long jobs.
+	r.await("", "done", workers+20-workers/2)
 }

@@ -90,12 +90,13 @@ func (d *dispatcher) reward(from side) {
 	d.probes.credit[from] = min(d.probes.credit[from]+2, d.limits.Workers*d.limits.Batch+maxAhead)
 }
 
-// slow follows a failure. It puts probes off for as long as the destination has asked, and pauses ahead of the next tick.
+// slow follows a failure. It puts probes off for as long as the destination has asked, unless that is only
+// the gap between two requests, and pauses ahead of the next tick.
 func (d *dispatcher) slow(wait time.Duration, down bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.probes.paused = d.probes.paused || down
-	if until := time.Now().Add(wait); wait > 0 && until.After(d.probes.quietUntil) {
+	if until := time.Now().Add(wait); wait >= time.Second && until.After(d.probes.quietUntil) {
 		d.probes.quietUntil, d.probes.credit = until, [2]int{}
 	}
 }

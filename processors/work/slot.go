@@ -28,12 +28,14 @@ type slot struct {
 	first            *job
 	since, cancelled time.Time
 	cancel           context.CancelCauseFunc
+	// overdue is true once the call has passed --sink-timeout.
+	overdue bool
 }
 
 func (s *slot) begin(first *job, cancel context.CancelCauseFunc) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.first, s.since, s.cancelled, s.cancel = first, time.Now(), time.Time{}, cancel
+	s.first, s.since, s.cancelled, s.cancel, s.overdue = first, time.Now(), time.Time{}, cancel, false
 }
 
 func (s *slot) end() {
@@ -72,6 +74,10 @@ func (w *Worker) watchSlots(ctx context.Context) {
 					// A goroutine cannot be killed. Stopping makes its job a suspect, like one that crashes.
 					w.fail(fmt.Errorf("the handler of %v ignores its cancellation after --max-job-time", s.first.Position))
 				}
+			case w.Sink.URL != "" && !s.overdue && now.Sub(s.since) > w.Sink.Limit():
+				s.overdue = true
+				w.warn("a call has passed --sink-timeout: it is a long job, or its connection has gone silent",
+					"record", s.first.Position, "max-job-time", w.MaxJobTime)
 			}
 			s.mu.Unlock()
 		}
