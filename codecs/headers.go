@@ -13,21 +13,21 @@ const (
 	HeaderOrigin     = formats.HeaderOrigin
 	HeaderEventID    = "orderly.event-id"
 	HeaderTie        = "orderly.tie"
-	HeaderEra        = "orderly.era"
-	HeaderReplayed   = "orderly.replayed"
-	HeaderFinal      = "orderly.final"
-	HeaderKey        = "orderly.key"
+	headerEra        = "orderly.era"
+	headerReplayed   = "orderly.replayed"
+	headerFinal      = "orderly.final"
+	headerKey        = "orderly.key"
 	HeaderSeed       = "orderly.seed"
-	HeaderNewRoute   = "orderly.new-route"
-	HeaderHandedOver = "orderly.handed-over"
+	headerNewRoute   = "orderly.new-route"
+	headerHandedOver = "orderly.handed-over"
 )
 
-// HeaderFields stands on NAME.by-order in place of the first four, as "N:TENANT VERSION ORIGIN ID". N is the
+// headerFields stands on NAME.by-order in place of the first four, as "N:TENANT VERSION ORIGIN ID". N is the
 // tenant's length, and the version and the id may be empty.
-const HeaderFields = formats.HeaderFields
+const headerFields = formats.HeaderFields
 
-// JoinedSaving is the most by which HeaderFields makes a record's [formats.Size] smaller.
-const JoinedSaving = 3*formats.HeaderOverhead + len(HeaderTenant+HeaderVersion+HeaderOrigin+HeaderEventID) - len(HeaderFields+"0:   ")
+// JoinedSaving is the most by which headerFields makes a record's [formats.Size] smaller.
+const JoinedSaving = 3*formats.HeaderOverhead + len(HeaderTenant+HeaderVersion+HeaderOrigin+HeaderEventID) - len(headerFields+"0:   ")
 
 // HeaderHandover is what a producer puts on each event of an order that has changed routes.
 const HeaderHandover = "orderly.handover"
@@ -50,14 +50,14 @@ func (e *Event) AppendHeaders(dst []Header) []Header {
 	return e.appendRareHeaders(dst)
 }
 
-// AppendJoinedHeaders is [Event.AppendHeaders] with HeaderFields, which it builds in scratch. It is for records
+// AppendJoinedHeaders is [Event.AppendHeaders] with headerFields, which it builds in scratch. It is for records
 // that only Orderly reads, since each header costs the writer, the broker and the reader.
 func (e *Event) AppendJoinedHeaders(dst []Header, scratch []byte) []Header {
 	fields := append(strconv.AppendInt(scratch[:0], int64(len(e.Tenant)), 10), ':')
 	fields = append(append(fields, e.Tenant...), ' ')
 	fields = append(append(fields, e.Version...), ' ')
 	fields = append(append(fields, e.Origin...), ' ')
-	dst = append(append(dst, e.Headers...), Header{Key: HeaderFields, Value: append(fields, e.ID...)})
+	dst = append(append(dst, e.Headers...), Header{Key: headerFields, Value: append(fields, e.ID...)})
 	return e.appendRareHeaders(dst)
 }
 
@@ -66,25 +66,25 @@ func (e *Event) appendRareHeaders(dst []Header) []Header {
 		dst = append(dst, Header{Key: HeaderTie, Value: strconv.AppendInt(nil, e.Tie, 10)})
 	}
 	if e.Era != 0 {
-		dst = append(dst, Header{Key: HeaderEra, Value: strconv.AppendInt(nil, e.Era, 10)})
+		dst = append(dst, Header{Key: headerEra, Value: strconv.AppendInt(nil, e.Era, 10)})
 	}
 	if e.Replayed {
-		dst = append(dst, Header{Key: HeaderReplayed, Value: yes})
+		dst = append(dst, Header{Key: headerReplayed, Value: yes})
 	}
 	if e.Final {
-		dst = append(dst, Header{Key: HeaderFinal, Value: yes})
+		dst = append(dst, Header{Key: headerFinal, Value: yes})
 	}
 	if e.NewRoute {
-		dst = append(dst, Header{Key: HeaderNewRoute, Value: yes})
+		dst = append(dst, Header{Key: headerNewRoute, Value: yes})
 	}
 	if e.Handover {
-		dst = append(dst, Header{Key: HeaderHandedOver, Value: yes})
+		dst = append(dst, Header{Key: headerHandedOver, Value: yes})
 	}
 	if e.Seed != "" {
 		dst = append(dst, Header{Key: HeaderSeed, Value: []byte(e.Seed)})
 	}
 	if e.Key != nil {
-		dst = append(dst, Header{Key: HeaderKey, Value: e.Key})
+		dst = append(dst, Header{Key: headerKey, Value: e.Key})
 	}
 	return dst
 }
@@ -119,22 +119,22 @@ func (e *Event) Read(r *Record) bool {
 			if e.Tie, err = strconv.ParseInt(string(value), 10, 64); err != nil {
 				return false
 			}
-		case HeaderEra:
+		case headerEra:
 			var ok bool
 			if e.Era, _, ok = formats.CutNumber(value, formats.EndOfText); !ok {
 				return false
 			}
-		case HeaderReplayed:
+		case headerReplayed:
 			e.Replayed = true
-		case HeaderFinal:
+		case headerFinal:
 			e.Final = true
-		case HeaderNewRoute:
+		case headerNewRoute:
 			e.NewRoute = true
-		case HeaderHandedOver:
+		case headerHandedOver:
 			e.Handover = true
 		case HeaderSeed:
 			e.Seed = Seed(value)
-		case HeaderKey:
+		case headerKey:
 			e.Key = value
 		}
 	}

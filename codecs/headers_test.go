@@ -17,7 +17,7 @@ func FuzzBothFormsOfHeadersReadTheSame(f *testing.F) {
 	f.Fuzz(func(t *testing.T, tenant, id []byte, versioned bool, offset, millis int64) {
 		at := Position{Topic: "events", Partition: 14, Offset: offset, Timestamp: time.UnixMilli(millis)}
 		// The source's headers are those of another pipeline.
-		theirs := []Header{{Key: HeaderFields, Value: []byte("1:x 9 t/0/0@0 ")}, {Key: HeaderTenant, Value: []byte("y")}}
+		theirs := []Header{{Key: headerFields, Value: []byte("1:x 9 t/0/0@0 ")}, {Key: HeaderTenant, Value: []byte("y")}}
 		want := Event{Tenant: append([]byte{}, tenant...), Order: []byte("o"), Origin: at.AppendOrigin(nil), Final: true, Headers: theirs}
 		if len(id) > 0 {
 			want.ID = id
@@ -44,7 +44,7 @@ func FuzzBothFormsOfHeadersReadTheSame(f *testing.F) {
 
 func TestDamagedFieldsAndOriginsAreRefused(t *testing.T) {
 	for _, fields := range []string{"", "4", "4:", "4:acme", "9:acme ", "-1:acme 3 t/0/0@0 ", "x:acme 3 t/0/0@0 ", "4:acme 3"} {
-		if new(Event).Read(&Record{Key: []byte("o"), Headers: []Header{{Key: HeaderFields, Value: []byte(fields)}}}) {
+		if new(Event).Read(&Record{Key: []byte("o"), Headers: []Header{{Key: headerFields, Value: []byte(fields)}}}) {
 			t.Errorf("the fields %q were read", fields)
 		}
 	}

@@ -6,9 +6,9 @@ import (
 	"slices"
 )
 
-// HeaderReplay is the last header of a source record that an operator sends again. It has the record's own origin,
+// headerReplay is the last header of a source record that an operator sends again. It has the record's own origin,
 // which tells it from a header that a producer has copied, and may go on with " KEY FINGERPRINT DIGEST".
-const HeaderReplay = "orderly.replay"
+const headerReplay = "orderly.replay"
 
 // MarkReplay makes r, which e was parsed from, a replay. With a key, the replay keeps that idempotency key and
 // stands for e among the order's duplicates, whatever its payload becomes.
@@ -17,13 +17,13 @@ func (e *Event) MarkReplay(r *Record, key string) {
 	if key != "" {
 		mark = fmt.Appendf(mark, " %s %d %d", key, e.Fingerprint(), e.Digest())
 	}
-	r.Headers = append(slices.Clip(e.Headers), Header{Key: HeaderReplay, Value: mark})
+	r.Headers = append(slices.Clip(e.Headers), Header{Key: headerReplay, Value: mark})
 }
 
 // readReplay takes the mark of a replay off the source's headers.
 func (e *Event) readReplay() {
 	last := len(e.Headers) - 1
-	if last < 0 || e.Headers[last].Key != HeaderReplay {
+	if last < 0 || e.Headers[last].Key != headerReplay {
 		return
 	}
 	origin, rest, _ := bytes.Cut(e.Headers[last].Value, []byte{' '})

@@ -66,3 +66,6 @@ func (c *Context) Next() (formats.Entry, bool) {
 
 // Replayed reports whether the record parked its key, and an operator has sent it again.
 func (c *Context) Replayed() bool { return c.task.Replayed() }
+
+// Entry is a record that waits in a queue, with Since, the time at which it was queued.
+type Entry = formats.Entry

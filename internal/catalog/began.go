@@ -45,7 +45,7 @@ func (c *Catalog) Began(group, topic string) (*Began, error) {
 }
 
 // Begin decides where a stage begins in a topic, and records it. Once the stage has committed a record, start is
-// ignored. It returns the record that stands.
+// ignored. It returns the record that is then in force.
 func (c *Catalog) Begin(ctx context.Context, group string, topic *kafka.Topic, start Point) (*Began, error) {
 	return kafka.Update(ctx, c.Settings, beganKey(group, topic.Name), func(recorded *Began) (*Began, error) {
 		return c.chooseStart(ctx, group, topic, start, recorded)

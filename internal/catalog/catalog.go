@@ -162,7 +162,7 @@ func (c *Catalog) Forget(ctx context.Context, group string) error {
 }
 
 // Watch calls changed about once a second, after reading the settings again, until ctx ends.
-// While the cluster cannot be reached, the last ones stand.
+// While the cluster cannot be reached, the settings last read stay in force.
 func (c *Catalog) Watch(ctx context.Context, changed func()) {
 	for wait.Sleep(ctx, time.Second) == nil {
 		if c.Settings.Refresh(ctx) == nil {

@@ -117,7 +117,7 @@ func decodeSetting[T any](key string, stored setting) (value *T, err error) {
 }
 
 // Update replaces a key's value with what change makes of it; nil is no value. If another process wrote
-// first, change is called again with that value. It returns the value that stands.
+// first, change is called again with that value. It returns the value that is then stored.
 func Update[T any](ctx context.Context, s *Settings, key string, change func(old *T) (*T, error)) (*T, error) {
 	if err := s.Refresh(ctx); err != nil {
 		return nil, err

@@ -136,7 +136,7 @@ func (m *Monitor) usualPatience(key kmsg.Key) time.Duration {
 	return m.patience
 }
 
-// patienceFor doubles with each strike, so that a request that is merely slow gets through in the end.
+// patienceFor doubles with each timeout, so that a request that is merely slow gets through in the end.
 func (m *Monitor) patienceFor(key kmsg.Key) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -7,7 +7,7 @@ import (
 	"github.com/orderly/orderly/state/store"
 )
 
-// Queues visits the heads of a table's queues on one line, in key order. The key is valid only during the call.
+// Queues visits the heads of a table's queues of one kind, in key order. The key is valid only during the call.
 func Queues(t *store.Table, kind formats.QueueKind, visit func(key []byte, head formats.Queue) error) (failed error) {
 	prefix := kind.AppendQueueKey(nil, nil)
 	err := t.Scan(prefix, nil, func(key, row []byte) bool {
@@ -21,7 +21,7 @@ func Queues(t *store.Table, kind formats.QueueKind, visit func(key []byte, head 
 	return cmp.Or(failed, err)
 }
 
-// Entries visits, until visit returns false, the entries on one line whose row keys start with prefix:
+// Entries visits, until visit returns false, the entries of one kind of queue whose row keys start with prefix:
 // one queue's in order of position, or with a nil prefix every queue's.
 func Entries(t *store.Table, kind formats.QueueKind, prefix []byte, visit func(position uint64, e formats.Entry) bool) (failed error) {
 	if prefix == nil {

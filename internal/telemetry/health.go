@@ -107,7 +107,7 @@ func words(attrs []slog.Attr) (text string) {
 	return text
 }
 
-// startChecks logs each stage's longest stuck partition once per period, and keeps the proof of life fresh.
+// startChecks logs each stage's longest stuck partition once per period, and records that it has run, for /livez.
 func (t *Telemetry) startChecks() {
 	ctx, stop := context.WithCancel(context.Background())
 	t.closers = append(t.closers, func(context.Context) error {

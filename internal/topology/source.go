@@ -12,7 +12,7 @@ import (
 )
 
 // RecordSource records a pipeline's source. Until the pipeline has committed a record, each start may replace it.
-// After that it refuses one that would misread the state. It returns the source that stands.
+// After that it refuses one that would misread the state. It returns the source that is then recorded.
 func RecordSource(ctx context.Context, creation catalog.Creation, cluster *kafka.Cluster, name string, want Source) (*Source, error) {
 	topic, err := cluster.Describe(ctx, want.Topic)
 	if err != nil {
@@ -184,7 +184,7 @@ func (c *Catalog) replaced(group string, topic *kafka.Topic) bool {
 var ErrSourceChanged = errors.New("another start has changed the settings of the pipeline's source, before its first commit; start this stage again")
 
 // EnterSource notes that a member of a stage's group is about to read by the settings in used, and returns the
-// record that stands. If two instances started at once, that may have other cutoffs than used.
+// current record. If two instances started at once, that may have other cutoffs than used.
 func (c *Catalog) EnterSource(ctx context.Context, used *Source, readsSource bool) (*Source, error) {
 	return kafka.Update(ctx, c.Settings, sourceKey, func(recorded *Source) (*Source, error) {
 		if recorded == nil || recorded.Schema.Follows(used.Schema) != nil && used.Schema.Follows(recorded.Schema) != nil ||

@@ -97,7 +97,7 @@ func (a *Admission) postpone(c *pipeline.Context, l *limits) bool {
 	return true
 }
 
-// superseding returns the record that waits right behind the turn's, if both are of one type that is coalesced.
+// superseding returns the record that waits right behind the task's, if both are of one type that is coalesced.
 func (a *Admission) superseding(c *pipeline.Context) (formats.Entry, bool) {
 	if a == nil || !a.limits.Load().typed {
 		return formats.Entry{}, false

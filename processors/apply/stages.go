@@ -117,7 +117,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 		source.WarnOfExpired(c.Stage.Logger)
 	}
 	s := sequence.Sequencer{Rules: source.Rules(), Timeouts: c.InPlace.Timeouts, Source: source}
-	s.Horizon = s.Track(group, cluster, sequence.Hop{Topic: source.Topic(), Group: topology.ApplyGroup(name, c.id())})
+	s.Horizon = s.Track(group, cluster, kafka.Hop{Topic: source.Topic(), Group: topology.ApplyGroup(name, c.id())})
 	return group.Add(c.Stage, InPlaceGraph(name, c.id(), s, to, admission, c.InPlace.tenantWide()))
 }
 

@@ -82,7 +82,7 @@ func (s *Source) Parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
 // Early reports whether a record is of the source, from before the pipeline's start.
 func (s *Source) Early(r *codecs.Record) bool { return s.recorded.Seed(&r.Position) != "" }
 
-// Read fills e from the turn's record. It reports false when it has quarantined or passed over the record.
+// Read fills e from the task's record. It reports false when it has quarantined or passed over the record.
 func (s *Source) Read(c *pipeline.Context, e *codecs.Event) bool {
 	refusal := s.Parse(c.Record(), e)
 	if refusal != nil {
@@ -91,7 +91,7 @@ func (s *Source) Read(c *pipeline.Context, e *codecs.Event) bool {
 	return refusal == nil
 }
 
-// Refuse quarantines the turn's record, unless the user has said to pass over it.
+// Refuse quarantines the task's record, unless the user has said to pass over it.
 func (s *Source) Refuse(c *pipeline.Context, reason, message string) {
 	switch {
 	case s.Early(c.Record()):

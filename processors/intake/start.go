@@ -12,7 +12,7 @@ import (
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
-// Reader returns the settings of the stage that reads the source. That stage takes the start point that stands when
+// Reader returns the settings of the stage that reads the source. That stage takes the start point that is recorded when
 // it first joins its group, and stops if compaction is turned on.
 func (c Config) Reader(stage pipeline.Config, records *topology.Catalog, source *Source) pipeline.Config {
 	hasRead := false

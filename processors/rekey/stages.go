@@ -56,11 +56,11 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 		source.WarnOfExpired(c.Stage.Logger)
 	}
 	name := c.Stage.Pipeline()
-	var hops []sequence.Hop
+	var hops []kafka.Hop
 	for _, topic := range source.Topics() {
-		hops = append(hops, sequence.Hop{Topic: topic, Group: topology.RekeyGroup(name)})
+		hops = append(hops, kafka.Hop{Topic: topic, Group: topology.RekeyGroup(name)})
 	}
-	horizon := c.Track(group, cluster, append(hops, sequence.Hop{Topic: topology.ByOrderTopic(name), Group: topology.SequenceGroup(name)})...)
+	horizon := c.Track(group, cluster, append(hops, kafka.Hop{Topic: topology.ByOrderTopic(name), Group: topology.SequenceGroup(name)})...)
 	records, err := topology.Open(ctx, cluster, name)
 	if err != nil {
 		return err

@@ -58,7 +58,7 @@ func (p *Producer) Send(ctx context.Context, events ...Event) error {
 	return p.keyed.ProduceSync(ctx, records...).FirstErr()
 }
 
-// askAgain is how long a request stands. The router ignores one that meets an order in another phase.
+// askAgain is how long to wait before repeating a request. The router ignores one that meets an order in another phase.
 const askAgain = 2 * time.Second
 
 // sendByTable returns, with an error, the events that may not have been sent.

@@ -19,11 +19,8 @@ type Horizon struct{ millis atomic.Int64 }
 // Time returns the horizon, which is in 1970 until one is known.
 func (h *Horizon) Time() time.Time { return time.UnixMilli(h.millis.Load()) }
 
-// Hop is a topic on the way to the sequencer, with the group that reads it.
-type Hop = kafka.Hop
-
 // Track returns a horizon that moves on while the group runs. Without timeouts none is needed.
-func (t Timeouts) Track(group *pipeline.Group, cluster *kafka.Cluster, hops ...Hop) *Horizon {
+func (t Timeouts) Track(group *pipeline.Group, cluster *kafka.Cluster, hops ...kafka.Hop) *Horizon {
 	if t == (Timeouts{}) {
 		return nil
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/orderly/orderly/state/order"
 )
 
-// ToRekey says how to leave an in-place applier that cannot go on.
-const ToRekey = "hand back with `orderly handback --repeat`, and start `rekey` from that group: it brings each order into one partition"
+// toRekey says how to leave an in-place applier that cannot go on.
+const toRekey = "hand back with `orderly handback --repeat`, and start `rekey` from that group: it brings each order into one partition"
 
 // placement stops an in-place applier when an order is in two partitions of the source. Each partition has its own
 // state, so neither would know what the other has released. An order is checked once, before its first delivery.
@@ -32,7 +32,7 @@ type neighbours struct {
 	scout *scout
 
 	mu sync.Mutex
-	// claims stand for the rows that turns under way have yet to write.
+	// claims stand for the rows that tasks under way have yet to write.
 	claims  map[string]claim
 	pruneAt int
 	tenants *tenants
@@ -65,7 +65,7 @@ func (p *placement) check(c *pipeline.Context, e *codecs.Event) error {
 		where = "several partitions"
 	}
 	err = fmt.Errorf("order %.100q of tenant %.100q is in %s of topic %s, and in place it could be repeated or reordered; %s",
-		e.Order, e.Tenant, where, p.source.Topic(), ToRekey)
+		e.Order, e.Tenant, where, p.source.Topic(), toRekey)
 	// What the other partition has delivered must commit, or after a restart this one could go first.
 	n.assignment.Stop(err)
 	return err

@@ -25,7 +25,7 @@ const (
 	CountMoved          = "changed_partition"
 	CountSkips          = "skips"
 	CountExpired        = "expired"
-	CountRouteConflicts = "route_conflicts"
+	countRouteConflicts = "route_conflicts"
 	CountCoalesced      = "coalesced"
 )
 
@@ -42,9 +42,9 @@ type Sequencer struct {
 	Source *intake.Source
 	// Release passes an event on.
 	Release func(c *pipeline.Context, e codecs.Event)
-	// OneByOne gives each release a turn of its own, so that a failure is blamed on the right event.
+	// OneByOne gives each release a task of its own, so that a failure is blamed on the right event.
 	OneByOne bool
-	// Coalesce, if set, returns a waiting record that would make the turn's event needless.
+	// Coalesce, if set, returns a waiting record that would make the task's event needless.
 	Coalesce func(c *pipeline.Context) (formats.Entry, bool)
 
 	placement *placement
@@ -69,7 +69,7 @@ func (s *Sequencer) Stream(topic string) pipeline.Stream {
 	stream := pipeline.Stream{Topic: topic, Handle: s.offer, OrderBy: codecs.OrderOf, Command: s.command}
 	if s.Source != nil {
 		stream.OrderBy = s.Source.OrderOf
-		stream.WhenGrown = ToRekey
+		stream.WhenGrown = toRekey
 		s.placement = &placement{source: s.Source}
 	}
 	s.schedule(&stream)
@@ -113,7 +113,7 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 			s.adoptSeeds(c, &state)
 		}
 	case verdict == order.RouteConflict:
-		c.Tally(CountRouteConflicts)
+		c.Tally(countRouteConflicts)
 		return fault.Permanent(string(verdict), fmt.Errorf("order %.100q came on both routes with no handover, so a producer does not follow the routing table; "+
 			"fix it, and then `orderly resume` merges the order by version", e.Order))
 	case verdict == order.Unproven:
@@ -208,7 +208,7 @@ func (s *Sequencer) superseded(c *pipeline.Context, state order.State) bool {
 	return sameOrder && usable && s.Rules.Step(&state, s.stepAgainst(c, &state, &e), 0) == order.Release
 }
 
-// drain releases the held events that are next. What does not fit this turn goes on in the order's next one,
+// drain releases the held events that are next. What does not fit this task goes on in the order's next one,
 // so a commit stays small however many were held.
 func (s *Sequencer) drain(c *pipeline.Context, state *order.State, inThisTurn bool) {
 	const turnBytes, perEvent = 1 << 20, 8 << 10

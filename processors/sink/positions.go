@@ -86,7 +86,8 @@ func (s *sqlSink) WriteAt(ctx context.Context, batch []Event, at map[string]Posi
 	return writes, nil
 }
 
-// unlessBehind lets a rejection stand only if the database is whole. An event can fail for want of a lost row.
+// unlessBehind reports a rejection only if the database has lost no transaction, since an event can fail because
+// a row that it needs was lost.
 func (s *sqlSink) unlessBehind(ctx context.Context, at map[string]Position, rejection error) error {
 	positions, err := s.Positions(ctx)
 	if err != nil {

@@ -65,3 +65,6 @@ func (t Team) Seek(ctx context.Context, source string, to catalog.Point) error {
 	_, err = kafka.Update(ctx, records.Settings, t.baselineKey(source), func(*baseline) (*baseline, error) { return next, nil })
 	return err
 }
+
+// Point is a place in a topic, in the words of --start: oldest, newest, group:GROUP or time:TIME.
+type Point = catalog.Point

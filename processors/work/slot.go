@@ -51,7 +51,7 @@ func (w *Worker) serve(s *slot) {
 	}
 }
 
-// watchSlots cancels the calls that take too long, and all of them once a stop has run out of patience.
+// watchSlots cancels the calls that take too long, and all of them once a stop has waited for --drain-timeout.
 // It is also the dispatcher's clock.
 func (w *Worker) watchSlots(ctx context.Context) {
 	for wait.Sleep(ctx, slotTick) == nil {

@@ -21,7 +21,7 @@ type subscription struct {
 	baseline
 }
 
-// baseline is where a team began to answer for a topic. It is recorded before the first delivery.
+// baseline is the offsets from which the workers must finish each job of a topic. It is recorded before the first delivery.
 type baseline struct {
 	TopicID string `json:"topic_id"`
 	// Life tells this baseline's receipts from an earlier one's.
@@ -61,7 +61,8 @@ func (f *subscription) settled(log *receipts.Log, partition int32) receipts.Set 
 	return log.Of(f.page(partition)).With(f.Excused[partition]...)
 }
 
-// recordedSubscription returns nil if no worker has started on the topic. One that was made anew is owed from its first offset.
+// recordedSubscription returns nil if no worker has started on the topic. A topic that was created again
+// is due from its first offset.
 func (t Team) recordedSubscription(settings *kafka.Settings, topic *kafka.Topic) (*subscription, error) {
 	recorded, err := kafka.Setting[baseline](settings, t.baselineKey(topic.Name))
 	if recorded == nil {
@@ -127,7 +128,7 @@ type groupOffsets struct {
 }
 
 func locate(ctx context.Context, cluster *kafka.Cluster, group, topic string) (at groupOffsets, err error) {
-	// First, so that a lag of zero speaks for every offset before these ends.
+	// First, so that a lag of zero covers every offset before these ends.
 	if at.kept, err = cluster.Spans(ctx, topic); err != nil {
 		return at, err
 	}

@@ -16,21 +16,29 @@ import (
 	"github.com/orderly/orderly/test/testenv"
 )
 
-// buildTotals builds the example in a module of its own, where Orderly's internal packages are out of reach.
-func buildTotals(t *testing.T) string {
-	const orderly = "github.com/orderly/orderly"
-	dir := t.TempDir()
-	for _, name := range []string{"go.mod", "go.sum", "examples/totals/main.go"} {
-		check(t, os.WriteFile(filepath.Join(dir, filepath.Base(name)), must(os.ReadFile(filepath.Join(root, name)))(t), 0o600))
+// otherModule makes dir a module that requires this tree, and so cannot import Orderly's internal packages.
+// It returns a function that runs the go command there.
+func otherModule(t *testing.T, dir string) (goCommand func(args ...string) string) {
+	for _, name := range []string{"go.mod", "go.sum"} {
+		check(t, os.WriteFile(filepath.Join(dir, name), must(os.ReadFile(filepath.Join(root, name)))(t), 0o600))
 	}
-	for _, args := range [][]string{
-		{"mod", "edit", "-module=example.com/totals", "-require=" + orderly + "@v0.0.0", "-replace=" + orderly + "=" + must(filepath.Abs(root))(t)},
-		{"build", "-o", "totals"},
-	} {
+	goCommand = func(args ...string) string {
 		cmd := exec.CommandContext(t.Context(), "go", args...)
-		cmd.Dir, cmd.Stderr = dir, t.Output()
-		check(t, cmd.Run())
+		cmd.Dir = dir
+		out, err := cmd.CombinedOutput()
+		if err != nil {
+			t.Fatalf("go %v: %v\n%s", args, err, out)
+		}
+		return string(out)
 	}
+	goCommand("mod", "edit", "-module=example.com/user", "-require="+module+"@v0.0.0", "-replace="+module+"="+must(filepath.Abs(root))(t))
+	return goCommand
+}
+
+func buildTotals(t *testing.T) string {
+	dir := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(dir, "main.go"), must(os.ReadFile(root+"/examples/totals/main.go"))(t), 0o600))
+	otherModule(t, dir)("build", "-o", "totals")
 	return filepath.Join(dir, "totals")
 }
 

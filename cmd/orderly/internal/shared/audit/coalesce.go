@@ -55,7 +55,7 @@ func (p *pass) findCoalesced(ctx context.Context) error {
 		p.note("this output cannot tell a coalesced event from a delivered one")
 	}
 	var current uint64
-	// next is the class of the next delivered record. Those in between that wait or were set aside may have been
+	// next is the class of the next delivered record. Those in between that wait or were quarantined may have been
 	// released too, so possible has all these classes, each with its highest version.
 	var next uint16
 	possible := map[uint16]version{}

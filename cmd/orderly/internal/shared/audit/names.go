@@ -13,7 +13,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 )
 
-// names stands a hash in for each order, and keeps the ids on disk for the few that a report lists.
+// names replaces each order id by a hash, and keeps the ids on disk for the few that a report lists.
 type names struct {
 	// seed differs between audits, so that two orders whose hashes collide do so only once.
 	seed   uint64

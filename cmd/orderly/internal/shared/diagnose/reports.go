@@ -12,7 +12,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 )
 
-// reportLife is how long a report stands for its instance. An idle partition keeps its last one for ever.
+// reportLife is how long a report is taken to describe its instance. An idle partition keeps its last one for ever.
 const reportLife = 10 * time.Second
 
 // reports are the stages' reports, by instance and time.
