@@ -125,12 +125,14 @@ func BenchmarkScan(b *testing.B) {
 		`"data":{"cents":25588,"customer":"c-0xvtktxm","items":[{"sku":"dn92d7b2","qty":3}],"note":"fragile twice wrap door no"}}`)
 	root, slots := scanPaths([]string{"order_id"}, []string{"tenant_id"}, []string{"version"}, []string{"event_id"})
 	b.Run("own", func(b *testing.B) {
-		for s := (scan{text: text, values: make([][]byte, slots)}); b.Loop(); {
+		s := scan{text: text, values: make([][]byte, slots)}
+		for b.Loop() {
 			_ = s.document(root)
 		}
 	})
 	b.Run("jx", func(b *testing.B) {
-		for s := (jxScan{values: make([][]byte, slots)}); b.Loop(); {
+		s := jxScan{values: make([][]byte, slots)}
+		for b.Loop() {
 			s.document(root, text)
 		}
 	})
