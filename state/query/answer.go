@@ -66,7 +66,8 @@ const (
 	Deferred Status = "deferred"
 	// StatusPending is an order that an applier has not come to yet.
 	StatusPending Status = "pending"
-	// Unproven is an order of which an applier's state is [Unknown].
+	// Unproven is an order of which an applier's state is [Unknown], or that may have events in an in-place
+	// applier's backlog.
 	Unproven Status = "unknown"
 	// NeverSent is an order of which an applier's state is [BeforeStart].
 	NeverSent Status = "before_start"

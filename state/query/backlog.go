@@ -165,6 +165,11 @@ func (db *DB) readBacklogs(ctx context.Context, s *snapshot, follow bool) error 
 			return err
 		}
 	}
+	if s.source.InPlace != "" {
+		if err := db.readUnread(ctx, s, follow); err != nil {
+			return err
+		}
+	}
 	s.indexed = db.backlogs.indexed()
 	return nil
 }
@@ -172,11 +177,15 @@ func (db *DB) readBacklogs(ctx context.Context, s *snapshot, follow bool) error 
 // withBacklogs returns the snapshot with all that its appliers have not committed in the index, so that a scan can tell
 // delivered orders from the rest. If Kafka is away, some orders' status stays unknown.
 func (db *DB) withBacklogs(ctx context.Context, s *snapshot) *snapshot {
+	ends := s.released
+	if s.unread != nil {
+		ends = s.unread.readable
+	}
 	for _, a := range s.appliers {
-		if s.source.InPlace != "" || db.problem.Load() != nil {
+		if db.problem.Load() != nil {
 			break
 		}
-		if err := db.backlogs.extend(ctx, s.identify, a, s.released); err != nil {
+		if err := db.backlogs.extend(ctx, s.identify, a, ends); err != nil {
 			db.config.Logger.Warn("cannot read what an applier has left to deliver", "group", a.group, "error", err)
 			break
 		}

@@ -136,6 +136,9 @@ func (s *snapshot) status(o *stored, deliveries map[string]Delivery) Status {
 			status = graver(status, NeverSent)
 		}
 	}
+	if s.hidesEvents(o.partition) {
+		status = graver(status, Unproven)
+	}
 	return graver(status, OK)
 }
 

@@ -99,6 +99,9 @@ func (db *DB) Get(ctx context.Context, l Lookup) (Answer, error) {
 	if s.orders == nil {
 		return answer, nil
 	}
+	if s.unread != nil && !s.unread.followed {
+		s = db.withBacklogs(ctx, s)
+	}
 	waiting, err := s.waitingKeys(l)
 	if err != nil {
 		return Answer{}, err

@@ -162,6 +162,59 @@ func TestASinkThatIsDownShowsOnEveryWaitingOrder(t *testing.T) {
 	})
 }
 
+func TestAPausedDestinationShowsOnEveryWaitingOrder(t *testing.T) {
+	inBothModes(t, order.Dense, func(t *testing.T, p *stagetest.Pipeline, stages func(apply.Config) []stagetest.Opener) {
+		destination := new(switched)
+		applier := pickyApplier(p)
+		applier.Custom = destination
+		produce(p, "t", "done", 1)
+		running := p.Start(stages(applier)...).Drain()
+		db := follow(t, query.Config{Address: p.Config.Address})
+
+		rejected := fault.Rejected(sink.ReasonRejected, errors.New("no such column"))
+		destination.down.Store(&rejected)
+		p.Produce(p.Event("t", "a", 1), p.Event("t", "b", 1), p.Event("t", "c", 1), p.Event("t", "d", 1))
+		testenv.Eventually(t, "a pause", func() bool { return running.Stages[len(running.Stages)-1].Status().Paused != "" })
+		expectStuck(t, p, db, "a parked, b parked, c parked, d parked")
+		for _, o := range must(db.Orders(t.Context(), query.Filter{Status: query.Parked}))(t).Orders {
+			if o.QuarantinedCount != 0 || !strings.Contains(string(o.Blocked[0].Message), "no such column") {
+				t.Errorf("order is %+v", o)
+			}
+		}
+		expect(t, p, db, "done", "t/done v1 ok [db:acknowledged]")
+
+		destination.down.Store(nil)
+		await(t, db, "d", "t/d v1 ok [db:acknowledged]")
+		expectStuck(t, p, db, "")
+	})
+}
+
+func TestAStoppedInPlaceApplierLeavesOrdersPending(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	applier := p.Apply()
+	applier.InPlace.Config = p.Rekey().Events
+	p.Produce(p.Event("t", "begun", 1), p.Event("t", "done", 1))
+	p.Start(applier).Drain().Stop()
+	followed := follow(t, query.Config{Address: p.Config.Address})
+	p.Produce(p.Event("t", "begun", 2), p.Event("t", "new", 1))
+
+	const begun, done, unseen = "t/begun v1 pending [main:applied]", "t/done v1 ok [main:applied]", "t/new v pending [main:pending]"
+	db := open(t, query.Config{Address: p.Config.Address})
+	if got := brief(must(db.Orders(t.Context(), query.Filter{Status: query.StatusPending}))(t)); got != "t/begun v1 pending []; t/new v pending []" {
+		t.Errorf("the pending orders are %q", got)
+	}
+	for id, want := range map[string]string{"begun": begun, "done": done, "new": unseen} {
+		await(t, followed, id, want)
+		expect(t, p, db, id, want)
+	}
+	expectStuck(t, p, followed, "")
+
+	p.Start(applier).Drain().Stop()
+	await(t, followed, "begun", "t/begun v2 ok [main:applied]")
+	expect(t, p, db, "new", "t/new v1 ok [main:applied]")
+}
+
 func TestAnApplierThatCannotRunSaysWhy(t *testing.T) {
 	inBothModes(t, order.Dense, func(t *testing.T, p *stagetest.Pipeline, stages func(apply.Config) []stagetest.Opener) {
 		destination := new(switched)

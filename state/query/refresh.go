@@ -26,6 +26,8 @@ type snapshot struct {
 	readers, appliers []*reader
 	// released are the ends of NAME.sequenced, which were read after the orders.
 	released map[int32]int64
+	// unread is nil unless the applier is in place.
+	unread *unreadSource
 
 	index *waitIndex
 	// indexed says how much of each reader's backlog the index has.
