@@ -33,11 +33,12 @@ func (p *Packed) Add(topic int, partition int32, key, value []byte, headers []fo
 
 // Each unpacks the records in order.
 func (p *Packed) Each(visit func(topic int, r formats.Record)) {
-	(&Outbox{[][]byte{p.bytes}}).each(func(topic int, _ int32, content []byte) {
-		var r formats.Record
-		r.Key, r.Value, r.Headers = formats.ReadContent(&kbin.Reader{Src: bytes.Clone(content)}, nil)
-		visit(topic, r)
-	})
+	(&Outbox{[][]byte{p.bytes}}).each(func(topic int, _ int32, content []byte) { visit(topic, unpack(content)) })
+}
+
+func unpack(content []byte) (r formats.Record) {
+	r.Key, r.Value, r.Headers = formats.ReadContent(&kbin.Reader{Src: bytes.Clone(content)}, nil)
+	return r
 }
 
 // OverridesKeys reports whether a record that has a key was given its partition.
@@ -81,6 +82,12 @@ func (o *Outbox) Append(p *Packed) {
 	default:
 		o.pages = append(o.pages, append(pages.Get().(*[pageSize]byte)[:0], p.bytes...))
 	}
+}
+
+// Drain unpacks the records in order, and empties the outbox. It is for writers that stand in for Kafka.
+func (o *Outbox) Drain(visit func(topic int, partition int32, r formats.Record)) {
+	o.each(func(topic int, partition int32, content []byte) { visit(topic, partition, unpack(content)) })
+	o.release()
 }
 
 func (o *Outbox) release() {

@@ -92,6 +92,9 @@ func (a *admission) openGate(name []byte) {
 		t.findKey()
 		a.admit(t)
 	}
+	if wait > 0 {
+		wait += time.Millisecond - 1 // timers count whole milliseconds, and one that fired early would spin
+	}
 	head.WakeAt = l.set.config.Env.Now().Add(wait).UnixMilli()
 	l.mu.Lock()
 	defer l.mu.Unlock()
