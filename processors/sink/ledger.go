@@ -56,6 +56,11 @@ func (l *ledger) Open(ctx context.Context, stream Stream) (Limits, error) {
 	return l.Sink.Open(ctx, stream)
 }
 
+// Workers find a ledger's position through this interface.
+var _ Tracked = (*ledger)(nil)
+
+func (l *ledger) Sharers() []Sharer { return nil }
+
 func (l *ledger) Claim() Claim { return l.completed.Claim() }
 
 func (l *ledger) Positions(ctx context.Context) (map[string]Position, error) {

@@ -18,7 +18,7 @@ func (p *Pipeline) WriteQuarantine(entries ...*formats.Quarantined) {
 		for _, part := range entry.Encode(1 << 20) {
 			record := &kgo.Record{Topic: catalog.QuarantineTopic(p.Config.Name), Key: part.Key, Value: part.Value, Timestamp: entry.At}
 			for _, h := range part.Headers {
-				record.Headers = append(record.Headers, kgo.RecordHeader{Key: h.Key, Value: h.Value})
+				record.Headers = append(record.Headers, kgo.RecordHeader(h))
 			}
 			records = append(records, record)
 		}
