@@ -30,6 +30,8 @@ type overdue struct {
 	waiting   map[*watchedRequest]struct{}
 	slowest   time.Duration
 	slowestAt time.Time
+	// cutAt is when they were last cut.
+	cutAt time.Time
 }
 
 type watchedRequest struct {
@@ -86,6 +88,10 @@ func (o *overdue) expire(r *watchedRequest, began time.Time) {
 	if r.ended {
 		return
 	}
+	if began.Before(o.cutAt) {
+		r.cancel(errSilent) // it is of the same silence
+		return
+	}
 	o.waiting[r] = struct{}{}
 	if workers := o.transport.MaxIdleConnsPerHost; len(o.waiting) <= workers/2 {
 		return
@@ -94,5 +100,6 @@ func (o *overdue) expire(r *watchedRequest, began time.Time) {
 		silent.cancel(errSilent)
 	}
 	clear(o.waiting)
+	o.cutAt = time.Now()
 	o.noteWait(began) // if they were long jobs after all, their next attempts get longer
 }

@@ -47,8 +47,8 @@ func TestABusyEndpointIsSlowedAndThenServedAgain(t *testing.T) {
 	for range 8 {
 		wantError(t, s.Write(t.Context(), sinktest.Order("acme", "o", "1")), transient, "503")
 	}
-	// The gaps double from 4 ms.
-	if took := time.Since(began); took < 250*time.Millisecond {
+	// The gaps double from 4 ms, up to 100 ms.
+	if took := time.Since(began); took < 200*time.Millisecond {
 		t.Errorf("8 refused requests took only %s", took)
 	}
 	for range 20 {

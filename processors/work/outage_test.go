@@ -261,6 +261,5 @@ func TestSilentHTTPConnectionsAreReplaced(t *testing.T) {
 	r.start(nil)
 	r.await("", "done", workers)
 	r.send(numbered("j", 20)...)
-	// Fewer than half of the workers may go on waiting, as for long jobs.
-	r.await("", "done", workers+20-workers/2)
+	r.await("", "done", workers+20)
 }
