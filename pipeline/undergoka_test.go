@@ -71,7 +71,7 @@ func TestAStreamRunsUnderGokasTester(t *testing.T) {
 		c.Deliver(*c.Record())
 		return nil
 	}, Deliver: func(_ context.Context, batch []codecs.Record) error {
-		delivered = append(delivered, batch[0].Position.String())
+		delivered = append(delivered, batch[0].String())
 		return nil
 	}}
 	text := new(codec.String)
