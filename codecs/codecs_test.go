@@ -9,6 +9,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/reasons"
+	"github.com/orderly/orderly/internal/selectors"
 )
 
 func parse(t testing.TB, schema Schema, r Record) (Event, string) {
@@ -40,7 +43,7 @@ func TestSelectors(t *testing.T) {
 		{"id", `{"id":""}`, "", "order_id_missing"},
 		{"id", `{"id":true}`, "", "order_id_invalid"},
 		{"id", `{"id":"\ud800"}`, "", "order_id_invalid"},
-		{"id", `{"id":"` + strings.Repeat("x", MaxField+1) + `"}`, "", "order_id_too_long"},
+		{"id", `{"id":"` + strings.Repeat("x", selectors.MaxField+1) + `"}`, "", "order_id_too_long"},
 		{"id", `{"id":1}{"id":`, "", "invalid_json"},
 		{"id", `{"id":1,}`, "", "invalid_json"},
 		{"id", `{"id":1,"deep":` + strings.Repeat("[", 10_001) + strings.Repeat("]", 10_001) + `}`, "", "invalid_json"},
@@ -115,7 +118,7 @@ func FuzzExtractAgreesWithTheStandardLibrary(f *testing.F) {
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		e, reason := parse(t, Schema{OrderField: "a.id", TenantField: None, EventIDField: None, Versions: "arrival"}, Record{Value: payload})
 		document := Unframe(payload)
-		if readable := reason != "invalid_json" && reason != "empty_value" && reason != ReasonTombstone; readable != json.Valid(document) {
+		if readable := reason != "invalid_json" && reason != "empty_value" && reason != reasons.Tombstone; readable != json.Valid(document) {
 			t.Fatalf("%q got %q", payload, reason)
 		}
 		var outer, inner map[string]json.RawMessage
@@ -137,7 +140,7 @@ func FuzzOrderKey(f *testing.F) {
 	f.Add([]byte("\x00orderly/"), []byte(""))
 	f.Fuzz(func(t *testing.T, order, tenant []byte) {
 		key := AppendOrderKey(nil, order, tenant)
-		if o, te, ok := SplitOrderKey(key); !ok || !bytes.Equal(o, order) || !bytes.Equal(te, tenant) || bytes.HasPrefix(key, []byte(formats.RuntimePrefix)) {
+		if o, te, ok := orderkey.Split(key); !ok || !bytes.Equal(o, order) || !bytes.Equal(te, tenant) || bytes.HasPrefix(key, []byte(formats.RuntimePrefix)) {
 			t.Fatalf("%q and %q became %q", order, tenant, key)
 		}
 	})

@@ -16,7 +16,7 @@ type Event struct {
 	Tenant, Order, Version []byte
 	// ID is the event id, or nil.
 	ID []byte
-	// Origin is the source record's position; see [ParseOrigin].
+	// Origin is the source record's position, as TOPIC/PARTITION/OFFSET@MILLIS.
 	Origin []byte
 	// Tie orders the releases of an order that share a version. It is zero with dense versions.
 	Tie int64

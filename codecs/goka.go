@@ -3,7 +3,6 @@ package codecs
 import (
 	"bytes"
 	"fmt"
-	"slices"
 
 	"github.com/lovoo/goka"
 
@@ -20,11 +19,8 @@ func EventCodec(schema Schema) (goka.Codec, error) {
 	if err != nil {
 		return nil, err
 	}
-	for i, places := range parser.fields.places {
-		if slices.ContainsFunc(places, func(p place) bool { return p.path == nil }) {
-			f := parser.fields.fields[i]
-			return nil, fmt.Errorf("%s is %q, but a goka codec sees only the value of a record", f.Flag, f.Selector)
-		}
+	if f, found := parser.fields.OutsideValue(); found {
+		return nil, fmt.Errorf("%s is %q, but a goka codec sees only the value of a record", f.Flag, f.Selector)
 	}
 	return eventCodec{parser}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
 )
 
 func FuzzBothFormsOfHeadersReadTheSame(f *testing.F) {
@@ -29,10 +30,10 @@ func FuzzBothFormsOfHeadersReadTheSame(f *testing.F) {
 		for _, headers := range [][]Header{apart, joined} {
 			r := &Record{Key: want.Order, Headers: headers}
 			var got Event
-			if !got.Read(r) || !reflect.DeepEqual(got, want) || !bytes.Equal(OrderOf(nil, r), AppendOrderKey(nil, want.Order, tenant)) {
+			if !got.Read(r) || !reflect.DeepEqual(got, want) || !bytes.Equal(orderkey.Of(nil, r), AppendOrderKey(nil, want.Order, tenant)) {
 				t.Fatalf("%q reads as %+v", headers, got)
 			}
-			if origin, err := ParseOrigin(formats.OriginOf(r)); err != nil || origin != at {
+			if origin, err := formats.ParseOrigin(formats.OriginOf(r)); err != nil || origin != at {
 				t.Fatalf("%q has the origin %v, %v", headers, origin, err)
 			}
 		}
@@ -49,7 +50,7 @@ func TestDamagedFieldsAndOriginsAreRefused(t *testing.T) {
 		}
 	}
 	for _, origin := range []string{"", "t", "t/1", "t/1/2", "t/1/2@", "t//2@3", "t/1/2@3x", "t/1/2@-", "t/2147483648/2@3", "t/1/9223372036854775808@3"} {
-		if at, err := ParseOrigin([]byte(origin)); err == nil {
+		if at, err := formats.ParseOrigin([]byte(origin)); err == nil {
 			t.Errorf("the origin %q reads as %v", origin, at)
 		}
 	}

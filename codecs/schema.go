@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/orderly/orderly/internal/reasons"
+	"github.com/orderly/orderly/internal/selectors"
+	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -49,7 +52,7 @@ func (s Schema) WithDefaults() Schema {
 // Rules returns how the schema's versions are sequenced.
 func (s Schema) Rules() order.Rules {
 	s = s.WithDefaults()
-	return order.Rules{Mode: s.Versions, First: order.Number([]byte(s.FirstVersion)), ByID: s.Duplicates == ByID}
+	return order.Rules{Mode: s.Versions, First: versions.Number([]byte(s.FirstVersion)), ByID: s.Duplicates == ByID}
 }
 
 // Follows reports why state made under an earlier schema would be misread under s. Adding places at the end of
@@ -74,7 +77,7 @@ func (s Schema) Follows(earlier Schema) error {
 // Parser reads source records by a schema. It is safe for concurrent use.
 type Parser struct {
 	Schema
-	fields, typeField *Extractor
+	fields, typeField *selectors.Extractor
 }
 
 // Parser checks the schema and compiles it.
@@ -98,17 +101,17 @@ func (s Schema) Parser() (*Parser, error) {
 		}
 		return selector
 	}
-	kind := Field{"type", "--type-field", s.TypeField, true}
-	typeField, err := NewExtractor(kind)
+	kind := selectors.Field{Name: "type", Flag: "--type-field", Selector: s.TypeField, Optional: true}
+	typeField, err := selectors.NewExtractor(kind)
 	if err != nil {
 		return nil, err
 	}
 	kind.Selector = unless(len(s.FinalTypes) == 0, kind.Selector)
-	fields, err := NewExtractor(
-		Field{"order_id", "--order-field", s.OrderField, false},
-		Field{"tenant", "--tenant-field", unless(s.TenantField == None, s.TenantField), false},
-		Field{"version", "--version-field", unless(s.Versions == order.Arrival, s.VersionField), false},
-		Field{"event_id", "--event-id-field", unless(s.EventIDField == None, s.EventIDField), true},
+	fields, err := selectors.NewExtractor(
+		selectors.Field{Name: "order_id", Flag: "--order-field", Selector: s.OrderField},
+		selectors.Field{Name: "tenant", Flag: "--tenant-field", Selector: unless(s.TenantField == None, s.TenantField)},
+		selectors.Field{Name: "version", Flag: "--version-field", Selector: unless(s.Versions == order.Arrival, s.VersionField)},
+		selectors.Field{Name: "event_id", Flag: "--event-id-field", Selector: unless(s.EventIDField == None, s.EventIDField), Optional: true},
 		kind,
 	)
 	return &Parser{s, fields, typeField}, err
@@ -116,9 +119,6 @@ func (s Schema) Parser() (*Parser, error) {
 
 // JSON reports whether the payloads are read as JSON.
 func (p *Parser) JSON() bool { return p.fields.NeedsJSON() }
-
-// ReasonTombstone is the reason code for a record whose value is null.
-const ReasonTombstone = "tombstone"
 
 // Parse fills e from a source record, or says why it cannot. Even then e has the fields that could be read.
 // If e.Origin is empty and has room, the origin is written there.
@@ -135,14 +135,14 @@ func (p *Parser) Parse(r *Record, e *Event) *Refusal {
 	e.readReplay()
 	e.Final = found[4] != nil && slices.Contains(p.FinalTypes, string(found[4]))
 	if r.Value == nil {
-		return &Refusal{ReasonTombstone, "the value is null; --tombstones skip counts such records and passes over them"}
+		return &Refusal{Reason: reasons.Tombstone, Message: "the value is null; --tombstones skip counts such records and passes over them"}
 	}
 	if refusal != nil || p.Versions == order.Arrival {
 		return refusal
 	}
 	var err error
 	if e.Version, err = p.Versions.Canonical(found[2]); err != nil {
-		return &Refusal{"version_invalid", fmt.Sprintf("version %.60q %v", found[2], err)}
+		return &Refusal{Reason: "version_invalid", Message: fmt.Sprintf("version %.60q %v", found[2], err)}
 	}
 	return nil
 }

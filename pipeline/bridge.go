@@ -5,6 +5,7 @@ import (
 
 	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
 // callThroughGoka is the handler of a plain goka.Input or goka.Loop.
@@ -24,8 +25,8 @@ func (c *Context) blame(err error) error {
 	case errors.Is(err, gokabridge.ErrStart):
 		return fault.Fatal(err)
 	case gokabridge.Undecodable(err):
-		return fault.Permanent(ReasonUndecodable, err)
+		return fault.Permanent(lane.ReasonUndecodable, err)
 	default:
-		return fault.Permanent(ReasonPanic, err)
+		return fault.Permanent(lane.ReasonPanic, err)
 	}
 }

@@ -24,8 +24,9 @@ type Address struct {
 // Pipeline returns the name, or the default one.
 func (a Address) Pipeline() string { return cmp.Or(a.Name, "orders") }
 
-// Creation says whether and how missing topics are made.
-type Creation = catalog.Creation
+// Creation says whether and how missing topics are made. With NoCreate none is, and ReplicationFactor, if set, is
+// their number of replicas.
+type Creation catalog.Creation
 
 // Config is how a stage runs. Only Brokers is required; a zero field has the default that its flag has.
 type Config struct {

@@ -8,16 +8,12 @@ import (
 	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
-// Reason codes that the runtime gives to quarantined records and to keys that wait.
+// Reason codes of the runtime that handlers also give, or that readers of its tables act on.
 const (
-	ReasonPanic       = lane.ReasonPanic       // handler_panic
-	ReasonTooLarge    = lane.ReasonTooLarge    // too_large
-	ReasonUndecodable = lane.ReasonUndecodable // undecodable
-	ReasonUnencodable = lane.ReasonUnencodable // unencodable
-	ReasonBadKey      = lane.ReasonBadKey      // ordering_key_invalid
-	ReasonRetrying    = lane.ReasonRetrying    // retrying
-	ReasonResuming    = lane.ReasonResuming    // resuming
-	ReasonDeferred    = lane.ReasonDeferred    // deferred
+	ReasonTooLarge = lane.ReasonTooLarge // too_large
+	ReasonRetrying = lane.ReasonRetrying // retrying
+	ReasonResuming = lane.ReasonResuming // resuming
+	ReasonDeferred = lane.ReasonDeferred // deferred
 )
 
 // Context is what a handler gets with a record. It is a goka.Context, with raw bytes, ordered headers and a durable

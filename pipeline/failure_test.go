@@ -17,6 +17,7 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/pipeline/internal/lane"
 	"github.com/orderly/orderly/test/stagetest"
 	"github.com/orderly/orderly/test/testenv"
 )
@@ -31,7 +32,7 @@ func blocked(r *stagetest.Running) (records int64) {
 func TestAFailureParksOnlyItsKeyUntilItIsReplayed(t *testing.T) {
 	t.Parallel()
 	for reason, fail := range map[string]func(*pipeline.Context){
-		pipeline.ReasonPanic:    func(*pipeline.Context) { panic("boom") },
+		lane.ReasonPanic:        func(*pipeline.Context) { panic("boom") },
 		"mine":                  func(c *pipeline.Context) { c.Fail(fault.Permanent("mine", errors.New("no"))) },
 		"deferred":              func(c *pipeline.Context) { go c.DeferCommit()(fault.Permanent("deferred", errors.New("no"))) },
 		pipeline.ReasonTooLarge: func(c *pipeline.Context) { c.SetRow(make([]byte, 2<<20)) },
@@ -256,7 +257,7 @@ func TestAnUnusableOrderingKeyIsQuarantined(t *testing.T) {
 	p.Feed(2, "k")
 	p.Start(p.Counter(0, nil)).Drain()
 	p.AwaitExact()
-	if entries := p.Quarantine(); len(entries) != 2 || entries[0].Reason != pipeline.ReasonBadKey || len(entries[1].Record.Key) != 100_000 {
+	if entries := p.Quarantine(); len(entries) != 2 || entries[0].Reason != lane.ReasonBadKey || len(entries[1].Record.Key) != 100_000 {
 		t.Errorf("the quarantine has %d entries", len(entries))
 	}
 }

@@ -50,7 +50,7 @@ func (c *Context) Value() any { return c.decode(c.tableCodec(), c.Row()) }
 func (c *Context) SetValue(value any, options ...goka.ContextOption) {
 	c.refuseRowHeaders(options)
 	if value == nil {
-		c.Fail(fault.Permanent(ReasonUnencodable, errors.New("cannot set nil as a value; use Delete")))
+		c.Fail(fault.Permanent(lane.ReasonUnencodable, errors.New("cannot set nil as a value; use Delete")))
 	}
 	c.SetRow(c.encode(c.tableCodec(), value))
 }
@@ -130,7 +130,7 @@ func (c *Context) decode(codec goka.Codec, data []byte) any {
 	}
 	value, err := codec.Decode(bytes.Clone(data))
 	if err != nil {
-		c.Fail(fault.Permanent(ReasonUndecodable, fmt.Errorf("table row: %w", err)))
+		c.Fail(fault.Permanent(lane.ReasonUndecodable, fmt.Errorf("table row: %w", err)))
 	}
 	return value
 }
@@ -141,7 +141,7 @@ func (c *Context) encode(codec goka.Codec, value any) []byte {
 	}
 	data, err := codec.Encode(value)
 	if err != nil {
-		c.Fail(fault.Permanent(ReasonUnencodable, err))
+		c.Fail(fault.Permanent(lane.ReasonUnencodable, err))
 	}
 	return data
 }

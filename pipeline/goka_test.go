@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/pipeline/internal/lane"
 	"github.com/orderly/orderly/test/stagetest"
 	"github.com/orderly/orderly/test/testenv"
 )
@@ -124,7 +124,7 @@ func TestAnUnmodifiedGraphHasAllOfGoka(t *testing.T) {
 	for _, entry := range p.Quarantine() {
 		reasons[string(entry.Record.Key)] = entry.Reason
 	}
-	if !maps.Equal(reasons, map[string]string{"b": pipeline.ReasonPanic, "c": pipeline.ReasonUndecodable}) {
+	if !maps.Equal(reasons, map[string]string{"b": lane.ReasonPanic, "c": lane.ReasonUndecodable}) {
 		t.Errorf("quarantined %v", reasons)
 	}
 

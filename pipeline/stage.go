@@ -122,7 +122,7 @@ func (st *Stage) run(ctx context.Context) error {
 func (st *Stage) topicsConfig(dir string) topics.Config {
 	c := &st.config
 	return topics.Config{
-		Creation: c.Creation, Start: catalog.Point(c.Start), Retain: c.Retain, AcceptPartitions: c.AcceptPartitions,
+		Creation: catalog.Creation(c.Creation), Start: catalog.Point(c.Start), Retain: c.Retain, AcceptPartitions: c.AcceptPartitions,
 		FNV: c.FNV, NoTopics: c.NoTopics, Dir: dir, CacheBytes: c.CacheMiB << 20, Log: st.log,
 		Waiting:    func(topic string) { st.enter(lifecycle.WaitingForTopic, topic) },
 		BeforeRead: st.beforeRead,

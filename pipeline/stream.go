@@ -11,6 +11,7 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
 // Handler processes one record. If it returns an error or panics, all that it did through c is undone.
@@ -87,7 +88,7 @@ func Callback(decoder goka.Codec, callback goka.ProcessCallback) Handler {
 		}
 		message, err := decoder.Decode(bytes.Clone(c.Record().Value))
 		if err != nil {
-			return fault.Permanent(ReasonUndecodable, err)
+			return fault.Permanent(lane.ReasonUndecodable, err)
 		}
 		callback(c, message)
 		return nil

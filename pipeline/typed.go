@@ -7,6 +7,7 @@ import (
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
 // Typed makes a handler of a function over JSON. It gets the record's value and the key's state, which is zero
@@ -20,12 +21,12 @@ func Typed[In, State any](handle func(c *Context, in In, state *State) error) Ha
 		var in In
 		var state State
 		if err := json.Unmarshal(formats.Unframe(c.Record().Value), &in); err != nil {
-			return fault.Permanent(ReasonUndecodable, err)
+			return fault.Permanent(lane.ReasonUndecodable, err)
 		}
 		row := c.Row()
 		if row != nil {
 			if err := json.Unmarshal(row, &state); err != nil {
-				return fault.Permanent(ReasonUndecodable, fmt.Errorf("table row: %w", err))
+				return fault.Permanent(lane.ReasonUndecodable, fmt.Errorf("table row: %w", err))
 			}
 		}
 		if err := handle(c, in, &state); err != nil {
@@ -33,7 +34,7 @@ func Typed[In, State any](handle func(c *Context, in In, state *State) error) Ha
 		}
 		changed, err := json.Marshal(state)
 		if err != nil {
-			return fault.Permanent(ReasonUnencodable, err)
+			return fault.Permanent(lane.ReasonUnencodable, err)
 		}
 		// A handler that has deleted or replaced the row itself has the last word.
 		if !bytes.Equal(changed, row) && !c.task.Effects.Wrote(c.OrderingKey()) {
@@ -47,7 +48,7 @@ func Typed[In, State any](handle func(c *Context, in In, state *State) error) Ha
 func SendJSON[T any](c *Context, topic string, value T) {
 	encoded, err := json.Marshal(value)
 	if err != nil {
-		c.Fail(fault.Permanent(ReasonUnencodable, err))
+		c.Fail(fault.Permanent(lane.ReasonUnencodable, err))
 	}
 	c.Send(topic, c.Record().Key, encoded, c.Record().Headers)
 }

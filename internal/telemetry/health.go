@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -85,7 +85,7 @@ func holder(lane pipeline.LaneStatus) []slog.Attr {
 		slog.String("topic", u.Topic), slog.Int("partition", int(lane.Partition)), slog.Int64("offset", u.Offset),
 		slog.String("for", unfinishedFor(lane).Round(time.Millisecond).String()),
 	}
-	if order, tenant, ok := codecs.SplitOrderKey([]byte(u.Key)); ok {
+	if order, tenant, ok := orderkey.Split([]byte(u.Key)); ok {
 		attrs = append(attrs, slog.String("order", string(order)), slog.String("tenant", string(tenant)))
 	} else if u.Key != "" {
 		attrs = append(attrs, slog.String("key", u.Key))

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -80,7 +80,7 @@ func Survey[T any](ctx context.Context, cluster *kafka.Cluster, log *slog.Logger
 				found, err = find(c)
 			}
 			// Somebody else's topic must not keep this pipeline from starting.
-			if err != nil && !kafka.Denied(err) && !errors.Is(err, codecs.ErrFormat) && !errors.Is(err, catalog.ErrNoPipeline) {
+			if err != nil && !kafka.Denied(err) && !errors.Is(err, formats.ErrFormat) && !errors.Is(err, catalog.ErrNoPipeline) {
 				log.Warn("cannot tell whether another pipeline has this destination", "pipeline", name, "error", err)
 			}
 			mu.Lock()

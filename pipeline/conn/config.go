@@ -29,8 +29,8 @@ const (
 
 // The environment variables that hold a secret when no file is named for it.
 const (
-	PasswordVariable     = "ORDERLY_SASL_PASSWORD"
-	ClientSecretVariable = "ORDERLY_OAUTH_CLIENT_SECRET"
+	passwordVariable     = "ORDERLY_SASL_PASSWORD"
+	clientSecretVariable = "ORDERLY_OAUTH_CLIENT_SECRET"
 )
 
 // Config says how to reach a cluster. Only Brokers is required. It says where secrets are and never holds
@@ -116,7 +116,7 @@ func (c Config) validateCombination() error {
 		endpoint       = c.OAuthTokenURL != ""
 		kerberos       = c.SASL == GSSAPI
 		keytab, ccache = c.KerberosKeytab != "", c.KerberosCCache != ""
-		password       = c.SASLPasswordFile != "" || os.Getenv(PasswordVariable) != ""
+		password       = c.SASLPasswordFile != "" || os.Getenv(passwordVariable) != ""
 	)
 	if keytab && c.SASLPasswordFile != "" || ccache && (keytab || c.SASLPasswordFile != "") {
 		return errors.New("--kerberos-keytab, --kerberos-ccache and --sasl-password-file are three ways to log in: give only one")
@@ -147,7 +147,7 @@ func (c Config) validateCombination() error {
 		{"--oauth-client-secret-file", c.OAuthClientSecretFile != "", "--oauth-token-url", endpoint},
 		{"--oauth-scopes", len(c.OAuthScopes) > 0, "--oauth-token-url", endpoint},
 		{"--sasl " + string(c.SASL), c.usesPassword(), "--sasl-user", c.SASLUser != ""},
-		{"--sasl " + string(c.SASL), c.usesPassword(), "--sasl-password-file or " + PasswordVariable, password},
+		{"--sasl " + string(c.SASL), c.usesPassword(), "--sasl-password-file or " + passwordVariable, password},
 		{"--oauth-extension", len(c.OAuthExtensions) > 0, "--sasl oauthbearer", bearer},
 		{"--aws-region", c.AWSRegion != "", "--sasl aws-msk-iam", c.SASL == AWSMSKIAM},
 		{"--sasl aws-msk-iam", c.SASL == AWSMSKIAM, "--aws-region", c.awsRegion() != ""},
@@ -156,11 +156,11 @@ func (c Config) validateCombination() error {
 		{"--kerberos-config", c.KerberosConfig != "", "--sasl gssapi", kerberos},
 		{"--kerberos-service", c.KerberosService != "", "--sasl gssapi", kerberos},
 		{"--sasl gssapi", kerberos, "--sasl-user or --kerberos-ccache", c.SASLUser != "" || ccache},
-		{"--sasl gssapi", kerberos, "--kerberos-keytab, --sasl-password-file or " + PasswordVariable, keytab || ccache || password},
+		{"--sasl gssapi", kerberos, "--kerberos-keytab, --sasl-password-file or " + passwordVariable, keytab || ccache || password},
 		{"--sasl oauthbearer", bearer, "--oauth-token-file or --oauth-token-url", c.OAuthTokenFile != "" || endpoint},
 		{"--oauth-token-url", endpoint, "--oauth-client-id", c.OAuthClientID != ""},
-		{"--oauth-token-url", endpoint, "--oauth-client-secret-file or " + ClientSecretVariable,
-			c.OAuthClientSecretFile != "" || os.Getenv(ClientSecretVariable) != ""},
+		{"--oauth-token-url", endpoint, "--oauth-client-secret-file or " + clientSecretVariable,
+			c.OAuthClientSecretFile != "" || os.Getenv(clientSecretVariable) != ""},
 	} {
 		if rule.given && !rule.met {
 			return fmt.Errorf("%s needs %s", rule.flag, rule.needs)

@@ -10,3 +10,8 @@ import (
 func SignIAM(ctx context.Context, region string, client config.HTTPClient) (string, error) {
 	return iamSigner{region: region}.sign(ctx, config.WithHTTPClient(client))
 }
+
+const (
+	PasswordVariable     = passwordVariable
+	ClientSecretVariable = clientSecretVariable
+)

@@ -44,7 +44,7 @@ func fileOrVariable(flag, path, variable string) (string, error) {
 }
 
 func (c Config) password() (string, error) {
-	return fileOrVariable("--sasl-password-file", c.SASLPasswordFile, PasswordVariable)
+	return fileOrVariable("--sasl-password-file", c.SASLPasswordFile, passwordVariable)
 }
 
 // tokenError is a failure to obtain a bearer token or a Kerberos ticket, which no broker is to blame for.
@@ -93,7 +93,7 @@ func (f tokenFile) Token() (*oauth2.Token, error) {
 type tokenEndpoint struct{ config Config }
 
 func (e tokenEndpoint) clientSecret() (string, error) {
-	return fileOrVariable("--oauth-client-secret-file", e.config.OAuthClientSecretFile, ClientSecretVariable)
+	return fileOrVariable("--oauth-client-secret-file", e.config.OAuthClientSecretFile, clientSecretVariable)
 }
 
 func (e tokenEndpoint) Token() (*oauth2.Token, error) {

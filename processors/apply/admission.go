@@ -10,23 +10,18 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/reasons"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/intake"
-)
-
-// Reasons for which an order waits at an applier.
-const (
-	ReasonLowPriority = "low_priority"
-	ReasonCoalescing  = "coalescing"
 )
 
 // recheck bounds how long an event waits by a delay that has been lifted.
 const recheck = 10 * time.Second
 
-// Admission applies the limits that an operator sets while the applier runs. A nil one has none.
-type Admission struct {
-	source  *intake.Source
+// admitter applies the limits that an operator sets while the applier runs. A nil one has none.
+type admitter struct {
+	source  *ingest.Source
 	inPlace bool
 	limits  atomic.Pointer[limits]
 }
@@ -38,8 +33,8 @@ type limits struct {
 	typed bool
 }
 
-func watchAdmission(group *pipeline.Group, records *topology.Catalog, id string, source *intake.Source, inPlace bool) (*Admission, error) {
-	a := &Admission{source: source, inPlace: inPlace}
+func watchAdmission(group *pipeline.Group, records *topology.Catalog, id string, source *ingest.Source, inPlace bool) (*admitter, error) {
+	a := &admitter{source: source, inPlace: inPlace}
 	a.limits.Store(new(limits))
 	load := func() error {
 		recorded, err := records.Admission(id)
@@ -66,7 +61,7 @@ func watchAdmission(group *pipeline.Group, records *topology.Catalog, id string,
 }
 
 // before puts the limits in front of an input's handler.
-func (a *Admission) before(input pipeline.Stream) pipeline.Stream {
+func (a *admitter) before(input pipeline.Stream) pipeline.Stream {
 	if a == nil {
 		return input
 	}
@@ -80,11 +75,11 @@ func (a *Admission) before(input pipeline.Stream) pipeline.Stream {
 	return input
 }
 
-func (a *Admission) postpone(c *pipeline.Context, l *limits) bool {
+func (a *admitter) postpone(c *pipeline.Context, l *limits) bool {
 	kind := a.source.Type(c.Record())
-	wait, reason := l.Delays[string(kind)], ReasonLowPriority
+	wait, reason := l.Delays[string(kind)], reasons.LowPriority
 	if window := l.Coalesce[string(kind)]; window > wait {
-		wait, reason = window, ReasonCoalescing
+		wait, reason = window, reasons.Coalescing
 	}
 	left := c.Since().Add(wait).Sub(c.Now())
 	if _, superseded := a.superseding(c); left <= 0 || superseded {
@@ -98,7 +93,7 @@ func (a *Admission) postpone(c *pipeline.Context, l *limits) bool {
 }
 
 // superseding returns the record that waits right behind the task's, if both are of one type that is coalesced.
-func (a *Admission) superseding(c *pipeline.Context) (formats.Entry, bool) {
+func (a *admitter) superseding(c *pipeline.Context) (formats.Entry, bool) {
 	if a == nil || !a.limits.Load().typed {
 		return formats.Entry{}, false
 	}
@@ -114,7 +109,7 @@ func (a *Admission) superseding(c *pipeline.Context) (formats.Entry, bool) {
 }
 
 // gate holds each tenant to its quota.
-type gate struct{ *Admission }
+type gate struct{ *admitter }
 
 func (g gate) Limiting() bool { return len(g.limits.Load().buckets) > 0 }
 

@@ -13,11 +13,13 @@ import (
 	"github.com/lovoo/goka/codec"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/stages/ingest"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
-	"github.com/orderly/orderly/processors/intake"
-	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
 )
@@ -28,8 +30,8 @@ const (
 	KeyTenantOrder = "tenant-order"
 )
 
-// Target is where an applier's events go: Topic, or else Sink.
-type Target struct {
+// target is where an applier's events go: Topic, or else Sink.
+type target struct {
 	Topic, OutputKey string
 
 	Sink  sink.Sink
@@ -46,14 +48,14 @@ type Target struct {
 	tracker *tracker
 }
 
-// Graph returns the applier that reads NAME.sequenced.
-func Graph(name, id string, to Target, admission *Admission) *goka.GroupGraph {
-	return to.graph(name, id, admission.before(pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: func(c *pipeline.Context) error {
+// sequencedGraph returns the applier that reads NAME.sequenced.
+func sequencedGraph(name, id string, to target, admission *admitter) *goka.GroupGraph {
+	return to.graph(name, id, admission.before(pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: orderkey.Of, Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !e.Read(c.Record()) || e.Version == nil {
 			c.Quarantine("foreign_record", "the sequence stage did not write this record; produce to the source instead")
 		} else if _, superseded := admission.superseding(c); superseded {
-			c.Count(sequence.CountCoalesced)
+			c.Count(sequencer.CountCoalesced)
 		} else {
 			to.send(c, &e, c.Record().Headers)
 		}
@@ -61,20 +63,20 @@ func Graph(name, id string, to Target, admission *Admission) *goka.GroupGraph {
 	}}))
 }
 
-// InPlaceGraph returns the applier that reads the source itself, and sequences each order before its target.
+// inPlaceGraph returns the applier that reads the source itself, and sequences each order before its target.
 // With tenantWide set, a tenant's events go one at a time.
-func InPlaceGraph(name, id string, s sequence.Sequencer, to Target, admission *Admission, tenantWide bool) *goka.GroupGraph {
+func inPlaceGraph(name, id string, s sequencer.Sequencer, to target, admission *admitter, tenantWide bool) *goka.GroupGraph {
 	s.OneByOne, s.Coalesce, to.inLane = true, admission.superseding, tenantWide
 	s.Release = func(c *pipeline.Context, e codecs.Event) { to.send(c, &e, e.AppendHeaders(nil)) }
 	input := admission.before(s.Stream(s.Source.Topic()))
 	if tenantWide {
-		input.Scope = codecs.TenantScope
+		input.Scope = orderkey.TenantScope
 	}
 	return to.graph(name, id, input, goka.Persist(new(codec.Bytes)))
 }
 
 // noTopicsGraph returns the applier that has no state: it delivers each order's events in source order.
-func noTopicsGraph(name, id string, source *intake.Source, to Target, tenantWide bool) *goka.GroupGraph {
+func noTopicsGraph(name, id string, source *ingest.Source, to target, tenantWide bool) *goka.GroupGraph {
 	input := pipeline.Stream{Topic: source.Topic(), OrderBy: (&blockage{source: source, at: map[int32]int64{}}).orderOf, Stateless: true, Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !source.Read(c, &e) {
@@ -90,12 +92,12 @@ func noTopicsGraph(name, id string, source *intake.Source, to Target, tenantWide
 		return nil
 	}}
 	if tenantWide {
-		input.Scope = codecs.TenantScope
+		input.Scope = orderkey.TenantScope
 	}
 	return to.graph(name, id, input)
 }
 
-func (t *Target) graph(name, id string, input pipeline.Stream, edges ...goka.Edge) *goka.GroupGraph {
+func (t *target) graph(name, id string, input pipeline.Stream, edges ...goka.Edge) *goka.GroupGraph {
 	if t.Topic != "" {
 		edges = append(edges, goka.Output(goka.Stream(t.Topic), new(codec.Bytes)))
 	} else {
@@ -111,10 +113,10 @@ func (t *Target) graph(name, id string, input pipeline.Stream, edges ...goka.Edg
 	return goka.DefineGroup(goka.Group(topology.ApplyGroup(name, id)), append(edges, input.Edge())...)
 }
 
-func (t *Target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Header) {
+func (t *target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Header) {
 	key := e.Order
 	if t.OutputKey == KeyTenantOrder {
-		key = codecs.TenantOrderKey(e.Tenant, e.Order)
+		key = orderkey.Text(e.Tenant, e.Order)
 	}
 	switch {
 	case t.Topic == "":
@@ -130,7 +132,7 @@ func (t *Target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Hea
 	}
 }
 
-func (t *Target) write(ctx context.Context, records []codecs.Record) error {
+func (t *target) write(ctx context.Context, records []codecs.Record) error {
 	batch, err := t.events(records)
 	if err != nil {
 		return err
@@ -141,12 +143,12 @@ func (t *Target) write(ctx context.Context, records []codecs.Record) error {
 }
 
 // events returns delivered records as a sink takes them.
-func (t *Target) events(records []codecs.Record) ([]sink.Event, error) {
+func (t *target) events(records []codecs.Record) ([]sink.Event, error) {
 	batch := make([]sink.Event, len(records))
 	for i := range records {
 		var e codecs.Event
 		e.Read(&records[i])
-		origin, err := codecs.ParseOrigin(e.Origin)
+		origin, err := formats.ParseOrigin(e.Origin)
 		if err != nil {
 			return nil, fault.Permanent("foreign_record", errors.New(err.Error())) // not a stored format, so no reason to stop
 		}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sink"
@@ -112,7 +113,7 @@ func TestOnePayloadThatPostgresRefusesStopsOnlyItsOrder(t *testing.T) {
 	running.Drain()
 	want["k0"] = "2 goes on"
 	entries := p.Quarantine()
-	if got := rows(p, url); !maps.Equal(got, want) || len(entries) != 1 || entries[0].Reason != sink.ReasonRejected {
+	if got := rows(p, url); !maps.Equal(got, want) || len(entries) != 1 || entries[0].Reason != reasons.Rejected {
 		t.Fatalf("the rows are %q, and the quarantine %+v", got, entries)
 	}
 	p.Repair(formats.Discard, entries[0])

@@ -11,9 +11,9 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
 )
@@ -71,26 +71,26 @@ func (c Config) sameAddress(recorded *topology.Applier) bool {
 }
 
 // openTarget checks the destination, opens it and records it. A wrong one is refused before it is touched.
-func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records *topology.Catalog, source *intake.Source) (Target, error) {
+func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records *topology.Catalog, source *ingest.Source) (target, error) {
 	past, err := c.readHistory(ctx, records)
 	if err != nil {
-		return Target{}, err
+		return target{}, err
 	}
 	if c.ToTopic != "" {
 		if err := c.checkTopic(ctx, records, source); err != nil {
-			return Target{}, err
+			return target{}, err
 		}
 	}
 	if err := c.checkMove(past); err != nil {
-		return Target{}, err
+		return target{}, err
 	}
 	applier := c.destination()
 	if c.ToTopic != "" {
-		return Target{Topic: applier.Topic, OutputKey: applier.OutputKey, Versions: source.Versions}, records.RecordApplier(ctx, applier)
+		return target{Topic: applier.Topic, OutputKey: applier.OutputKey, Versions: source.Versions}, records.RecordApplier(ctx, applier)
 	}
 	if !c.toDatabase() && !past.delivered && !c.sameAddress(past.recorded) {
 		if err := c.meetEndpoint(ctx, records, &past); err != nil {
-			return Target{}, err
+			return target{}, err
 		}
 	}
 	to, err := c.openSink(ctx, group, records.Cluster, source, past)
@@ -132,8 +132,8 @@ func (c Config) readHistory(ctx context.Context, records *topology.Catalog) (pas
 		return past, err
 	}
 	marks, err := catalog.Marks(ctx, records.Cluster, group, input.Name)
-	if m, ok := anyMark(marks); ok && m.claim != "" && past.delivered {
-		past.recorded.Claim = m.claim // of two first starts at once, this is the one that delivered
+	if m, ok := topology.AnyMark(marks); ok && m.Claim != "" && past.delivered {
+		past.recorded.Claim = m.Claim // of two first starts at once, this is the one that delivered
 	}
 	return past, err
 }
@@ -141,7 +141,7 @@ func (c Config) readHistory(ctx context.Context, records *topology.Catalog) (pas
 // checkGroupIsNew refuses the name of an applier that has run with --no-topics, which kept no order's state.
 func (c Config) checkGroupIsNew(ctx context.Context, records *topology.Catalog) error {
 	marks, err := catalog.Marks(ctx, records.Cluster, topology.ApplyGroup(records.Name, c.id()), c.input())
-	if _, used := anyMark(marks); !used {
+	if _, used := topology.AnyMark(marks); !used {
 		return err
 	}
 	if err := records.Settings.Refresh(ctx); err != nil {
@@ -164,8 +164,8 @@ func (c Config) readNoTopicsHistory(ctx context.Context, cluster *kafka.Cluster,
 		return past, err
 	}
 	marks, err := catalog.Marks(ctx, cluster, group, topic.Name)
-	m, _ := anyMark(marks)
-	past.recorded = &topology.Applier{Keys: m.keys, Claim: m.claim}
+	m, _ := topology.AnyMark(marks)
+	past.recorded = &topology.Applier{Keys: m.Keys, Claim: m.Claim}
 	return past, err
 }
 
@@ -239,7 +239,7 @@ func (c Config) keyScope(past history) string {
 }
 
 // owner describes the applier to its database.
-func (c Config) owner(ctx context.Context, cluster *kafka.Cluster, source *intake.Source, past history) (*sink.Owner, error) {
+func (c Config) owner(ctx context.Context, cluster *kafka.Cluster, source *ingest.Source, past history) (*sink.Owner, error) {
 	owner := &sink.Owner{Generation: past.generation, Source: past.source, Rules: string(source.Versions), KeyScope: c.keyScope(past)}
 	owner.Selectors = fmt.Sprintf("--tenant-field %s --order-field %s --event-id-field %s", source.TenantField, source.OrderField, source.EventIDField)
 	if source.Versions != order.Arrival {
@@ -269,9 +269,9 @@ func (c Config) owner(ctx context.Context, cluster *kafka.Cluster, source *intak
 }
 
 // openSink also sets the stage's workers to what the sink asks for.
-func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster, source *intake.Source, past history) (to Target, err error) {
+func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster, source *ingest.Source, past history) (to target, err error) {
 	name := c.Stage.Pipeline()
-	to = Target{Sink: c.Custom, Versions: source.Versions}
+	to = target{Sink: c.Custom, Versions: source.Versions}
 	if to.Sink == nil {
 		if to.Sink, err = sink.New(c.Sink); err != nil {
 			return to, err

@@ -8,15 +8,16 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/intake"
 )
 
 // blockage gives a record that cannot be read, and all after it in its partition, one ordering key. The record
 // may be any order's, so none may go past it.
 type blockage struct {
-	source *intake.Source
+	source *ingest.Source
 	mu     sync.Mutex
 	at     map[int32]int64
 }
@@ -27,12 +28,12 @@ func (b *blockage) orderOf(dst []byte, r *codecs.Record) []byte {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if first, blocked := b.at[r.Partition]; blocked && r.Offset >= first {
-		return codecs.AppendOrderKey(dst, nil, nil)
+		return orderkey.Append(dst, nil, nil)
 	} else if refusal != nil && !b.source.Skips(refusal.Reason) {
 		b.at[r.Partition] = r.Offset
-		return codecs.AppendOrderKey(dst, nil, nil)
+		return orderkey.Append(dst, nil, nil)
 	}
-	return codecs.AppendOrderKey(dst, e.Order, e.Tenant)
+	return orderkey.Append(dst, e.Order, e.Tenant)
 }
 
 // addNoTopics adds the applier of --no-topics, whose only record in Kafka is its group's offsets.
@@ -46,7 +47,7 @@ func (c Config) addNoTopics(ctx context.Context, group *pipeline.Group, cluster 
 	if records, err := catalog.Open(ctx, cluster, name); err == nil && records.HasStages() {
 		return fmt.Errorf("pipeline %q has topics, whose waiting events --no-topics would pass by; use another --name", name)
 	}
-	source, err := intake.Of(&topology.Source{Topic: topic.Name, Schema: c.InPlace.Schema})
+	source, err := ingest.Of(&topology.Source{Topic: topic.Name, Schema: c.InPlace.Schema})
 	if err != nil {
 		return err
 	}

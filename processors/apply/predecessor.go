@@ -41,7 +41,7 @@ func (c Config) predecessor(ctx context.Context, records *topology.Catalog) (*to
 
 // catchUpSharers delivers what the database has lost of the appliers that filled these rows before. They may never
 // run again, and this one's events must follow theirs.
-func (t *tracker) catchUpSharers(ctx context.Context, source string, to Target) error {
+func (t *tracker) catchUpSharers(ctx context.Context, source string, to target) error {
 	for _, sharer := range t.database.Sharers() {
 		for _, input := range []string{source, topology.SequencedTopic(sharer.Pipeline)} {
 			err := t.catchUpSharer(ctx, sharer, input, to)
@@ -55,10 +55,10 @@ func (t *tracker) catchUpSharers(ctx context.Context, source string, to Target) 
 	return nil
 }
 
-func (t *tracker) catchUpSharer(ctx context.Context, sharer sink.Sharer, input string, to Target) error {
+func (t *tracker) catchUpSharer(ctx context.Context, sharer sink.Sharer, input string, to target) error {
 	group := topology.ApplyGroup(sharer.Pipeline, sharer.Applier)
 	marks, err := catalog.Marks(ctx, t.cluster, group, input)
-	if m, ok := anyMark(marks); !ok || m.claim != sharer.Sink.Claim().ID {
+	if m, ok := topology.AnyMark(marks); !ok || m.Claim != sharer.Sink.Claim().ID {
 		return err // it was reset, or is of another cluster
 	}
 	stored, err := sharer.Sink.Positions(ctx)
@@ -69,8 +69,8 @@ func (t *tracker) catchUpSharer(ctx context.Context, sharer sink.Sharer, input s
 	theirs := &tracker{database: sharer.Sink, log: t.log, acceptLoss: t.acceptLoss}
 	theirs.journal = &journal{topic: topology.JournalTopic(group), input: input, cluster: t.cluster, events: to.events, batch: max(to.Batch, 1)}
 	for partition, text := range marks {
-		m, _ := parseMark(text) // without a mark nothing is claimed
-		if has := stored[partName(partition)]; has.Writes < m.writes {
+		m, _ := topology.ParseMark(text) // without a mark nothing is claimed
+		if has := stored[topology.PartName(partition)]; has.Writes < m.Writes {
 			if err := theirs.catchUp(ctx, partition, has, m); err != nil {
 				return err
 			}
@@ -80,7 +80,7 @@ func (t *tracker) catchUpSharer(ctx context.Context, sharer sink.Sharer, input s
 }
 
 // catchUp replays one partition's journal, if the applier kept one.
-func (t *tracker) catchUp(ctx context.Context, partition int32, has sink.Position, m mark) error {
+func (t *tracker) catchUp(ctx context.Context, partition int32, has sink.Position, m topology.Mark) error {
 	cluster := t.journal.cluster
 	found, err := cluster.Find(ctx, t.journal.topic)
 	if err != nil || len(found) == 0 && t.acceptLoss {

@@ -8,8 +8,12 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/lovoo/goka"
+
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/ingest"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
@@ -87,7 +91,24 @@ func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 	}
 	c.Sink = c.Sink.Allowing(c.Stage.AllowCleartextSecrets)
 	c.Stage.OutageLimit = cmp.Or(c.OutageLimit, c.Stage.OutageLimit)
-	return intake.Assemble(ctx, c.Stage, c.add)
+	return ingest.Assemble(ctx, c.Stage, c.add)
+}
+
+// Outline returns a graph that has the applier's group and topics, for [pipeline.PlanFor]. It has no sink, so it is
+// not for running. Without ToTopic, the destination is taken to be a database.
+func (c Config) Outline() (*goka.GroupGraph, error) {
+	to := target{Topic: c.ToTopic, Journal: c.ToTopic == ""}
+	if c.InPlace.Source == "" {
+		return sequencedGraph(c.Stage.Pipeline(), c.id(), to, nil), nil
+	}
+	source, err := ingest.Of(&topology.Source{Topic: c.InPlace.Source})
+	if err != nil {
+		return nil, err
+	}
+	if c.InPlace.NoTopics {
+		return noTopicsGraph(c.Stage.Pipeline(), c.id(), source, target{}, false), nil
+	}
+	return inPlaceGraph(c.Stage.Pipeline(), c.id(), sequencer.Sequencer{Source: source}, to, nil, false), nil
 }
 
 func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster) error {
@@ -111,20 +132,20 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 		return err
 	}
 	if c.InPlace.Source == "" {
-		return group.Add(c.Stage, Graph(name, c.id(), to, admission))
+		return group.Add(c.Stage, sequencedGraph(name, c.id(), to, admission))
 	}
 	if c.InPlace.FirstWait+c.InPlace.GapTimeout == 0 {
 		source.WarnOfExpired(c.Stage.Logger)
 	}
-	s := sequence.Sequencer{Rules: source.Rules(), Timeouts: c.InPlace.Timeouts, Source: source}
-	s.Horizon = s.Track(group, cluster, kafka.Hop{Topic: source.Topic(), Group: topology.ApplyGroup(name, c.id())})
-	return group.Add(c.Stage, InPlaceGraph(name, c.id(), s, to, admission, c.InPlace.tenantWide()))
+	s := sequencer.Sequencer{Rules: source.Rules(), Timeouts: c.InPlace.Timeouts, Source: source}
+	s.Horizon = sequencer.Track(s.Timeouts, group, cluster, kafka.Hop{Topic: source.Topic(), Group: topology.ApplyGroup(name, c.id())})
+	return group.Add(c.Stage, inPlaceGraph(name, c.id(), s, to, admission, c.InPlace.tenantWide()))
 }
 
-func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake.Source, *topology.Catalog, error) {
+func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*ingest.Source, *topology.Catalog, error) {
 	name := c.Stage.Pipeline()
 	if c.InPlace.Source != "" {
-		source, err := c.InPlace.Open(ctx, cluster, c.Stage, topology.Source{InPlace: c.id(), TenantWide: c.InPlace.tenantWide()})
+		source, err := ingest.Open(ctx, c.InPlace.Config, cluster, c.Stage, topology.Source{InPlace: c.id(), TenantWide: c.InPlace.tenantWide()})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -144,7 +165,7 @@ func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*intake
 		case err == nil && recorded.InPlace != "":
 			return nil, nil, fmt.Errorf("pipeline %q has no rekey: applier %q reads its source in place; give --source, and for a second applier another --name", name, recorded.InPlace)
 		case err == nil:
-			source, err := intake.Of(recorded)
+			source, err := ingest.Of(recorded)
 			return source, records, err
 		case !errors.Is(err, catalog.ErrNoPipeline):
 			return nil, nil, err

@@ -7,16 +7,16 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/intake"
 )
 
 // withStart returns the stage's settings with where it begins. It refuses a first start that would miss or repeat
 // events, before the destination is touched.
-func (c Config) withStart(ctx context.Context, records *topology.Catalog, source *intake.Source) (pipeline.Config, error) {
+func (c Config) withStart(ctx context.Context, records *topology.Catalog, source *ingest.Source) (pipeline.Config, error) {
 	if c.InPlace.Source != "" {
-		return c.InPlace.Reader(c.Stage, records, source), nil
+		return ingest.Reader(c.InPlace.Config, c.Stage, records, source), nil
 	}
 	stage := source.Follower(c.Stage, records)
 	stage.Start = c.InPlace.Start
@@ -69,8 +69,8 @@ func checkTakeOver(ctx context.Context, records *topology.Catalog) error {
 // withNoTopicsStart is withStart for --no-topics.
 func (c Config) withNoTopicsStart(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (pipeline.Config, error) {
 	stage := c.Stage
-	stage.Start, stage.Guard = c.InPlace.Start, c.InPlace.Watch(cluster, topic.Name)
-	if err := c.InPlace.CheckCompaction(ctx, cluster, topic); err != nil || stage.Start != "" {
+	stage.Start, stage.Guard = c.InPlace.Start, ingest.Watch(c.InPlace.Config, cluster, topic.Name)
+	if err := ingest.CheckCompaction(ctx, c.InPlace.Config, cluster, topic); err != nil || stage.Start != "" {
 		return stage, err
 	}
 	group := topology.ApplyGroup(stage.Pipeline(), c.id())

@@ -15,6 +15,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
@@ -407,7 +408,7 @@ func TestOnlyCompactionThatLosesNothingIsAccepted(t *testing.T) {
 		}
 		topic, err := cluster.Describe(t.Context(), c.events.Source)
 		succeed(t, err)
-		if err := c.events.CheckCompaction(t.Context(), cluster, topic); c.refusal != "" {
+		if err := ingest.CheckCompaction(t.Context(), c.events, cluster, topic); c.refusal != "" {
 			stagetest.Refused(t, err, c.refusal)
 		} else if err != nil {
 			t.Errorf("keys %q: %v", c.keys, err)

@@ -8,14 +8,15 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
-	"github.com/orderly/orderly/processors/intake"
 )
 
 // checkTopic refuses an output topic that is the pipeline's own, or that another applier writes or has written.
 // It must run before the applier's destination is recorded.
-func (c Config) checkTopic(ctx context.Context, records *topology.Catalog, source *intake.Source) error {
+func (c Config) checkTopic(ctx context.Context, records *topology.Catalog, source *ingest.Source) error {
 	stages, err := records.Stages()
 	if err != nil {
 		return err
@@ -107,7 +108,7 @@ func (c Config) checkRecords(ctx context.Context, cluster *kafka.Cluster, source
 	}
 	delivered, repeated := false, false
 	_, err = cluster.Sample(ctx, c.ToTopic, spans, sampleBytes, func(r *codecs.Record) {
-		origin, err := codecs.ParseOrigin(r.Header(codecs.HeaderOrigin))
+		origin, err := formats.ParseOrigin(r.Header(codecs.HeaderOrigin))
 		if err == nil {
 			delivered = true
 			repeated = repeated || origin.Topic == source.Original() && source.Seed(&origin) == ""

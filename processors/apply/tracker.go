@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
@@ -51,14 +51,12 @@ type progress struct {
 	first int64
 }
 
-func partName(partition int32) string { return strconv.Itoa(int(partition)) }
-
 func (t *tracker) Mark(partition int32) string {
-	m := mark{keys: t.keys}
+	m := topology.Mark{Keys: t.keys}
 	if t.database != nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		m.claim, m.writes, m.first = t.database.Claim().ID, t.parts[partition].Writes, t.parts[partition].first
+		m.Claim, m.Writes, m.First = t.database.Claim().ID, t.parts[partition].Writes, t.parts[partition].first
 	}
 	return m.String()
 }
@@ -104,7 +102,7 @@ func (t *tracker) write(ctx context.Context, batch []sink.Event, records []codec
 func (t *tracker) writeAt(ctx context.Context, batch []sink.Event, partitions map[int32]progress) error {
 	at := make(map[string]sink.Position, len(partitions))
 	for partition, p := range partitions {
-		at[partName(partition)] = p.Position
+		at[topology.PartName(partition)] = p.Position
 	}
 	writes, err := t.database.WriteAt(ctx, batch, at)
 	if errors.Is(err, sink.ErrBehind) {
@@ -114,7 +112,7 @@ func (t *tracker) writeAt(ctx context.Context, batch []sink.Event, partitions ma
 		}
 	}
 	for partition := range partitions {
-		t.raise(partition, sink.Position{Writes: writes[partName(partition)]})
+		t.raise(partition, sink.Position{Writes: writes[topology.PartName(partition)]})
 	}
 	return err
 }
@@ -151,7 +149,7 @@ func (t *tracker) check(ctx context.Context, before, now map[int32]progress) err
 	}
 	idle := map[int32]progress{}
 	for partition, p := range now {
-		switch has := stored[partName(partition)]; {
+		switch has := stored[topology.PartName(partition)]; {
 		case has.Writes < p.Writes:
 			return sink.ErrBehind
 		case has.Safe < p.Safe && p.Writes > 0 && p.Writes == before[partition].Writes:
@@ -194,11 +192,11 @@ func (t *tracker) Resume(ctx context.Context, committed map[int32]pipeline.Check
 	}
 	parts, rewound := map[int32]progress{}, map[int32]int64{}
 	for partition, checkpoint := range committed {
-		m, marked := parseMark(checkpoint.Mark)
-		if marked && m.claim != t.database.Claim().ID {
+		m, marked := topology.ParseMark(checkpoint.Mark)
+		if marked && m.Claim != t.database.Claim().ID {
 			return nil, fault.Fatal(errors.New("another instance of this applier delivers to another database; give all of them the same --sink"))
 		}
-		has := stored[partName(partition)]
+		has := stored[topology.PartName(partition)]
 		if t.journal != nil {
 			parts[partition], err = t.replayJournal(ctx, partition, has, m, marked, spans[partition])
 		} else {
@@ -233,22 +231,22 @@ func (t *tracker) awaitPositions(ctx context.Context) (map[string]sink.Position,
 
 // replayJournal delivers again what the database lacks. Without a mark nothing shows that it is whole, so it gets
 // what follows its position, which is little and does no harm.
-func (t *tracker) replayJournal(ctx context.Context, partition int32, has sink.Position, m mark, marked bool, kept kafka.Span) (progress, error) {
-	whole := progress{Position: sink.Position{Writes: max(has.Writes, m.writes), Safe: kept.To}}
-	behind := has.Writes < m.writes
+func (t *tracker) replayJournal(ctx context.Context, partition int32, has sink.Position, m topology.Mark, marked bool, kept kafka.Span) (progress, error) {
+	whole := progress{Position: sink.Position{Writes: max(has.Writes, m.Writes), Safe: kept.To}}
+	behind := has.Writes < m.Writes
 	switch {
 	case marked && !behind, !marked && has.Safe >= kept.To:
 		return whole, nil
 	case has.Safe < kept.From && behind && !t.acceptLoss:
 		return whole, errLost(t.journal.topic, partition, has.Safe, kept.From)
 	case behind && t.acceptLoss:
-		t.log.Warn("the database has lost rows, and gets those whose events Kafka still has", "partition", partition, "transactions", m.writes-has.Writes)
+		t.log.Warn("the database has lost rows, and gets those whose events Kafka still has", "partition", partition, "transactions", m.Writes-has.Writes)
 	case behind:
-		t.log.Warn("the database has lost rows, and is being caught up", "partition", partition, "transactions", m.writes-has.Writes)
+		t.log.Warn("the database has lost rows, and is being caught up", "partition", partition, "transactions", m.Writes-has.Writes)
 	}
 	stored := has.Safe
 	refill := func(batch []sink.Event, to sink.Position) error {
-		err := t.database.Refill(ctx, batch, partName(partition), stored, to)
+		err := t.database.Refill(ctx, batch, topology.PartName(partition), stored, to)
 		stored = max(stored, to.Safe)
 		return err
 	}
@@ -268,12 +266,12 @@ func (t *tracker) replayJournal(ctx context.Context, partition int32, has sink.P
 }
 
 // rewind moves a partition of --no-topics back to what the database has.
-func (t *tracker) rewind(partition int32, has sink.Position, m mark, offset int64, kept kafka.Span, rewound map[int32]int64) (progress, error) {
-	if m.writes == 0 {
-		m.first = offset
+func (t *tracker) rewind(partition int32, has sink.Position, m topology.Mark, offset int64, kept kafka.Span, rewound map[int32]int64) (progress, error) {
+	if m.Writes == 0 {
+		m.First = offset
 	}
-	if has.Writes < m.writes {
-		offset = min(offset, max(has.Safe, m.first))
+	if has.Writes < m.Writes {
+		offset = min(offset, max(has.Safe, m.First))
 		if offset < kept.From && !t.acceptLoss {
 			return progress{}, errLost(t.input, partition, offset, kept.From)
 		}
@@ -281,7 +279,7 @@ func (t *tracker) rewind(partition int32, has sink.Position, m mark, offset int6
 		t.log.Warn("the database has lost rows, and is being caught up", "partition", partition, "from", offset)
 		rewound[partition] = offset
 	}
-	return progress{sink.Position{Writes: has.Writes, Safe: offset}, m.first}, nil
+	return progress{sink.Position{Writes: has.Writes, Safe: offset}, m.First}, nil
 }
 
 func errLost(topic string, partition int32, from, to int64) error {

@@ -1,15 +1,11 @@
-// Package intake turns a source's records into events, for the stage that reads the source.
+// Package intake has the settings that turn a source's records into events.
 package intake
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/topology"
-	"github.com/orderly/orderly/pipeline"
 )
 
 // Config says which topic is the source, and how to read it.
@@ -30,92 +26,5 @@ func (c Config) Validate() error {
 	return err
 }
 
-// Source reads the records of a pipeline's source.
-type Source struct {
-	*codecs.Parser
-	recorded *topology.Source
-	// Cluster has the source. It is set by [Config.Open].
-	Cluster *kafka.Cluster
-}
-
-// Open records the source at the pipeline's first start, and later checks it against that record.
-// How the source is read, beyond c, is in want.
-func (c Config) Open(ctx context.Context, cluster *kafka.Cluster, stage pipeline.Config, want topology.Source) (*Source, error) {
-	want.Topic, want.Schema, want.Start = c.Source, c.Schema, c.Start
-	if err := c.checkTopics(ctx, cluster, want.Topics()); err != nil {
-		return nil, err
-	}
-	recorded, err := topology.RecordSource(ctx, stage.Creation, cluster, stage.Pipeline(), want)
-	if err != nil {
-		return nil, err
-	}
-	warnOfIgnoredStart(stage.Logger, c.Start, recorded)
-	source, err := Of(recorded)
-	source.Cluster = cluster
-	return source, err
-}
-
-// Of returns the reader for a recorded source.
-func Of(recorded *topology.Source) (*Source, error) {
-	parser, err := recorded.Schema.Parser()
-	return &Source{Parser: parser, recorded: recorded}, err
-}
-
-// Topic returns the source's name.
-func (s *Source) Topic() string { return s.recorded.Topic }
-
-// Topics returns the source's name, and during a migration also the order-keyed topic's.
-func (s *Source) Topics() []string { return s.recorded.Topics() }
-
-// Parse fills e from a record of the source, or says why it cannot.
-func (s *Source) Parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
-	refusal := s.Parser.Parse(r, e)
-	if s.recorded.RouteTo != "" {
-		e.NewRoute, e.Handover = r.Topic == s.recorded.RouteTo, r.Header(codecs.HeaderHandover) != nil
-	} else if s.recorded.Retired != "" {
-		e.NewRoute, e.Handover = true, true // an order that was given up on the old route may come back
-	}
-	e.MakeSeed(s.recorded.Seed(&r.Position))
-	return refusal
-}
-
-// Early reports whether a record is of the source, from before the pipeline's start.
-func (s *Source) Early(r *codecs.Record) bool { return s.recorded.Seed(&r.Position) != "" }
-
-// Read fills e from the task's record. It reports false when it has quarantined or passed over the record.
-func (s *Source) Read(c *pipeline.Context, e *codecs.Event) bool {
-	refusal := s.Parse(c.Record(), e)
-	if refusal != nil {
-		s.Refuse(c, refusal.Reason, refusal.Message)
-	}
-	return refusal == nil
-}
-
-// Refuse quarantines the task's record, unless the user has said to pass over it.
-func (s *Source) Refuse(c *pipeline.Context, reason, message string) {
-	switch {
-	case s.Early(c.Record()):
-		c.Count(CountBeforeStart)
-	case s.Skips(reason):
-		c.Count(CountTombstones)
-	default:
-		c.Quarantine(reason, message)
-	}
-}
-
-// Skips reports whether the user has said to pass over records that are refused for a reason.
-func (s *Source) Skips(reason string) bool {
-	return reason == codecs.ReasonTombstone && s.Tombstones == "skip"
-}
-
-// Counters of records that were passed over.
-const (
-	CountBeforeStart = "before_start"
-	CountTombstones  = "tombstones"
-)
-
-// OrderOf appends the table key of the order that a source record belongs to, as far as that can be read.
-func (s *Source) OrderOf(dst []byte, r *codecs.Record) []byte {
-	order, tenant := s.Identify(r)
-	return codecs.AppendOrderKey(dst, order, tenant)
-}
+// CountTombstones names the counter, in a stage's status, of tombstones that were passed over.
+const CountTombstones = "tombstones"

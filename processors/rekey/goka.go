@@ -5,8 +5,8 @@ import (
 
 	"github.com/lovoo/goka"
 
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
-	"github.com/orderly/orderly/processors/intake"
 )
 
 // Graph returns the rekey graph without asking a broker, for goka's own processor and tester and for
@@ -18,9 +18,14 @@ func (c Config) Graph() (*goka.GroupGraph, error) {
 	case c.RouteTo != "" || c.Events.Start != "" && c.Events.Start != "oldest":
 		return nil, errors.New("--start and --route-to are recorded in Kafka, so they need Config.Open")
 	}
-	source, err := intake.Of(&topology.Source{Topic: c.Events.Source, Schema: c.Events.Schema})
+	return c.Outline()
+}
+
+// Outline returns a graph that has the stage's group and topics, for [pipeline.PlanFor]. It is not for running.
+func (c Config) Outline() (*goka.GroupGraph, error) {
+	source, err := ingest.Of(&topology.Source{Topic: c.Events.Source, RouteTo: c.RouteTo, Schema: c.Events.Schema})
 	if err != nil {
 		return nil, err
 	}
-	return Graph(c.Stage.Pipeline(), source), nil
+	return graph(c.Stage.Pipeline(), source), nil
 }

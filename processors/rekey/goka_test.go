@@ -10,6 +10,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/rekey"
@@ -71,7 +72,7 @@ func TestTheSequencerReadsWhatGokasProcessorRekeyed(t *testing.T) {
 	processor := p.StartGoka(graph)
 	testenv.Eventually(t, "goka rekeys the events", func() bool { return len(p.Read(topology.ByOrderTopic(name))) == 8 })
 
-	p.Start(stagetest.Graph{Config: p.Config, Graph: sequence.Graph(name, codecs.Schema{}.Rules(), sequence.Timeouts{}, nil)}).Drain()
+	p.Start(stagetest.Graph{Config: p.Config, Graph: sequencer.Graph(name, codecs.Schema{}.Rules(), sequence.Timeouts{}, nil)}).Drain()
 	versions := map[string][]string{}
 	for _, sequenced := range p.Read(topology.SequencedTopic(name)) {
 		r := formats.FromKafka(sequenced)

@@ -18,8 +18,8 @@ import (
 
 	"github.com/orderly/orderly/cmd/orderly/load"
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/test/stagetest"
 )
 
@@ -189,7 +189,7 @@ func TestVersionModes(t *testing.T) {
 			for _, e := range c.events {
 				p.Produce(event(p, `"o"`, e[0], e[1]))
 			}
-			if got := run(p, c.schema).Count(sequence.CountDuplicates); got != c.duplicates {
+			if got := run(p, c.schema).Count(sequencer.CountDuplicates); got != c.duplicates {
 				t.Errorf("%d duplicates, want %d", got, c.duplicates)
 			}
 			expect(p, map[string]string{"t/o": c.want}, c.reasons...)
@@ -235,7 +235,7 @@ func TestWithoutDenseVersionsAnOrderThatChangesPartitionIsReported(t *testing.T)
 	p.ProduceTo(0, p.Event("t", "o", 10))
 	running := run(p, codecs.Schema{Versions: "increasing"})
 	p.ProduceTo(1, p.Event("t", "o", 20), p.Event("t", "o", 30))
-	if n := running.Drain().Count(sequence.CountMoved); n != 1 {
+	if n := running.Drain().Count(sequencer.CountMoved); n != 1 {
 		t.Errorf("counted %d moves", n)
 	}
 	expect(p, map[string]string{"t/o": "10 20 30"}, `order "o" now comes from source partition 1, and without dense versions nothing orders two partitions`)

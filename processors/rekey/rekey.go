@@ -10,9 +10,9 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/intake"
 )
 
 // buffers hold a record's origin and its joined header until it is sent.
@@ -20,8 +20,8 @@ type buffers struct{ origin, fields [256]byte }
 
 var spareBuffers = sync.Pool{New: func() any { return new(buffers) }}
 
-// Graph returns the stage that reads the source and writes NAME.by-order.
-func Graph(name string, source *intake.Source) *goka.GroupGraph {
+// graph returns the stage that reads the source and writes NAME.by-order.
+func graph(name string, source *ingest.Source) *goka.GroupGraph {
 	byOrder := topology.ByOrderTopic(name)
 	rekey := func(c *pipeline.Context) error {
 		b := spareBuffers.Get().(*buffers)

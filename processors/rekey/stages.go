@@ -6,10 +6,12 @@ import (
 	"fmt"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/ingest"
+	"github.com/orderly/orderly/internal/stages/routing"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/intake"
-	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/processors/sequence"
 )
 
@@ -27,7 +29,7 @@ func (c Config) Validate() error {
 		return errors.New("--source is required")
 	} else if c.RouteTo == c.Events.Source {
 		return errors.New("--route-to must be another topic than --source")
-	} else if err := route.CheckSchema(c.Events.Schema); err != nil && c.RouteTo != "" {
+	} else if err := routing.CheckSchema(c.Events.Schema); err != nil && c.RouteTo != "" {
 		return err
 	}
 	return errors.Join(c.Stage.Validate(), c.Events.Validate(), c.Check(c.Events.Schema))
@@ -39,7 +41,7 @@ func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	return intake.Assemble(ctx, c.Stage, c.add)
+	return ingest.Assemble(ctx, c.Stage, c.add)
 }
 
 func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster) error {
@@ -48,7 +50,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 			return fmt.Errorf("--route-to: %w; create it first", err)
 		}
 	}
-	source, err := c.Events.Open(ctx, cluster, c.Stage, topology.Source{RouteTo: c.RouteTo})
+	source, err := ingest.Open(ctx, c.Events, cluster, c.Stage, topology.Source{RouteTo: c.RouteTo})
 	if err != nil {
 		return err
 	}
@@ -60,7 +62,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 	for _, topic := range source.Topics() {
 		hops = append(hops, kafka.Hop{Topic: topic, Group: topology.RekeyGroup(name)})
 	}
-	horizon := c.Track(group, cluster, append(hops, kafka.Hop{Topic: topology.ByOrderTopic(name), Group: topology.SequenceGroup(name)})...)
+	horizon := sequencer.Track(c.Timeouts, group, cluster, append(hops, kafka.Hop{Topic: topology.ByOrderTopic(name), Group: topology.SequenceGroup(name)})...)
 	records, err := topology.Open(ctx, cluster, name)
 	if err != nil {
 		return err
@@ -68,9 +70,9 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 	later := source.Follower(c.Stage, records)
 	later.Isolate = nil    // the hot partition is the source's
 	later.Start = "oldest" // a router that joins late needs only the recent past
-	err = errors.Join(group.Add(c.Events.Reader(c.Stage, records, source), Graph(name, source)), group.Add(later, sequence.Graph(name, source.Rules(), c.Timeouts, horizon)))
+	err = errors.Join(group.Add(ingest.Reader(c.Events, c.Stage, records, source), graph(name, source)), group.Add(later, sequencer.Graph(name, source.Rules(), c.Timeouts, horizon)))
 	if err == nil && len(source.Topics()) > 1 {
-		err = route.Add(ctx, group, cluster, later)
+		err = routing.Add(ctx, group, cluster, later)
 	}
 	return err
 }

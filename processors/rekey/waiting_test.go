@@ -11,7 +11,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/state/order"
 	"github.com/orderly/orderly/test/stagetest"
 	"github.com/orderly/orderly/test/testenv"
@@ -42,7 +42,7 @@ func TestALongWaitBlocksNoOtherOrder(t *testing.T) {
 
 			p.Config.StateDir = t.TempDir()
 			p.Produce(p.Event("t", "slow", 1), records[len(records)/2])
-			if n := run(p, codecs.Schema{}).Count(sequence.CountDuplicates); n != 1 {
+			if n := run(p, codecs.Schema{}).Count(sequencer.CountDuplicates); n != 1 {
 				overflow = append(overflow, "version_too_old") // the release had already passed it
 			}
 			expect(p, map[string]string{"t/other": "1", "t/slow": upTo(min(c.waiting, order.MaxHeld) + 1)}, overflow...)
@@ -95,7 +95,7 @@ func TestExpiryForgetsFinishedOrdersButNotWaitingOnes(t *testing.T) {
 	config := p.Rekey()
 	config.ExpireFinished, config.Events.FinalTypes = time.Millisecond, []string{"delivered"}
 	running := p.Start(config, p.Apply())
-	testenv.Eventually(t, "an order expires", func() bool { return running.Count(sequence.CountExpired) > 0 })
+	testenv.Eventually(t, "an order expires", func() bool { return running.Count(sequencer.CountExpired) > 0 })
 	running.Stop()
 	p.Produce(done, p.Event("t", "open", 2), p.Event("t", "held", 2))
 	run(p, codecs.Schema{}).Stop()
@@ -103,7 +103,7 @@ func TestExpiryForgetsFinishedOrdersButNotWaitingOnes(t *testing.T) {
 
 	config.ExpireFinished, config.ExpireIdle = 0, time.Millisecond
 	running = p.Start(config)
-	testenv.Eventually(t, "the other orders expire", func() bool { return running.Count(sequence.CountExpired) == 2 })
+	testenv.Eventually(t, "the other orders expire", func() bool { return running.Count(sequencer.CountExpired) == 2 })
 }
 
 func TestSettingsThatStateDependsOnAreRecorded(t *testing.T) {

@@ -1,3 +1,7 @@
+// Package route moves producers from a tenant-keyed topic to an order-keyed one without splitting an order.
+//
+// The router, a stage that runs inside rekey, decides each order's route and publishes it in a table.
+// A [Producer] asks it, and follows that table. No producer's clock takes part.
 package route
 
 import (
@@ -14,6 +18,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/stages/routing"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
@@ -70,7 +75,7 @@ func NewProducer(ctx context.Context, config ProducerConfig) (_ *Producer, err e
 	}()
 	source, err := records.RequireSource()
 	if err == nil && source.Retired == "" {
-		source, err = RequireMigration(records)
+		source, err = routing.RequireMigration(records)
 	}
 	if err != nil {
 		return nil, err
@@ -103,19 +108,6 @@ func (p *Producer) checkRetired() {
 	if source, err := p.records.Source(); err == nil && source != nil && source.Retired != "" {
 		p.retire()
 	}
-}
-
-// RequireMigration returns the source of a pipeline that is moving its producers.
-func RequireMigration(records *topology.Catalog) (*topology.Source, error) {
-	source, err := records.RequireSource()
-	if err == nil && source.Retired != "" {
-		err = fmt.Errorf("pipeline %q has retired topic %s; produce to %s, keyed by order id", records.Name, source.Retired, source.Topic)
-	} else if err == nil && source.RouteTo == "" {
-		err = fmt.Errorf("pipeline %q is not moving its producers; start rekey with --route-to first", records.Name)
-	} else if err == nil {
-		err = CheckSchema(source.Schema)
-	}
-	return source, err
 }
 
 // defaultBatch is the most that franz-go puts in a batch, and within Kafka's default limit.
@@ -159,7 +151,7 @@ func (p *Producer) newClient(partitioner kgo.Partitioner) (*kgo.Client, error) {
 }
 
 func (p *Producer) follow(ctx context.Context) error {
-	topic, err := p.cluster.Describe(ctx, TableTopic(p.name))
+	topic, err := p.cluster.Describe(ctx, routing.TableTopic(p.name))
 	if err != nil {
 		return fmt.Errorf("the router has not started yet: %w", err)
 	}

@@ -13,6 +13,9 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/stages/routing"
+	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/state/order"
 )
@@ -38,7 +41,7 @@ func (p *Producer) Send(ctx context.Context, events ...Event) error {
 			return fmt.Errorf("event %d, so none was sent: its %d bytes are over the routes' limit of %d; "+
 				"shorten it, or raise max.message.bytes on both and start a new producer", i, size, p.maxBytes)
 		}
-		o.key, pending[i] = string(codecs.TenantOrderKey(o.fields.Tenant, o.fields.Order)), o
+		o.key, pending[i] = string(orderkey.Text(o.fields.Tenant, o.fields.Order)), o
 	}
 	if p.routing.Err() == nil {
 		var err error
@@ -53,7 +56,7 @@ func (p *Producer) Send(ctx context.Context, events ...Event) error {
 	}
 	records := make([]*kgo.Record, len(pending))
 	for i, o := range pending {
-		records[i] = o.record(p.to, o.fields.Order, new(Entry))
+		records[i] = o.record(p.to, o.fields.Order, new(routing.Entry))
 	}
 	return p.keyed.ProduceSync(ctx, records...).FirstErr()
 }
@@ -70,7 +73,7 @@ func (p *Producer) sendByTable(ctx context.Context, pending []*outgoing) ([]*out
 	if err := p.catchUp(ctx); err != nil {
 		return pending, err
 	}
-	asked, since := map[string]Request{}, time.Now()
+	asked, since := map[string]routing.Request{}, time.Now()
 	// The wait grows slowly, so that it adds little to the router's own time.
 	for delay := time.Millisecond; ; delay = min(delay+delay/8, 20*time.Millisecond) {
 		rest, err := p.round(ctx, pending, asked)
@@ -82,7 +85,7 @@ func (p *Producer) sendByTable(ctx context.Context, pending []*outgoing) ([]*out
 			return pending, fmt.Errorf("the router, which runs in rekey, has not cleared order %q: %w", pending[0].key, err)
 		}
 		if time.Since(since) > askAgain {
-			asked, since = map[string]Request{}, time.Now()
+			asked, since = map[string]routing.Request{}, time.Now()
 		}
 	}
 }
@@ -101,10 +104,10 @@ func (p *Producer) catchUp(ctx context.Context) error {
 }
 
 // round sends what may go now, asks the router for the rest, and returns that rest.
-func (p *Producer) round(ctx context.Context, pending []*outgoing, asked map[string]Request) (rest []*outgoing, err error) {
+func (p *Producer) round(ctx context.Context, pending []*outgoing, asked map[string]routing.Request) (rest []*outgoing, err error) {
 	var old, keyed []*kgo.Record
 	// An order's entry is read once, so that all its events in a round take one route.
-	entries, waiting := map[string]*Entry{}, map[string]bool{}
+	entries, waiting := map[string]*routing.Entry{}, map[string]bool{}
 	for _, o := range pending {
 		entry, read := entries[o.key]
 		if !read {
@@ -120,7 +123,7 @@ func (p *Producer) round(ctx context.Context, pending []*outgoing, asked map[str
 				keyed, asked[o.key] = append(keyed, request.Record(p.name, o.fields.Tenant, o.fields.Order)), request
 			}
 			rest, waiting[o.key] = append(rest, o), true
-		case entry.Route == New:
+		case entry.Route == routing.New:
 			keyed = append(keyed, o.record(p.to, o.fields.Order, entry))
 		case o.Key == nil:
 			old = append(old, o.record(p.from, o.fields.Tenant, entry))
@@ -134,28 +137,28 @@ func (p *Producer) round(ctx context.Context, pending []*outgoing, asked map[str
 	return rest, routes.Wait()
 }
 
-func (p *Producer) entry(key string) (*Entry, error) {
+func (p *Producer) entry(key string) (*routing.Entry, error) {
 	row, err := p.table.Table(kafka.Murmur2.Partition([]byte(key), p.table.Topic.Partitions)).Get([]byte(key))
 	if row == nil || err != nil {
 		return nil, err
 	}
-	entry, err := DecodeEntry(row)
+	entry, err := routing.DecodeEntry(row)
 	return &entry, err
 }
 
 // decide reports whether an event may go on the entry's route, and else what to ask the router, if anything.
-func (p *Producer) decide(o *outgoing, entry *Entry) (Request, bool) {
+func (p *Producer) decide(o *outgoing, entry *routing.Entry) (routing.Request, bool) {
 	dense := p.parser.Versions == order.Dense
 	switch {
 	case entry == nil:
-		return Request{Action: "claim", Starts: o.Starts || dense && string(o.fields.Version) == p.parser.FirstVersion}, false
-	case entry.Phase == Leaving:
-		return Request{Action: "barrier", Last: markOf(&o.fields), Moves: entry.Moves}, false
-	case entry.Phase == Paused:
-		ahead := order.Compare(o.fields.Version, []byte(entry.Last.Version))
-		return Request{}, ahead < 0 || ahead == 0 && (dense || markOf(&o.fields) == entry.Last)
+		return routing.Request{Action: "claim", Starts: o.Starts || dense && string(o.fields.Version) == p.parser.FirstVersion}, false
+	case entry.Phase == routing.Leaving:
+		return routing.Request{Action: "barrier", Last: routing.MarkOf(&o.fields), Moves: entry.Moves}, false
+	case entry.Phase == routing.Paused:
+		ahead := versions.Compare(o.fields.Version, []byte(entry.Last.Version))
+		return routing.Request{}, ahead < 0 || ahead == 0 && (dense || routing.MarkOf(&o.fields) == entry.Last)
 	default:
-		return Request{}, true
+		return routing.Request{}, true
 	}
 }
 
@@ -165,7 +168,7 @@ func (o *outgoing) size() int {
 	return formats.Size(nil, o.Value, o.Headers) + max(len(o.Key), len(o.fields.Tenant), len(o.fields.Order)) + handover
 }
 
-func (o *outgoing) record(topic string, key []byte, entry *Entry) *kgo.Record {
+func (o *outgoing) record(topic string, key []byte, entry *routing.Entry) *kgo.Record {
 	r := &kgo.Record{Topic: topic, Key: key, Value: o.Value, Headers: o.Headers}
 	if entry.Moves > 0 {
 		r.Headers = append(slices.Clip(o.Headers), codecs.Header{Key: codecs.HeaderHandover, Value: strconv.AppendInt(nil, int64(entry.Moves), 10)})

@@ -4,7 +4,7 @@ import (
 	"github.com/lovoo/goka"
 	"github.com/lovoo/goka/codec"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 )
@@ -13,7 +13,7 @@ import (
 // once, each order's in sequence, and has one row per tenant and order. It may send to the output topics.
 func After(name, id string, handle pipeline.Handler, outputs ...string) *goka.GroupGraph {
 	edges := []goka.Edge{
-		pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: handle}.Edge(),
+		pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: orderkey.Of, Handle: handle}.Edge(),
 		goka.Persist(new(codec.Bytes)),
 	}
 	for _, topic := range outputs {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -43,7 +44,7 @@ func login(t *testing.T, c Config, request pgproto3.BackendMessage, kind uint32)
 func TestAPostgresPasswordStaysOffCleartextLinks(t *testing.T) {
 	plain := &pgproto3.AuthenticationCleartextPassword{}
 	answer, err := login(t, Config{}, plain, pgproto3.AuthTypeCleartextPassword)
-	if reason, _ := fault.Reason(err); answer != nil || reason != ReasonMisconfigured || !strings.Contains(err.Error(), "--allow-cleartext-secrets") {
+	if reason, _ := fault.Reason(err); answer != nil || reason != reasons.Misconfigured || !strings.Contains(err.Error(), "--allow-cleartext-secrets") {
 		t.Errorf("the server got %v, and the error is %v", answer, err)
 	}
 	if answer, err := login(t, Config{AllowCleartextSecrets: true}, plain, pgproto3.AuthTypeCleartextPassword); answer == nil {

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
@@ -64,7 +65,7 @@ func TestHTTPRequest(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "headers")
 	c := sink.Config{URL: strings.Replace(address, "//", "//ann@", 1) + "/a%2Fb?c=d", Password: "pw", Headers: []string{"X-Shop: 1"}, HeaderFile: file}
 	_, err := build(t, c).Open(t.Context(), orders)
-	wantError(t, err, sink.ReasonMisconfigured, "--http-header-file")
+	wantError(t, err, reasons.Misconfigured, "--http-header-file")
 	must(t, os.WriteFile(file, []byte("X-Token: old\n"), 0o600))
 	s := open(t, c, orders)
 	must(t, os.WriteFile(file, []byte("X-Token: new\r\n\r\n"), 0o600))
@@ -102,13 +103,13 @@ func TestHTTPStatuses(t *testing.T) {
 		must(t, answer(status))
 	}
 	for _, status := range []int{400, 413, 415, 422} {
-		wantError(t, answer(status), sink.ReasonRejected, strconv.Itoa(status))
+		wantError(t, answer(status), reasons.Rejected, strconv.Itoa(status))
 	}
 	for _, status := range []int{301, 302, 303, 307, 308, 401, 403, 404, 405, 408, 409, 410, 429, 431, 500, 503} {
 		wantError(t, answer(status), transient, strconv.Itoa(status))
 	}
 	long := sinktest.Order("acme", strings.Repeat("x", 9000), "1")
-	wantError(t, open(t, sink.Config{URL: address + "/431"}, orders).Write(t.Context(), long), sink.ReasonRejected)
+	wantError(t, open(t, sink.Config{URL: address + "/431"}, orders).Write(t.Context(), long), reasons.Rejected)
 }
 
 func TestHTTPRetryAfter(t *testing.T) {
@@ -161,7 +162,7 @@ func TestHTTPQuotesAnEndlessAnswerSafely(t *testing.T) {
 		}
 	})
 	err := post(t, sink.Config{URL: strings.Replace(address, "//", "//ann:hunter1@", 1) + "/hunter2?t=hunter%203", Headers: []string{"X-Token: Bearer hunter4"}})
-	wantError(t, err, sink.ReasonRejected, `no total\x1b[2J`)
+	wantError(t, err, reasons.Rejected, `no total\x1b[2J`)
 	wantNoSecret(t, err.Error())
 	if len(err.Error()) > 400 {
 		t.Errorf("the error has %d bytes", len(err.Error()))

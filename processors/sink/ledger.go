@@ -22,9 +22,7 @@ type ledger struct {
 // WithLedger returns a sink of jobs that registers each key in the database at url before it calls inner,
 // marks it completed afterwards, and does not call inner for a completed key. A crash between the call and the
 // mark repeats the call, with the same key.
-func WithLedger(inner Sink, url string) (Sink, error) { return Config{}.WithLedger(inner, url) }
-
-// WithLedger is [WithLedger] with c's consent to cleartext secrets and to sharing.
+// Of c it takes only the consent to cleartext secrets and to sharing.
 func (c Config) WithLedger(inner Sink, url string) (Sink, error) {
 	c = Config{URL: url, Share: c.Share, AllowCleartextSecrets: c.AllowCleartextSecrets, Apply: func(context.Context, *sql.Tx, Event) error { return nil }}
 	first, errFirst := New(c)

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/orderly/orderly/state/order"
+	"github.com/orderly/orderly/internal/versions"
 )
 
 // No pipeline's default table has two underscores there, since a name starts with a letter or digit.
@@ -212,7 +212,7 @@ func (s *sqlSink) addOwner(ctx context.Context, tx *sql.Tx, q *request) error {
 // nothing of the lowering, so its ranks would never pass theirs.
 func (s *sqlSink) dropEras(ctx context.Context, tx *sql.Tx) error {
 	_, err := tx.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET version_rank = substr(version_rank, %d) WHERE version_rank LIKE '%s%%'",
-		s.table, len(order.EraMark)+order.EraDigits+1, order.EraMark))
+		s.table, len(versions.EraMark)+versions.EraDigits+1, versions.EraMark))
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
 	"github.com/orderly/orderly/test/testenv"
@@ -39,7 +40,7 @@ func TestPostgresRejectsOnlyTheBadEvent(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			bad := sinktest.Order("acme", "bad", "1")
 			spoil(&bad[0])
-			wantError(t, s.Write(t.Context(), append(bad, good...)), sink.ReasonRejected)
+			wantError(t, s.Write(t.Context(), append(bad, good...)), reasons.Rejected)
 			must(t, s.Write(t.Context(), good))
 		})
 	}
@@ -91,7 +92,7 @@ func TestPostgresServerStateIsTransient(t *testing.T) {
 
 func TestPostgresNameLimit(t *testing.T) {
 	_, err := build(t, sink.Config{URL: newPostgres(t).url}).Open(t.Context(), sink.Stream{Pipeline: strings.Repeat("n", 56)})
-	wantError(t, err, sink.ReasonMisconfigured, "63 bytes", "--sql-table")
+	wantError(t, err, reasons.Misconfigured, "63 bytes", "--sql-table")
 }
 
 func TestPostgresTransactionSettings(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
 	"github.com/orderly/orderly/test/testenv"
@@ -15,7 +16,7 @@ func TestAForeignKeyWhoseParentIsLateCanBeRetried(t *testing.T) {
 		db.exec(t, "CREATE TABLE tenants (id text PRIMARY KEY); CREATE TABLE lines (tenant text CONSTRAINT has_tenant REFERENCES tenants)")
 		e := sinktest.Order("acme", "o-1", "1")
 		var s sink.Sink
-		for _, test := range [][2]string{{"23505", sink.ReasonRejected}, {"23", transient}, {db.pick("has_tenant", "23503"), transient}, {"23503", transient}} {
+		for _, test := range [][2]string{{"23505", reasons.Rejected}, {"23", transient}, {db.pick("has_tenant", "23503"), transient}, {"23503", transient}} {
 			s = open(t, sink.Config{URL: db.url, Statement: "INSERT INTO lines VALUES (@tenant)", Retry: []string{test[0]}}, orders)
 			wantError(t, s.Write(t.Context(), e), test[1])
 		}
@@ -28,7 +29,7 @@ func TestAForeignKeyWhoseParentIsLateCanBeRetried(t *testing.T) {
 func TestAStatusCanBeRetried(t *testing.T) {
 	address := serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnprocessableEntity) })
 	wantError(t, post(t, sink.Config{URL: address, Retry: []string{"400", "422"}}), transient, "422")
-	wantError(t, post(t, sink.Config{URL: address, Retry: []string{"400"}}), sink.ReasonRejected, "422")
+	wantError(t, post(t, sink.Config{URL: address, Retry: []string{"400"}}), reasons.Rejected, "422")
 }
 
 func TestErrorsThatASinkCannotHaveAreRefused(t *testing.T) {

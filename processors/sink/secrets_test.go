@@ -19,6 +19,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/processors/sink"
 )
 
@@ -72,7 +73,7 @@ func TestAnEchoedSecretIsBlankedInEveryEncoding(t *testing.T) {
 			for name, encode := range encodings {
 				echoes <- encode(secret)
 				err := s.Write(t.Context(), []sink.Event{{Key: "k"}})
-				wantError(t, err, sink.ReasonRejected, "unknown customerId 42")
+				wantError(t, err, reasons.Rejected, "unknown customerId 42")
 				_, left, _ := strings.Cut(err.Error(), `got\": `)
 				// One short code may follow a word, which is at most three characters of a secret.
 				left = strings.NewReplacer(`\x00`, "", `\n`, "").Replace(left)
@@ -88,7 +89,7 @@ func TestAnAnswerKeepsItsDetailsWhenThereIsNoSecret(t *testing.T) {
 	const answer = "order o-17 has sku=A7/9x in "
 	address := serve(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, answer+"sesame", http.StatusBadRequest) })
 	c := sink.Config{URL: address + "/v1/sesame?country_code=de", Headers: []string{"Content-Type: application/cloudevents+json"}}
-	wantError(t, post(t, c), sink.ReasonRejected, answer+"***")
+	wantError(t, post(t, c), reasons.Rejected, answer+"***")
 }
 
 func TestASecretGivenAsAFileNameIsNotQuoted(t *testing.T) {
@@ -97,7 +98,7 @@ func TestASecretGivenAsAFileNameIsNotQuoted(t *testing.T) {
 		{URL: "postgres://ann@127.0.0.1/shop", PasswordFile: "hunter2"},
 	} {
 		_, err := build(t, c).Open(t.Context(), orders)
-		wantError(t, err, sink.ReasonMisconfigured, "readable file")
+		wantError(t, err, reasons.Misconfigured, "readable file")
 		wantNoSecret(t, err.Error())
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
@@ -131,7 +132,7 @@ func TestWrongShape(t *testing.T) {
 			onEachEngine(t, func(t *testing.T, db database) {
 				db.createOrders(t, columns)
 				_, err := build(t, sink.Config{URL: db.url}).Open(t.Context(), orders)
-				wantError(t, err, sink.ReasonMisconfigured, complaint, "--sql-table", "CREATE TABLE")
+				wantError(t, err, reasons.Misconfigured, complaint, "--sql-table", "CREATE TABLE")
 			})
 		})
 	}
@@ -142,7 +143,7 @@ func TestOwnTableWithConstraint(t *testing.T) {
 		db.createOrders(t, "version %i CHECK (version < 3), version_rank text, note text NOT NULL DEFAULT 'new', PRIMARY KEY (tenant_id, order_id)")
 		s := open(t, sink.Config{URL: db.url}, orders)
 		good, bad := sinktest.Order("acme", "a", "1"), sinktest.Order("acme", "b", "3")
-		wantError(t, s.Write(t.Context(), slices.Concat(good, bad)), sink.ReasonRejected)
+		wantError(t, s.Write(t.Context(), slices.Concat(good, bad)), reasons.Rejected)
 		db.want(t, "SELECT note FROM orderly_orders")
 		must(t, s.Write(t.Context(), good))
 		db.want(t, "SELECT note FROM orderly_orders", "new")

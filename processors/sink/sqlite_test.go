@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
 )
@@ -28,6 +29,6 @@ func TestSQLiteUnusableFile(t *testing.T) {
 	must(t, os.WriteFile(notes, []byte("This file is not a database of any kind."), 0o600))
 	for _, path := range []string{notes, filepath.Join(t.TempDir(), "absent", "orders.db")} {
 		_, err := build(t, sink.Config{URL: "sqlite:" + path}).Open(t.Context(), orders)
-		wantError(t, err, sink.ReasonMisconfigured, path, "writable directory")
+		wantError(t, err, reasons.Misconfigured, path, "writable directory")
 	}
 }

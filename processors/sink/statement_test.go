@@ -6,6 +6,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/sink/sinktest"
@@ -24,7 +25,7 @@ func TestStatementParameters(t *testing.T) {
 
 		bad := sinktest.Order("acme", "o-2", "2")
 		bad[0].Payload = []byte(`{"cents`)
-		wantError(t, s.Write(t.Context(), bad), sink.ReasonRejected)
+		wantError(t, s.Write(t.Context(), bad), reasons.Rejected)
 	})
 }
 
@@ -52,7 +53,7 @@ func TestBadStatement(t *testing.T) {
 			"INSERT INTO seen VALUES (@order, ''); INSERT INTO seen VALUES ('', ''); nonsense",
 		} {
 			_, err := build(t, sink.Config{URL: db.url, Statement: statement}).Open(t.Context(), orders)
-			wantError(t, err, sink.ReasonMisconfigured, "--sql-statement")
+			wantError(t, err, reasons.Misconfigured, "--sql-statement")
 		}
 		db.want(t, "SELECT a FROM seen")
 	})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
@@ -34,7 +35,7 @@ func (in *inspection) topics(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	for _, need := range in.Needs(source) {
+	for _, need := range worktopics.Needs(in.Pipeline(), in.Stage(), source) {
 		if _, err := in.topicAccess(ctx, need.Name, need.Rights...); !errors.Is(err, kafka.ErrNoTopic) {
 			if err != nil {
 				return err

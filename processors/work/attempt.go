@@ -8,6 +8,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work/internal/share"
@@ -83,7 +84,7 @@ func (w *Worker) retry(j *job, res result) {
 	}
 	struck := ctx.Err() == nil && j.strike(res)
 	if struck && j.Strikes >= w.MaxAttempts {
-		w.reject(j, ReasonAttempts, j.exhausted(res.err))
+		w.reject(j, reasons.Attempts, j.exhausted(res.err))
 		return
 	}
 	if ctx.Err() == nil {
@@ -134,7 +135,7 @@ func (w *Worker) beginSoloRun(j *job) bool {
 		return err
 	})
 	if err == nil && begun.Runs > crashLimit {
-		w.reject(j, ReasonCrash, fmt.Sprintf("the worker died or hung %d times while it ran only this job", crashLimit))
+		w.reject(j, reasons.Crash, fmt.Sprintf("the worker died or hung %d times while it ran only this job", crashLimit))
 	}
 	j.Suspect = false
 	return err == nil && begun.Runs <= crashLimit

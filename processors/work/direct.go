@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
@@ -133,7 +134,7 @@ func (r *Router) call(ctx context.Context, batch []*job) (again []*job, err erro
 		case fault.IsFatal(res.err):
 			err = res.err
 		case ctx.Err() == nil && j.strike(res) && j.Strikes >= r.MaxAttempts:
-			err = errors.Join(err, r.quarantineJob(ctx, j, ReasonAttempts, j.exhausted(res.err)))
+			err = errors.Join(err, r.quarantineJob(ctx, j, reasons.Attempts, j.exhausted(res.err)))
 		default:
 			r.warn("a job failed, and will be tried again", "record", j.Position, "attempt", j.Attempts, "error", res.err)
 			j.failedAt = time.Now()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 	"github.com/orderly/orderly/processors/work/internal/share"
 )
@@ -87,7 +88,7 @@ func (w *Worker) admit(j *job, unreadable error) bool {
 	switch refusal := w.fields.identify(j); {
 	case unreadable != nil:
 		w.save(func() {
-			w.reject(j, ReasonUnreadable, fmt.Sprintf("%v; produce the job again and discard this entry", unreadable))
+			w.reject(j, reasons.Unreadable, fmt.Sprintf("%v; produce the job again and discard this entry", unreadable))
 		})
 	case refusal != nil:
 		w.save(func() { w.reject(j, refusal.Reason, refusal.Message) })
@@ -96,7 +97,7 @@ func (w *Worker) admit(j *job, unreadable error) bool {
 		j.Suspect = true
 		w.save(func() {
 			if !w.requeue(j) {
-				w.reject(j, ReasonCrash, "its workers keep stopping, and it is too large for "+w.repairs.Name)
+				w.reject(j, reasons.Crash, "its workers keep stopping, and it is too large for "+w.repairs.Name)
 			}
 		})
 	default:

@@ -17,15 +17,16 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/internal/selectors"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work/internal/share"
 )
 
 // Headers of a quarantined job, after its own. A replay drops them.
 const (
-	HeaderDeliveries    = headerPrefix + "deliveries"
-	HeaderAttempts      = headerPrefix + "attempts"
-	HeaderSchemaVersion = headerPrefix + "schema-version"
+	headerDeliveries    = headerPrefix + "deliveries"
+	headerAttempts      = headerPrefix + "attempts"
+	headerSchemaVersion = headerPrefix + "schema-version"
 
 	headerPrefix = "orderly.work."
 	// headerOrigin is on a migration's copy. It starts with the work topic, so that it means nothing on a record
@@ -112,7 +113,7 @@ func (j *job) id(stage string) string {
 // original undoes what a migration's copy or the quarantine added to a record.
 func original(r codecs.Record) codecs.Record {
 	if topic, origin, _ := bytes.Cut(r.Header(headerOrigin), []byte{' '}); string(topic) == r.Topic {
-		if position, err := codecs.ParseOrigin(origin); err == nil {
+		if position, err := formats.ParseOrigin(origin); err == nil {
 			r.Position = position
 		}
 	}
@@ -128,19 +129,19 @@ type fields struct {
 	// prefix is the group, after its scope if it has one.
 	prefix      string
 	parts       int
-	key, schema *codecs.Extractor
+	key, schema *selectors.Extractor
 }
 
 func newFields(c Config) (*fields, error) {
-	var parts []codecs.Field
+	var parts []selectors.Field
 	for _, selector := range c.KeyFields {
 		if selector == "" {
 			return nil, errors.New("--key-field is empty")
 		}
-		parts = append(parts, codecs.Field{Name: "key", Flag: "--key-field", Selector: selector})
+		parts = append(parts, selectors.Field{Name: "key", Flag: "--key-field", Selector: selector})
 	}
-	key, errKey := codecs.NewExtractor(parts...)
-	schema, errSchema := codecs.NewExtractor(codecs.Field{Name: "schema", Flag: "--schema-field", Selector: c.SchemaField, Optional: true})
+	key, errKey := selectors.NewExtractor(parts...)
+	schema, errSchema := selectors.NewExtractor(selectors.Field{Name: "schema", Flag: "--schema-field", Selector: c.SchemaField, Optional: true})
 	return &fields{c.Group, len(parts), key, schema}, errors.Join(errKey, errSchema)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
 )
@@ -140,7 +141,7 @@ func (t Team) readTallies(ctx context.Context, cluster *kafka.Cluster, p *Progre
 	add := func(r *codecs.Record) error {
 		var reported report
 		if json.Unmarshal(r.Value, &reported) != nil || reported.Format != reportFormat || p.Paths[reported.Path] == nil {
-			return fmt.Errorf("tally at %v: %w", r.Position, codecs.ErrFormat)
+			return fmt.Errorf("tally at %v: %w", r.Position, formats.ErrFormat)
 		}
 		p.Paths[reported.Path].merge(&reported)
 		p.Live = p.Live || r.Offset >= fresh && reported.Path == Shared && !reported.Unready

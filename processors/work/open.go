@@ -4,11 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
@@ -18,35 +18,6 @@ const headroom = kafka.Headroom
 
 // noticeSilenceWithin is to a worker's connections what the session timeout is to a stage's.
 const noticeSilenceWithin = 10 * time.Second
-
-func sized(name string, partitions int32, source *kafka.Topic) catalog.Need {
-	config := catalog.Kept()
-	config["max.message.bytes"] = strconv.Itoa(max(source.MaxBytes(), 1<<20) + headroom)
-	return catalog.Need{Name: name, Partitions: partitions, Config: config, Own: true}
-}
-
-// Need is a topic of the workers' own.
-type Need struct {
-	catalog.Need
-	// Rights are the operations that a worker needs on it, besides Create at the first start.
-	Rights []string
-}
-
-// Needs lists the settings, the quarantine, the repair topic, the table and the receipts, given the source. The repair
-// topic has one partition, which every worker shares. The table stays empty: the operator's commands read one for every stage.
-func (t Team) Needs(source *kafka.Topic) []Need {
-	trimmed := []string{"Read", "Write", "Delete", "DescribeConfigs"}
-	receipts := catalog.Need{Name: t.receiptsTopic(), Partitions: 1, Config: catalog.Kept(), Own: true}
-	receipts.Config["segment.bytes"] = strconv.Itoa(16 << 20) // trimming frees only whole segments
-	table := catalog.Need{Name: catalog.TableTopic(t.Stage()), Partitions: 1, Config: map[string]string{"cleanup.policy": "compact"}, Own: true}
-	return []Need{
-		{catalog.SettingsNeed(t.Pipeline()), []string{"Read", "Write", "DescribeConfigs"}},
-		{sized(catalog.QuarantineTopic(t.Pipeline()), source.Partitions, source), []string{"Write", "DescribeConfigs"}},
-		{sized(catalog.RepairTopic(t.Stage()), 1, source), trimmed},
-		{table, []string{"Describe", "DescribeConfigs"}},
-		{receipts, trimmed},
-	}
-}
 
 // open checks the cluster, makes the topics and opens the sink.
 func (c Config) open(ctx context.Context, path Path) (_ *runner, err error) {
@@ -105,12 +76,12 @@ func (r *runner) openTopics(ctx context.Context) (err error) {
 	if r.source, err = r.cluster.Describe(ctx, r.Source); err != nil {
 		return err
 	}
-	if r.records, err = r.Creation.Open(ctx, r.cluster, r.Pipeline()); err != nil {
+	if r.records, err = catalog.Creation(r.Creation).Open(ctx, r.cluster, r.Pipeline()); err != nil {
 		return err
 	}
 	var own []*kafka.Topic
-	for _, need := range r.Needs(r.source)[1:] {
-		topic, err := r.Ensure(ctx, r.cluster, need.Need)
+	for _, need := range worktopics.Needs(r.Pipeline(), r.Stage(), r.source)[1:] {
+		topic, err := catalog.Creation(r.Creation).Ensure(ctx, r.cluster, need.Need)
 		if err != nil {
 			return err
 		}

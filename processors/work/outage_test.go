@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/sink"
@@ -119,7 +120,7 @@ func TestOneRejectedJobIsQuarantined(t *testing.T) {
 		r.await("good", "done", 1)
 		r.send("bad-and-alone")
 		for _, e := range r.awaitQuarantine(2) {
-			if e.Reason != sink.ReasonRejected || !strings.HasPrefix(string(e.Record.Key), "bad") {
+			if e.Reason != reasons.Rejected || !strings.HasPrefix(string(e.Record.Key), "bad") {
 				r.t.Errorf("the quarantine has %+v", e)
 			}
 		}

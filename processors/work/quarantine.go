@@ -43,9 +43,9 @@ func (r *runner) quarantineJob(ctx context.Context, j *job, reason, message stri
 		Row: []byte(j.IdempotencyKey), Record: j.Record,
 	}
 	entry.Record.Headers = append(slices.Clip(j.Headers),
-		codecs.Header{Key: HeaderDeliveries, Value: strconv.AppendInt(nil, int64(j.Deliveries), 10)},
-		codecs.Header{Key: HeaderAttempts, Value: strconv.AppendInt(nil, int64(j.Attempts), 10)},
-		codecs.Header{Key: HeaderSchemaVersion, Value: r.fields.schemaVersion(&j.Record)},
+		codecs.Header{Key: headerDeliveries, Value: strconv.AppendInt(nil, int64(j.Deliveries), 10)},
+		codecs.Header{Key: headerAttempts, Value: strconv.AppendInt(nil, int64(j.Attempts), 10)},
+		codecs.Header{Key: headerSchemaVersion, Value: r.fields.schemaVersion(&j.Record)},
 	)
 	err := r.retryWrite(ctx, func() error {
 		records := r.encode(&entry)
@@ -98,7 +98,7 @@ func readRequeued(value []byte, j *job) (formats.Repair, error) {
 	case err != nil || repair.Action == formats.Replay || repair.Action == formats.Discard:
 		return repair, err
 	case repair.Action != formats.Command || json.Unmarshal(repair.Row, &j.history) != nil:
-		return repair, fmt.Errorf("repair %q: %w", repair.Action, codecs.ErrFormat)
+		return repair, fmt.Errorf("repair %q: %w", repair.Action, formats.ErrFormat)
 	}
 	j.Record = repair.Record
 	return repair, nil

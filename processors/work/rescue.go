@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
@@ -82,7 +83,7 @@ func (w *Worker) resend(ctx context.Context, records []*kgo.Record) error {
 			copies = append(copies, &kgo.Record{Topic: record.Topic, Value: record.Value})
 		} else if copied := w.requeued(j); copied != nil {
 			copies = append(copies, copied)
-		} else if err := w.quarantineJob(ctx, j, ReasonCrash, "the broker gave up on it, and it is too large for "+w.repairs.Name); err != nil {
+		} else if err := w.quarantineJob(ctx, j, reasons.Crash, "the broker gave up on it, and it is too large for "+w.repairs.Name); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
@@ -252,7 +253,7 @@ func (r *runner) resendOpen(ctx context.Context, records []*kgo.Record) error {
 		}
 		if copied := r.requeued(j); copied != nil {
 			copies = append(copies, copied)
-		} else if err := r.quarantineJob(ctx, j, ReasonLost, "the database may have lost its effect, and it is too large for "+r.repairs.Name); err != nil {
+		} else if err := r.quarantineJob(ctx, j, reasons.Lost, "the database may have lost its effect, and it is too large for "+r.repairs.Name); err != nil {
 			return err
 		}
 	}

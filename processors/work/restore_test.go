@@ -249,7 +249,7 @@ func TestAGroupOfStoredFormat1GoesOnWithItsKeys(t *testing.T) {
 	// That format had no owner in the database, and only these fields in Kafka.
 	old, err := sink.New(r.config.Sink)
 	must(t, err)
-	old, err = sink.WithLedger(old, ledger)
+	old, err = sink.Config{}.WithLedger(old, ledger)
 	must(t, err)
 	_, err = old.Open(t.Context(), sink.Stream{Pipeline: r.config.Name, Applier: r.config.Group, Jobs: true})
 	must(t, errors.Join(err, old.Write(t.Context(), []sink.Event{{Key: r.config.Group + ":old"}}), old.Close()))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -25,7 +26,7 @@ func (h *health) awaitRetrial(j *job, entry *formats.Quarantined) {
 	kept.IdempotencyKey, kept.Position = j.IdempotencyKey, j.Position
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.retrials.Add(unproven{job: kept, replay: replay, rejected: entry.Reason != ReasonAttempts}, len(replay), time.Now())
+	h.retrials.Add(unproven{job: kept, replay: replay, rejected: entry.Reason != reasons.Attempts}, len(replay), time.Now())
 }
 
 func (h *health) awaitsRetrials() bool {

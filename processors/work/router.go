@@ -20,6 +20,7 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
@@ -106,12 +107,12 @@ func (r *Router) record(ctx context.Context, want Migration) (err error) {
 		return err
 	}
 	r.state.Store(r.migration)
-	if _, err := r.Ensure(ctx, r.cluster, catalog.Need{Name: r.tallyTopic(), Partitions: 1, Config: map[string]string{"cleanup.policy": "delete"}}); err != nil {
+	if _, err := catalog.Creation(r.Creation).Ensure(ctx, r.cluster, catalog.Need{Name: r.tallyTopic(), Partitions: 1, Config: map[string]string{"cleanup.policy": "delete"}}); err != nil {
 		return err
 	}
-	need := sized(want.WorkTopic, r.source.Partitions, r.source)
+	need := worktopics.Sized(want.WorkTopic, r.source.Partitions, r.source)
 	need.Own, need.Config["retention.ms"] = false, r.source.Config["retention.ms"]
-	if r.work, err = r.Ensure(ctx, r.cluster, need); err != nil {
+	if r.work, err = catalog.Creation(r.Creation).Ensure(ctx, r.cluster, need); err != nil {
 		return err
 	}
 	// From here on each copy is owed, even if no worker ever starts.

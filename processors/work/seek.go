@@ -14,7 +14,7 @@ import (
 // going back runs those after it again, with their keys.
 //
 // Moving only the share group's offsets skips nothing, since the sweep cannot tell that from a loss.
-func (t Team) Seek(ctx context.Context, source string, to catalog.Point) error {
+func (t Team) Seek(ctx context.Context, source string, to Point) error {
 	if err := errors.Join(t.Validate(), to.Validate()); err != nil {
 		return err
 	} else if to == "" {
@@ -44,7 +44,7 @@ func (t Team) Seek(ctx context.Context, source string, to catalog.Point) error {
 	if err = errors.Join(err, log.Refresh(ctx)); err != nil {
 		return err
 	}
-	offsets, err := to.Resolve(ctx, cluster, topic)
+	offsets, err := catalog.Point(to).Resolve(ctx, cluster, topic)
 	if err != nil {
 		return err
 	}
@@ -67,4 +67,7 @@ func (t Team) Seek(ctx context.Context, source string, to catalog.Point) error {
 }
 
 // Point is a place in a topic, in the words of --start: oldest, newest, group:GROUP or time:TIME.
-type Point = catalog.Point
+type Point string
+
+// Validate reports a point that cannot be read.
+func (p Point) Validate() error { return catalog.Point(p).Validate() }

@@ -36,7 +36,7 @@ func (w *Worker) resolveStart(ctx context.Context) (map[int32]int64, error) {
 			return nil, err
 		}
 	}
-	offsets, err := w.Start.Resolve(ctx, w.cluster, w.source)
+	offsets, err := catalog.Point(w.Start).Resolve(ctx, w.cluster, w.source)
 	if err != nil {
 		return nil, fmt.Errorf("--start: %w", err)
 	}

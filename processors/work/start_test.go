@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/processors/work"
 	"github.com/orderly/orderly/test/testenv"
@@ -57,7 +56,7 @@ func TestAStartThatEndedNoJobPinsNeitherSinkNorOffsets(t *testing.T) {
 	old := r.config.Name + "-old"
 	r.send(numbered("j", 6)...)
 	r.commit(old, 2)
-	r.config.Start, r.config.Sink.URL = catalog.Point("group:"+old), endpoint(t, always(http.StatusNotFound))
+	r.config.Start, r.config.Sink.URL = work.Point("group:"+old), endpoint(t, always(http.StatusNotFound))
 	stop := r.start(nil)
 	r.await("j2", "failed", 2) // so the stop copies it to the repair topic
 	stop()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
@@ -29,7 +30,7 @@ type baseline struct {
 	// Excused is the offsets that need no receipt.
 	Excused map[int32]receipts.Set `json:"excused"`
 	// Start is the --start that it came from, if any.
-	Start catalog.Point `json:"start,omitempty"`
+	Start Point `json:"start,omitempty"`
 }
 
 func newBaseline(topic *kafka.Topic, starts map[int32]int64) *baseline {
@@ -43,7 +44,7 @@ func newBaseline(topic *kafka.Topic, starts map[int32]int64) *baseline {
 // baselineKey is part of the stored format, which calls a baseline an outset.
 func (t Team) baselineKey(topic string) string { return catalog.StageKey(t.Stage(), "outset/"+topic) }
 
-func (t Team) receiptsTopic() string { return t.Stage() + "-receipts" }
+func (t Team) receiptsTopic() string { return worktopics.Receipts(t.Stage()) }
 
 func (t Team) groupOf(topic *kafka.Topic) string {
 	if topic.Name == catalog.RepairTopic(t.Stage()) {

@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
@@ -98,7 +99,7 @@ func (r *runner) reportDeleted(ctx context.Context, f *subscription, partition i
 	message := fmt.Sprintf("%d offsets of %s/%d, from %d to %d, were deleted before a worker had finished them; produce their jobs again, "+
 		"raise the topic's retention, and discard this entry", gone.Count(), first.Topic, partition, first.Offset, gone[len(gone)-1].To-1)
 	r.Logger.Error(message)
-	if err := r.quarantineJob(ctx, &job{Job: Job{Record: codecs.Record{Position: first}}}, ReasonDeleted, message); err != nil {
+	if err := r.quarantineJob(ctx, &job{Job: Job{Record: codecs.Record{Position: first}}}, reasons.Deleted, message); err != nil {
 		return err
 	}
 	r.receipts.Note(f.page(partition), gone...)

@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work"
 	"github.com/orderly/orderly/test/testenv"
@@ -184,14 +185,14 @@ func TestDeletedJobsAreReportedOnce(t *testing.T) {
 	r.start(succeed)
 	r.expectDone(2)
 	want := fmt.Sprintf("2 offsets of %s/0, from 1 to 2,", r.config.Source)
-	if entries := r.quarantine(); len(entries) != 1 || entries[0].Reason != work.ReasonDeleted || !strings.HasPrefix(entries[0].Message, want) {
+	if entries := r.quarantine(); len(entries) != 1 || entries[0].Reason != reasons.Deleted || !strings.HasPrefix(entries[0].Message, want) {
 		t.Errorf("the quarantine has %+v", entries)
 	}
 }
 
 func TestTheSweepOwesNothingBeforeTheStartOrASeek(t *testing.T) {
 	r := newSweepRig(t)
-	seek := func(to catalog.Point) {
+	seek := func(to work.Point) {
 		testenv.Eventually(t, "the seek", func() bool { return r.config.Seek(t.Context(), r.config.Source, to) == nil })
 	}
 	r.config.Start = "newest"
@@ -214,7 +215,7 @@ func TestTheSweepOwesNothingBeforeTheStartOrASeek(t *testing.T) {
 	again.Timestamp = time.Now().Add(time.Hour)
 	r.Produce(again)
 	worktest.Drop(t, r.Cluster, r.config.Group, r.config.Source, 0)
-	seek(catalog.Point("time:" + time.Now().Add(time.Minute).Format(time.RFC3339)))
+	seek(work.Point("time:" + time.Now().Add(time.Minute).Format(time.RFC3339)))
 	stop = r.start(succeed)
 	r.await("lost2", "done", 1)
 	r.expectDone(4)

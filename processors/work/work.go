@@ -56,15 +56,6 @@ var (
 	ErrTooLong = errors.New("the attempt took longer than --max-job-time")
 )
 
-// The worker's own quarantine reasons.
-const (
-	ReasonAttempts   = "attempts_exhausted"
-	ReasonCrash      = "worker_crashed"
-	ReasonUnreadable = "unreadable_record"
-	ReasonDeleted    = "deleted_unfinished"
-	ReasonLost       = "effect_lost"
-)
-
 // Attempt is the end of one call for one job.
 type Attempt struct {
 	Key    string `json:"key"`
@@ -93,7 +84,7 @@ func (t Team) Validate() error {
 // Queue is a team and the topic of its jobs.
 type Queue struct {
 	Team
-	catalog.Creation
+	pipeline.Creation
 	Source    string `required:"" placeholder:"TOPIC" help:"The topic with the jobs."`
 	Unordered bool   `help:"Order does not matter, so read a pipeline's sequenced topic anyway."`
 }
@@ -101,7 +92,7 @@ type Queue struct {
 // Config is a worker's settings. A zero field has the default that its flag has.
 type Config struct {
 	Queue
-	Start catalog.Point `placeholder:"POINT" help:"Where a new group starts: oldest (the default), newest, group:GROUP or time:TIME."`
+	Start Point `placeholder:"POINT" help:"Where a new group starts: oldest (the default), newest, group:GROUP or time:TIME."`
 
 	Sink       sink.Config `embed:"" group:"Destination"`
 	Ledger     string      `group:"Destination" placeholder:"URL" help:"postgres:// or sqlite: database in which an HTTP sink's keys are registered before each call."`

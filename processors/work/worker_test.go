@@ -16,6 +16,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work"
 	"github.com/orderly/orderly/test/testenv"
@@ -114,7 +115,7 @@ func TestAttemptLimit(t *testing.T) {
 			})
 			r.settle()
 			entries, failures := r.quarantine(), r.count("bad", "failed")
-			if len(entries) != 1 || entries[0].Reason != work.ReasonAttempts || failures < 7 || name == "counted" && failures != 7 {
+			if len(entries) != 1 || entries[0].Reason != reasons.Attempts || failures < 7 || name == "counted" && failures != 7 {
 				t.Errorf("after %d failures the quarantine has %+v", failures, entries)
 			}
 		})

@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"cmp"
 	"strconv"
+
+	"github.com/orderly/orderly/internal/versions"
 )
 
 // MaxHeld is the most events that one order can hold while it waits for a missing version.
@@ -108,7 +110,7 @@ func (r Rules) Next(s *State) uint64 {
 	if len(s.Version) == 0 {
 		return max(r.First, s.Floor)
 	}
-	return max(Number(s.Version)+1, s.Floor)
+	return max(versions.Number(s.Version)+1, s.Floor)
 }
 
 // Skip gives up the missing versions below next, which must not be above the lowest held version.
@@ -159,10 +161,10 @@ func (r Rules) judge(s *State, e *Event) Verdict {
 		return r.judgeRepeat(first, e)
 	case r.Mode == Arrival:
 		return s.judgePlace(e)
-	case !SameKind(e.Version, s.Version):
+	case !versions.SameKind(e.Version, s.Version):
 		return MixedKinds
 	}
-	switch ahead := Compare(e.Version, s.Version); {
+	switch ahead := versions.Compare(e.Version, s.Version); {
 	case ahead > 0:
 		return Release
 	case ahead < 0 || s.tied == 0: // the version that an order was lowered to is over
@@ -214,7 +216,7 @@ func (s *State) judgePlace(e *Event) Verdict {
 }
 
 func (r Rules) judgeDense(s *State, e *Event) Verdict {
-	version, next := Number(e.Version), r.Next(s)
+	version, next := versions.Number(e.Version), r.Next(s)
 	first := Print{e.Rival, e.RivalDigest}
 	switch {
 	case version < r.First:
@@ -248,7 +250,7 @@ func (r Rules) release(s *State, e Event, now int64) {
 		s.Moved = s.Moved || s.movesWith(e)
 	}
 	if r.Mode == Arrival {
-		e.Version = strconv.AppendUint(nil, Number(s.Version)+1, 10)
+		e.Version = strconv.AppendUint(nil, versions.Number(s.Version)+1, 10)
 	}
 	if r.Mode == Increasing {
 		if !bytes.Equal(e.Version, s.Version) {

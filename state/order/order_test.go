@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/orderly/orderly/internal/versions"
 )
 
 // sent is an event as the model sees it. An id of zero is none.
@@ -142,7 +144,7 @@ func (d *driver) step(e sent, now int64) (verdict Verdict) {
 			d.held[e.version] = e
 		case Release:
 			d.released = append(d.released, e)
-			if d.Mode != Dense && s.Tie <= d.tie || d.Mode == Arrival && Number(s.Version) != uint64(len(d.released)) {
+			if d.Mode != Dense && s.Tie <= d.tie || d.Mode == Arrival && versions.Number(s.Version) != uint64(len(d.released)) {
 				d.t.Fatalf("release %d has version %s and tie %d, after tie %d", len(d.released), s.Version, s.Tie, d.tie)
 			}
 			d.tie = s.Tie
@@ -271,7 +273,7 @@ func TestALoweredOrderGoesOnInALaterEra(t *testing.T) {
 	step("10", 4, Stale)
 	step("12", 3, Release)
 	step("11000", 2, Duplicate)
-	if rank := Increasing.RankIn(s.Era, s.Version); rank <= poisoned || EraOf(rank) != 7 || EraOf(poisoned) != 0 || rank >= Increasing.RankIn(10, nil) {
+	if rank := Increasing.RankIn(s.Era, s.Version); rank <= poisoned || versions.EraOf(rank) != 7 || versions.EraOf(poisoned) != 0 || rank >= Increasing.RankIn(10, nil) {
 		t.Errorf("the rank after %s is %s", poisoned, rank)
 	}
 }
@@ -340,13 +342,13 @@ func FuzzCanonical(f *testing.F) {
 	f.Fuzz(func(t *testing.T, a, b string) {
 		x, errX := Increasing.Canonical([]byte(a))
 		y, errY := Increasing.Canonical([]byte(b))
-		if errX != nil || errY != nil || isTime(x) != isTime(y) {
+		if errX != nil || errY != nil || !versions.SameKind(x, y) {
 			return
 		}
 		if again, _ := Increasing.Canonical(x); !bytes.Equal(again, x) {
 			t.Errorf("%q became %q and then %q", a, x, again)
 		}
-		if strings.Compare(Increasing.Rank(x), Increasing.Rank(y)) != Compare(x, y) {
+		if strings.Compare(Increasing.Rank(x), Increasing.Rank(y)) != versions.Compare(x, y) {
 			t.Errorf("the ranks of %q and %q sort otherwise than they do", x, y)
 		}
 		if exact, ok := new(big.Rat).SetString(a); ok && exact.RatString() != string(x) {

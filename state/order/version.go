@@ -2,12 +2,13 @@ package order
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/orderly/orderly/internal/versions"
 )
 
 // Mode says what an event's version means.
@@ -93,14 +94,6 @@ func parseTime(text string) (time.Time, bool) {
 	return time.Time{}, false
 }
 
-func isTime(version []byte) bool { return len(version) > 0 && version[len(version)-1] == 'Z' }
-
-// SameKind reports whether two canonical versions are both numbers or both times.
-func SameKind(a, b []byte) bool { return isTime(a) == isTime(b) }
-
-// Compare orders two canonical versions of one kind. Times all have one length.
-func Compare(a, b []byte) int { return cmp.Or(cmp.Compare(len(a), len(b)), bytes.Compare(a, b)) }
-
 // Rank returns ASCII text that sorts bytewise as the canonical versions do. It is empty with arrival
 // numbers, which restart when an order expires: there the tie alone decides.
 func (m Mode) Rank(version []byte) string {
@@ -111,30 +104,10 @@ func (m Mode) Rank(version []byte) string {
 	return string([]byte{'0' + byte(n/1000), '0' + byte(n/100%10), '0' + byte(n/10%10), '0' + byte(n%10)}) + string(version)
 }
 
-// EraMark starts the rank of a version in a later era than the first. It sorts above every digit.
-const EraMark, EraDigits = "E", 19
-
 // RankIn is [Mode.Rank] for a release in an era, which sorts above every release of an earlier one.
 func (m Mode) RankIn(era int64, version []byte) string {
 	if era == 0 {
 		return m.Rank(version)
 	}
-	return fmt.Sprintf("%s%0*d%s", EraMark, EraDigits, era, m.Rank(version))
-}
-
-// EraOf returns the era in a rank.
-func EraOf(rank string) int64 {
-	digits, marked := strings.CutPrefix(rank, EraMark)
-	if !marked || len(digits) < EraDigits {
-		return 0
-	}
-	return int64(Number([]byte(digits[:EraDigits])))
-}
-
-// Number returns the value of a canonical dense or arrival version.
-func Number(version []byte) (n uint64) {
-	for _, c := range version {
-		n = n*10 + uint64(c-'0')
-	}
-	return n
+	return fmt.Sprintf("%s%0*d%s", versions.EraMark, versions.EraDigits, era, m.Rank(version))
 }

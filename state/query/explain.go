@@ -9,6 +9,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -76,7 +77,7 @@ func (s *snapshot) load(p int32, key, row []byte) (*stored, error) {
 func (s *snapshot) addRows(o *stored, row []byte) (err error) {
 	scope := o.key
 	if s.source.TenantWide {
-		scope = codecs.TenantScope(nil, o.key)
+		scope = orderkey.TenantScope(nil, o.key)
 	}
 	for _, table := range s.blockers() {
 		if head, err := table.head(o.partition, formats.Blocked, scope); err != nil {
@@ -105,7 +106,7 @@ func (s *snapshot) exists(o *stored) bool {
 	if o.hasRow || o.indexed {
 		return true
 	}
-	return len(o.stages) > 0 && (!s.source.TenantWide || bytes.Equal(o.key, codecs.TenantScope(nil, o.key)))
+	return len(o.stages) > 0 && (!s.source.TenantWide || bytes.Equal(o.key, orderkey.TenantScope(nil, o.key)))
 }
 
 // origin returns the source record of the order's last release.
@@ -135,7 +136,7 @@ func (s *snapshot) explain(p int32, key, row []byte) (o *stored, answer Order, e
 }
 
 func (s *snapshot) describe(o *stored) (Order, error) {
-	id, tenant, _ := codecs.SplitOrderKey(o.key)
+	id, tenant, _ := orderkey.Split(o.key)
 	answer := Order{
 		Tenant: Text(tenant), ID: Text(id), Partition: o.partition,
 		Version: Version(o.state.Version), Final: o.state.Final, Moved: o.state.Moved, HeldCount: o.state.Held, Held: []Version{},
@@ -166,7 +167,7 @@ func (s *snapshot) listHeld(o *stored, answer *Order) error {
 		next = version + 1
 		origin := e.Position
 		if s.source.InPlace == "" {
-			origin, _ = codecs.ParseOrigin(formats.OriginOf(&e.Record)) // the sequencer has read it before
+			origin, _ = formats.ParseOrigin(formats.OriginOf(&e.Record)) // the sequencer has read it before
 		}
 		origin.Timestamp = origin.Timestamp.UTC()
 		answer.Held = append(answer.Held, versionOf(version))

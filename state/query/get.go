@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -31,7 +32,7 @@ func (l Lookup) Validate() error {
 }
 
 // key is the order's table key or, without a tenant, the prefix of its keys.
-func (l Lookup) key() []byte { return codecs.AppendOrderKey(nil, []byte(l.Order), []byte(l.Tenant)) }
+func (l Lookup) key() []byte { return orderkey.Append(nil, []byte(l.Order), []byte(l.Tenant)) }
 
 // deferred is the prefix of the entries, at the tenants' gates, that can be the order's.
 func (l Lookup) deferred() []byte {

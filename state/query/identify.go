@@ -6,6 +6,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/state/order"
 )
@@ -33,7 +34,7 @@ func (i identifier) order(r *codecs.Record) (key []byte, e codecs.Event) {
 	if len(e.Order) == 0 || i.only != nil && i.only.Order != string(e.Order) {
 		return nil, e
 	}
-	return codecs.AppendOrderKey(nil, e.Order, e.Tenant), e
+	return orderkey.Append(nil, e.Order, e.Tenant), e
 }
 
 // releaseOf identifies a record of NAME.sequenced among all releases.
@@ -41,7 +42,7 @@ func releaseOf(r *codecs.Record) string {
 	var e codecs.Event
 	e.Read(r)
 	_, origin, _ := formats.SplitOrigin(e.Origin) // a foreign record matches no order
-	return release(codecs.OrderOf(nil, r), e.Version, e.Tie, order.Source{Partition: origin.Partition, Offset: origin.Offset})
+	return release(orderkey.Of(nil, r), e.Version, e.Tie, order.Source{Partition: origin.Partition, Offset: origin.Offset})
 }
 
 // lastRelease is [releaseOf] the order's last released event.

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/state/store"
 )
 
@@ -58,7 +58,7 @@ func stageNames(kind waitKind, group string) []byte {
 
 // spilledKey escapes the order key as that escapes an order id.
 func spilledKey(order, name []byte) []byte {
-	return codecs.AppendOrderKey([]byte{spilledRow}, order, name)
+	return orderkey.Append([]byte{spilledRow}, order, name)
 }
 
 // ageKeys is what the keys of the waits that began at one time start with.
@@ -67,7 +67,7 @@ func ageKeys(c clock, since int64) []byte {
 }
 
 func ageKey(name, order []byte, w waitEntry) []byte {
-	return codecs.AppendOrderKey(ageKeys(w.clock(), max(w.since, 1)), order, name)
+	return orderkey.Append(ageKeys(w.clock(), max(w.since, 1)), order, name)
 }
 
 // put adds a wait, or replaces the one of that name.
@@ -216,8 +216,8 @@ func (x *waitIndex) orders(prefix, from []byte, visit func(order []byte, waits o
 // A wait has only its stage, partition, queue and time.
 func (x *waitIndex) byAge(c clock, from place, visit func(order []byte, w waitEntry) bool) error {
 	head := ageKeys(c, from.since)
-	return x.rows.Scan(head[:2], codecs.AppendOrderPrefix(head, from.key), func(key, row []byte) bool {
-		order, _, _ := codecs.SplitOrderKey(key[len(head):])
+	return x.rows.Scan(head[:2], orderkey.AppendPrefix(head, from.key), func(key, row []byte) bool {
+		order, _, _ := orderkey.Split(key[len(head):])
 		w := decodeWait(row)
 		w.since = int64(binary.BigEndian.Uint64(key[2:]))
 		return visit(order, w)

@@ -17,6 +17,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
@@ -171,7 +172,7 @@ func TestAPausedDestinationShowsOnEveryWaitingOrder(t *testing.T) {
 		running := p.Start(stages(applier)...).Drain()
 		db := follow(t, query.Config{Address: p.Config.Address})
 
-		rejected := fault.Rejected(sink.ReasonRejected, errors.New("no such column"))
+		rejected := fault.Rejected(reasons.Rejected, errors.New("no such column"))
 		destination.down.Store(&rejected)
 		p.Produce(p.Event("t", "a", 1), p.Event("t", "b", 1), p.Event("t", "c", 1), p.Event("t", "d", 1))
 		testenv.Eventually(t, "a pause", func() bool { return running.Stages[len(running.Stages)-1].Status().Paused != "" })

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/state/query"
@@ -73,7 +74,7 @@ func TestDeferredAndPostponedEventsArePending(t *testing.T) {
 
 			expect(t, p, db, "free", "birch/free v1 ok [db:acknowledged]")
 			expect(t, p, db, "deferred", "acme/deferred "+version+" deferred [db:pending]")
-			if b := expect(t, p, db, "postponed", "birch/postponed "+version+" deferred [db:pending]").Orders[0].Blocked; len(b) != 1 || b[0].Reason != apply.ReasonLowPriority {
+			if b := expect(t, p, db, "postponed", "birch/postponed "+version+" deferred [db:pending]").Orders[0].Blocked; len(b) != 1 || b[0].Reason != reasons.LowPriority {
 				t.Errorf("%+v", b)
 			}
 			must(records.ChangeAdmission(t.Context(), "db", func(a *topology.Admission) { clear(a.Quotas) }))(t)

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
 )
 
 // Filter chooses a page of orders. The zero value is the first page of all.
@@ -50,7 +50,7 @@ func (f Filter) needsQuarantine(s *snapshot) bool {
 
 // admits checks what an order's key tells.
 func (f Filter) admits(key []byte) bool {
-	_, tenant, isOrder := codecs.SplitOrderKey(key)
+	_, tenant, isOrder := orderkey.Split(key)
 	return isOrder && (f.Tenant == "" || f.Tenant == string(tenant))
 }
 
@@ -162,7 +162,7 @@ func (s *snapshot) collect(index index, p int32, f Filter, found *page[[]byte]) 
 	if !f.Stuck {
 		from = found.after.key
 	}
-	err := index.scan(p, codecs.AppendOrderPrefix(nil, []byte(f.Prefix)), from, func(key, value []byte) bool {
+	err := index.scan(p, orderkey.AppendPrefix(nil, []byte(f.Prefix)), from, func(key, value []byte) bool {
 		at := place{key: key, partition: p}
 		if f.Stuck {
 			var head formats.Queue

@@ -6,8 +6,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
 )
 
 // collectWaits adds the matching orders of the index of waits to a page.
@@ -59,7 +59,7 @@ func (s *snapshot) collectByKey(ctx context.Context, f Filter, found *page[[]byt
 	if !f.Stuck {
 		from = found.after.key
 	}
-	err := s.index.orders(codecs.AppendOrderPrefix(nil, []byte(f.Prefix)), from, func(key []byte, waits orderWaits) bool {
+	err := s.index.orders(orderkey.AppendPrefix(nil, []byte(f.Prefix)), from, func(key []byte, waits orderWaits) bool {
 		if !f.Stuck && found.beyond(place{key: key}) {
 			return false
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
 )
 
 const (
@@ -67,7 +68,7 @@ func (s *search) locate(ctx context.Context) (within kafka.Span, err error) {
 	if err != nil {
 		return within, err
 	}
-	id, _, _ := codecs.SplitOrderKey(s.order.key)
+	id, _, _ := orderkey.Split(s.order.key)
 	want := s.order.lastRelease()
 	err = s.cluster.Read(ctx, s.topic, map[int32]kafka.Span{p: {From: from[s.topic][p], To: to[s.topic][p]}}, func(r *codecs.Record) error {
 		if !slices.Equal(r.Key, id) || releaseOf(r) != want {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/lovoo/goka"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
 )
 
@@ -148,7 +148,7 @@ func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
 	}
 	add := func(p int32, key, value []byte) bool {
 		at := place{key: bytes.Clone(key), partition: p}
-		order, tenant, ok := codecs.SplitOrderKey(key)
+		order, tenant, ok := orderkey.Split(key)
 		if !ok || !byOrder {
 			order, tenant = nil, nil
 		}

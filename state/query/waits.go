@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -48,7 +48,7 @@ func (s *snapshot) partitionOf(order []byte, w waitEntry) int32 {
 	if s.source.InPlace != "" {
 		return w.partition
 	}
-	id, _, _ := codecs.SplitOrderKey(order)
+	id, _, _ := orderkey.Split(order)
 	return s.orders.home(id)
 }
 

@@ -94,18 +94,6 @@ func ofExportedType(method types.Object) bool {
 	return ok && named.Obj().Exported()
 }
 
-// wiring is exported only because Orderly's stages and tools call it from other packages. It takes internal types,
-// so users cannot. The list may only shrink.
-var wiring = []string{
-	"pipeline.Creation.Draft", "pipeline.Creation.Ensure", "pipeline.Creation.Hazards", "pipeline.Creation.Open",
-	"processors/apply.Acknowledged",
-	"processors/intake.Assemble", "processors/intake.Of", "processors/intake.Source.Cluster", "processors/intake.Source.Follower",
-	"processors/intake.Config.CheckCompaction", "processors/intake.Config.Open", "processors/intake.Config.Reader", "processors/intake.Config.Watch",
-	"processors/route.Add", "processors/route.RequireMigration",
-	"processors/sequence.Timeouts.Track",
-	"processors/work.Point.Place", "processors/work.Point.Resolve", "processors/work.Team.Needs",
-}
-
 func TestThePublicAPI(t *testing.T) {
 	t.Parallel()
 	var lines []string
@@ -114,7 +102,7 @@ func TestThePublicAPI(t *testing.T) {
 	}
 	slices.Sort(lines)
 
-	t.Run("shows no more internal types without an alias", func(t *testing.T) {
+	t.Run("shows no internal types without an alias", func(t *testing.T) {
 		internal := regexp.MustCompile(`internal/\w+\.\w+`)
 		aliased := map[string]bool{"internal/formats.Header": true} // itself an alias, of franz-go's type
 		for _, line := range lines {
@@ -123,9 +111,6 @@ func TestThePublicAPI(t *testing.T) {
 			}
 		}
 		for _, line := range lines {
-			if name, _, _ := strings.Cut(line, " "); slices.Contains(wiring, name) {
-				continue
-			}
 			if slices.ContainsFunc(internal.FindAllString(line, -1), func(name string) bool { return !aliased[name] }) {
 				t.Errorf("users cannot name a type in: %s", line)
 			}

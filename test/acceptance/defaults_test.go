@@ -16,6 +16,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/work"
 	"github.com/orderly/orderly/test/servers"
@@ -164,7 +165,7 @@ func (u unsafeCluster) testPolicy(t *testing.T, name string) {
 	workers := *u.admin
 	workers.Log = slog.New(slog.NewTextHandler(&log, nil))
 	team := work.Team{Address: p.Config.Address, Group: name + "-workers"}
-	for _, need := range team.Needs(must(u.admin.Describe(t.Context(), p.Source))(t)) {
+	for _, need := range worktopics.Needs(team.Pipeline(), team.Stage(), must(u.admin.Describe(t.Context(), p.Source))(t)) {
 		must(catalog.Creation{}.Ensure(t.Context(), &workers, need.Need))(t)
 	}
 	if !strings.Contains(log.String(), "setting=segment.bytes wanted=16777216") {

@@ -19,8 +19,9 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/stages/routing"
 	"github.com/orderly/orderly/internal/topology"
-	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/state/order"
 	"github.com/orderly/orderly/state/store"
 	"github.com/orderly/orderly/test/testenv"
@@ -117,7 +118,7 @@ func TestStoredEventHeaders(t *testing.T) {
 		Tenant: []byte("acme"), Order: []byte("o-17"), Version: []byte("3"), ID: []byte("e-91"), Origin: []byte("events/14/91@1777636800000"), Tie: 5,
 		Final: true, NewRoute: true, Handover: true, Seed: codecs.PartialPast, Key: []byte("kept"), Payload: []byte("{}"), Headers: original.Headers,
 	})
-	equal(t, must(codecs.ParseOrigin(plain.Origin))(t), original.Position)
+	equal(t, must(formats.ParseOrigin(plain.Origin))(t), original.Position)
 	var joined codecs.Event
 	joined.Read(&records(t, "by-order")[0])
 	equal(t, fmt.Sprintf("%s %s %s %s", joined.Tenant, joined.Version, joined.Origin, joined.ID), "acme 3 events/14/91@1777636800000 e-91")
@@ -151,14 +152,14 @@ func TestStoredRepair(t *testing.T) {
 }
 
 func TestStoredRouting(t *testing.T) {
-	stored, last := records(t, "routing"), route.Mark{Version: "3", Token: "ab"}
-	if key := codecs.TenantOrderKey([]byte("a/b"), []byte("o-17")); !bytes.Equal(stored[0].Key, key) {
+	stored, last := records(t, "routing"), routing.Mark{Version: "3", Token: "ab"}
+	if key := orderkey.Text([]byte("a/b"), []byte("o-17")); !bytes.Equal(stored[0].Key, key) {
 		t.Errorf("the key is now %s", key)
 	}
-	equal(t, must(route.DecodeEntry(stored[0].Value))(t), route.Entry{Format: 1, Route: route.Old, Phase: route.Paused, Last: last, Moves: 2, Policy: 4})
-	var request route.Request
+	equal(t, must(routing.DecodeEntry(stored[0].Value))(t), routing.Entry{Format: 1, Route: routing.Old, Phase: routing.Paused, Last: last, Moves: 2, Policy: 4})
+	var request routing.Request
 	check(t, json.Unmarshal(stored[1].Value, &request))
-	equal(t, request, route.Request{Action: "barrier", Starts: true, Last: last, Moves: 2, To: route.New, NoPause: true})
+	equal(t, request, routing.Request{Action: "barrier", Starts: true, Last: last, Moves: 2, To: routing.New, NoPause: true})
 }
 
 func TestStoredSettings(t *testing.T) {
@@ -186,8 +187,8 @@ func TestStoredSettings(t *testing.T) {
 		Quotas: map[string]float64{"acme": 2.5}, Delays: map[string]time.Duration{"viewed": time.Minute}, Coalesce: map[string]time.Duration{"moved": time.Second},
 		Lifted: map[string]time.Time{},
 	})
-	equal(t, must(kafka.Setting[route.Policy](c.Settings, route.PolicyKey("orders")))(t),
-		&route.Policy{Version: 4, Tenants: []string{"acme"}, Percent: 25, Existing: route.Barrier})
+	equal(t, must(kafka.Setting[routing.Policy](c.Settings, routing.PolicyKey("orders")))(t),
+		&routing.Policy{Version: 4, Tenants: []string{"acme"}, Percent: 25, Existing: routing.Barrier})
 	if !c.Settings.Has(catalog.StartedKey("orders.rekey", "events", 3)) || c.Settings.Has(catalog.StandbyKey("orders.rekey")) {
 		t.Errorf("the settings are %q", c.Settings.Keys(""))
 	}

@@ -10,12 +10,14 @@ import (
 
 	"github.com/lovoo/goka"
 
+	"github.com/orderly/orderly/internal/stages/ingest"
+	"github.com/orderly/orderly/internal/stages/routing"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/rekey"
-	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/processors/sequence"
 )
 
@@ -24,18 +26,18 @@ func TestTopologyPageMatchesTheGraphs(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	source, err := intake.Of(&topology.Source{Topic: "SOURCE"})
+	source, err := ingest.Of(&topology.Source{Topic: "SOURCE"})
 	if err != nil {
 		t.Fatal(err)
 	}
-	to := apply.Target{Topic: "OUTPUT"}
+	stage, events := pipeline.Config{Address: pipeline.Address{Name: "NAME"}}, intake.Config{Source: "SOURCE"}
 	var rows []string
 	for _, graph := range []*goka.GroupGraph{
-		rekey.Graph("NAME", source),
-		sequence.Graph("NAME", source.Rules(), sequence.Timeouts{}, nil),
-		apply.Graph("NAME", "ID", to, nil),
-		apply.InPlaceGraph("NAME", "ID", sequence.Sequencer{Source: source}, to, nil, false),
-		route.Graph("NAME", source.Versions, nil),
+		must(rekey.Config{Stage: stage, Events: events}.Outline())(t),
+		sequencer.Graph("NAME", source.Rules(), sequence.Timeouts{}, nil),
+		must(apply.Config{Stage: stage, ID: "ID", ToTopic: "OUTPUT"}.Outline())(t),
+		must(apply.Config{Stage: stage, ID: "ID", ToTopic: "OUTPUT", InPlace: apply.InPlace{Config: events}}.Outline())(t),
+		routing.Graph("NAME", source.Versions, nil),
 	} {
 		names := func(edges goka.Edges) string { return "`" + strings.Join(edges.Topics(), "` `") + "`" }
 		rows = append(rows, fmt.Sprintf("| `%s` | %s | %s |", graph.Group(), names(graph.InputStreams()), names(graph.OutputStreams())))

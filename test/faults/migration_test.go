@@ -15,6 +15,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/stages/routing"
 	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/test/testenv"
 )
@@ -130,17 +131,17 @@ func (o operator) drive(f *traffic, producers *[2]loggedProducer, rounds *atomic
 	}
 }
 
-func (o operator) longOrdersOn(want route.Route) (n int) {
-	entries := map[string]route.Entry{}
-	for _, r := range o.Read(route.TableTopic(o.Config.Name)) {
+func (o operator) longOrdersOn(want routing.Route) (n int) {
+	entries := map[string]routing.Entry{}
+	for _, r := range o.Read(routing.TableTopic(o.Config.Name)) {
 		if strings.HasPrefix(string(r.Key), "hot/long") {
-			entry, err := route.DecodeEntry(r.Value)
+			entry, err := routing.DecodeEntry(r.Value)
 			o.check(err)
 			entries[string(r.Key)] = entry
 		}
 	}
 	for _, entry := range entries {
-		if entry.Route == want && entry.Phase == route.Settled {
+		if entry.Route == want && entry.Phase == routing.Settled {
 			n++
 		}
 	}
@@ -162,29 +163,29 @@ func TestCutoverBarrierAndRollbackThroughKills(t *testing.T) {
 			producers[0].config.Address, producers[1].config.Address = o.Config.Address, o.Config.Address
 			var rounds atomic.Int64
 			finish := o.drive(&traffic{tied: mode != "dense"}, &producers, &rounds)
-			settle := func(on route.Route) {
+			settle := func(on routing.Route) {
 				testenv.Eventually(t, "the long orders are on the route "+string(on), func() bool { return t.Failed() || o.longOrdersOn(on) == longOrders })
 				since := rounds.Load()
 				testenv.Eventually(t, "more traffic", func() bool { return t.Failed() || rounds.Load() > since+2 })
 			}
-			settle(route.Old)
+			settle(routing.Old)
 			o.do("route cutover --percent 50")
 			o.crash(apply, false)
-			settle(route.Old)
+			settle(routing.Old)
 			o.do("route cutover --existing barrier")
-			testenv.Eventually(t, "a barrier", func() bool { return t.Failed() || o.longOrdersOn(route.Old) < longOrders })
+			testenv.Eventually(t, "a barrier", func() bool { return t.Failed() || o.longOrdersOn(routing.Old) < longOrders })
 			producers[0].doomed.Store(true)
 			o.crash(rekey, false)
-			settle(route.New)
+			settle(routing.New)
 			o.do("route rollback --existing " + back)
 			producers[1].doomed.Store(true)
 			o.crash(rekey, true)
-			settle(route.Old)
+			settle(routing.Old)
 			o.do("route cutover --existing " + back)
-			settle(route.New)
+			settle(routing.New)
 			testenv.Eventually(t, "the old route drains", func() bool { return t.Failed() || o.try("route status").Status == 0 })
 			drained := len(o.Read(o.Source))
-			settle(route.New)
+			settle(routing.New)
 			finish()
 			if n := len(o.Read(o.Source)); n != drained {
 				t.Errorf("the old topic got %d records after it was safe to retire", n-drained)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/selectors"
 )
 
 const (
@@ -28,17 +29,17 @@ type column struct {
 }
 
 // columnsOf reads selectors as a pipeline would. They must be valid.
-func columnsOf(records []codecs.Record, selectors ...string) []*column {
-	fields, columns := make([]codecs.Field, len(selectors)), make([]*column, len(selectors))
-	for i, selector := range selectors {
+func columnsOf(records []codecs.Record, texts ...string) []*column {
+	fields, columns := make([]selectors.Field, len(texts)), make([]*column, len(texts))
+	for i, selector := range texts {
 		first, _, _ := strings.Cut(selector, ",")
-		fields[i] = codecs.Field{Selector: selector, Optional: true}
+		fields[i] = selectors.Field{Selector: selector, Optional: true}
 		columns[i] = &column{
 			selector: selector, name: plain(first), leaf: plain(first[strings.LastIndexAny(first, ".:")+1:]),
 			depth: strings.Count(first, "."), values: make([]string, len(records)),
 		}
 	}
-	extractor, _ := codecs.NewExtractor(fields...)
+	extractor, _ := selectors.NewExtractor(fields...)
 	found := make([][]byte, len(fields))
 	for row := range records {
 		extractor.Extract(&records[row], found)

@@ -6,6 +6,9 @@ import (
 	"slices"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/reasons"
+	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -61,14 +64,14 @@ func rehearse(parser *codecs.Parser, records []codecs.Record) Outcome {
 		r := &records[i]
 		e := &event{at: r.Position, index: i}
 		if refusal := parser.Parse(r, &e.Event); refusal != nil {
-			if refusal.Reason == codecs.ReasonTombstone && parser.Tombstones == "skip" {
+			if refusal.Reason == reasons.Tombstone && parser.Tombstones == "skip" {
 				o.add(&o.Skipped, "skipped", refusal.Reason, e, "")
 			} else {
 				o.add(&o.Quarantined, "quarantined", refusal.Reason, e, refusal.Message)
 			}
 			continue
 		}
-		key := string(codecs.AppendOrderKey(nil, e.Order, e.Tenant))
+		key := string(orderkey.Append(nil, e.Order, e.Tenant))
 		if orders[key] == nil {
 			orders[key] = &orderState{held: map[uint64]*event{}}
 		}
@@ -94,7 +97,7 @@ func (o *Outcome) offer(rules order.Rules, s *orderState, e *event) {
 		Version: e.Version, Fingerprint: e.Fingerprint(), Digest: e.Digest(),
 		Source: order.Source{Partition: e.at.Partition, Offset: e.at.Offset, Millis: e.at.Timestamp.UnixMilli()},
 	}
-	if rival := s.held[order.Number(e.Version)]; rival != nil {
+	if rival := s.held[versions.Number(e.Version)]; rival != nil {
 		e.step.Rival, e.step.RivalDigest = rival.step.Fingerprint, rival.step.Digest
 	} else if digest, ok := s.spilled[e.step.Fingerprint]; ok {
 		e.step.Rival, e.step.RivalDigest = e.step.Fingerprint, digest
@@ -114,7 +117,7 @@ func (o *Outcome) offer(rules order.Rules, s *orderState, e *event) {
 			o.add(&o.Released, "released", "", next, "after a wait")
 		}
 	case order.Hold:
-		s.held[order.Number(e.Version)] = e
+		s.held[versions.Number(e.Version)] = e
 	case order.Duplicate:
 		o.add(&o.Duplicates, "duplicate", "", e, "")
 	default:

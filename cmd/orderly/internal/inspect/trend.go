@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -38,7 +39,7 @@ func trendOf(c *column, keys []string) (t trend) {
 		}
 		last[key] = rank
 		if _, err := order.Dense.Canonical(version); err == nil {
-			t.small, numbers[key] = t.small+1, append(numbers[key], order.Number(version))
+			t.small, numbers[key] = t.small+1, append(numbers[key], versions.Number(version))
 		}
 	}
 	t.orders = len(last)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/work"
 )
 
@@ -122,7 +123,7 @@ func (c checker) versions(ctx context.Context) []Finding {
 
 func (c checker) workers(ctx context.Context) []Finding {
 	p := c.plan
-	findings, err := work.Queue{Team: work.Team{Address: p.Address, Group: p.Group}, Creation: p.Creation, Source: p.Source}.Inspect(ctx)
+	findings, err := work.Queue{Team: work.Team{Address: p.Address, Group: p.Group}, Creation: pipeline.Creation(p.Creation), Source: p.Source}.Inspect(ctx)
 	if err != nil {
 		findings = append(findings, unanswered("workers", err))
 	}

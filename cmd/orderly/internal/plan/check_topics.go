@@ -11,6 +11,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/work"
 )
@@ -60,8 +61,8 @@ func (c checker) topic(ctx context.Context, acl ACL) []Finding {
 
 func (c checker) source(ctx context.Context, subject string, topic *kafka.Topic) Finding {
 	events := intake.Config{Schema: c.plan.Schema, NewestSuffices: c.plan.NewestSuffices}
-	err := events.CheckCompaction(ctx, c.cluster, topic)
-	if errors.Is(err, intake.ErrCompacted) {
+	err := ingest.CheckCompaction(ctx, events, c.cluster, topic)
+	if errors.Is(err, ingest.ErrCompacted) {
 		return problem(subject, err.Error(), "set cleanup.policy=delete; or, if its keys are orders, give this command the stage's event flags")
 	} else if err != nil {
 		return unanswered(subject, err)

@@ -17,12 +17,15 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/ingest"
+	"github.com/orderly/orderly/internal/stages/routing"
+	"github.com/orderly/orderly/internal/stages/sequencer"
+	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/rekey"
-	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/processors/work"
 )
@@ -68,7 +71,7 @@ type ACL struct {
 }
 
 func (p *Command) validate() error {
-	stage := pipeline.Config{Address: p.Address, Creation: p.Creation, SessionTimeout: p.SessionTimeout, TransactionTimeout: p.TransactionTimeout}
+	stage := pipeline.Config{Address: p.Address, Creation: pipeline.Creation(p.Creation), SessionTimeout: p.SessionTimeout, TransactionTimeout: p.TransactionTimeout}
 	if err := errors.Join(stage.Validate(), catalog.CheckName("--id", p.ID), p.checkTopics()); err != nil {
 		return err
 	}
@@ -166,16 +169,25 @@ func (p *Command) print(streams *cli.IO, needs *Needs) error {
 // For returns the needs of the stages' own graphs, given the source's partitions and max.message.bytes.
 func (p *Command) For(partitions int32, maxBytes int) (*Needs, error) {
 	name := p.Pipeline()
-	source, err := intake.Of(&topology.Source{Topic: p.Source, RouteTo: p.RouteTo})
+	source, err := ingest.Of(&topology.Source{Topic: p.Source, RouteTo: p.RouteTo})
 	if err != nil {
 		return nil, err
 	}
-	to := apply.Target{Topic: p.ToTopic, Journal: p.ToTopic == ""}
-	graphs := []*goka.GroupGraph{rekey.Graph(name, source), sequence.Graph(name, source.Rules(), sequence.Timeouts{}, nil), apply.Graph(name, p.ID, to, nil)}
+	stage := pipeline.Config{Address: p.Address}
+	applier := apply.Config{Stage: stage, ID: p.ID, ToTopic: p.ToTopic}
 	if p.InPlace {
-		graphs = []*goka.GroupGraph{apply.InPlaceGraph(name, p.ID, sequence.Sequencer{Source: source}, to, nil, false)}
+		applier.InPlace.Source = p.Source
+	}
+	first, errFirst := rekey.Config{Stage: stage, Events: intake.Config{Source: p.Source}, RouteTo: p.RouteTo}.Outline()
+	last, errLast := applier.Outline()
+	if err := errors.Join(errFirst, errLast); err != nil {
+		return nil, err
+	}
+	graphs := []*goka.GroupGraph{first, sequencer.Graph(name, source.Rules(), sequence.Timeouts{}, nil), last}
+	if p.InPlace {
+		graphs = []*goka.GroupGraph{last}
 	} else if p.RouteTo != "" {
-		graphs = slices.Insert(graphs, 2, route.Graph(name, source.Versions, nil))
+		graphs = slices.Insert(graphs, 2, routing.Graph(name, source.Versions, nil))
 	}
 	needs := &Needs{}
 	for i, graph := range graphs {
@@ -203,7 +215,7 @@ func (p *Command) forWorkers(source *kafka.Topic) *Needs {
 	team := work.Team{Address: p.Address, Group: p.Group}
 	needs := &Needs{Groups: []string{team.Group, team.Stage()}}
 	needs.allow(ACL{command, "Topic", source.Name, false, []string{"Read", "DescribeConfigs"}})
-	for _, topic := range team.Needs(source) {
+	for _, topic := range worktopics.Needs(team.Pipeline(), team.Stage(), source) {
 		topic.Config = kafka.SafeConfig(topic.Config)
 		needs.Topics = append(needs.Topics, topic.Need)
 		needs.allow(ACL{command, "Topic", topic.Name, false, slices.Concat(topic.Rights, []string{"Create"})})
@@ -232,7 +244,7 @@ func (n *Needs) add(command, name string, plan pipeline.Plan) {
 			operations = append(operations, "Read", "Write")
 		case catalog.RepairTopic(plan.Group):
 			operations = append(operations, "Read")
-		case route.RequestsTopic(name):
+		case routing.RequestsTopic(name):
 			operations = append(operations, "Read", "Delete")
 		case topology.JournalTopic(plan.Group):
 			operations = append(operations, "Read")

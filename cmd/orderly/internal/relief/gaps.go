@@ -13,7 +13,9 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/state/order"
 	"github.com/orderly/orderly/state/store"
@@ -160,7 +162,7 @@ func (g *gaps) offer(r *codecs.Record) error {
 	if !counts {
 		at.Partition = seedPartition
 	}
-	version := order.Number(e.Version)
+	version := versions.Number(e.Version)
 	if _, again := f.held[version]; again || version < f.next {
 		return nil
 	}
@@ -183,7 +185,7 @@ func (g *gaps) offer(r *codecs.Record) error {
 }
 
 func (g *gaps) forecastOf(e *codecs.Event, partition int32) (*forecast, error) {
-	key := codecs.AppendOrderKey(nil, e.Order, e.Tenant)
+	key := orderkey.Append(nil, e.Order, e.Tenant)
 	if f := g.orders[string(key)]; f != nil {
 		return f, nil
 	}

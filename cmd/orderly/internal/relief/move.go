@@ -9,9 +9,10 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/stages/routing"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/route"
 )
 
 // oneOrder is the flags of a request to the router.
@@ -30,7 +31,7 @@ func (o *oneOrder) check(source *topology.Source) error {
 	return nil
 }
 
-func (o *oneOrder) ask(ctx context.Context, records *topology.Catalog, request route.Request) error {
+func (o *oneOrder) ask(ctx context.Context, records *topology.Catalog, request routing.Request) error {
 	record := request.Record(records.Name, []byte(o.Tenant), []byte(o.Order))
 	topic, err := records.Cluster.Describe(ctx, record.Topic)
 	if err != nil {
@@ -41,8 +42,8 @@ func (o *oneOrder) ask(ctx context.Context, records *topology.Catalog, request r
 }
 
 // entry reads the order's entry from the routing table. It is zero if there is none.
-func (o *oneOrder) entry(ctx context.Context, records *topology.Catalog) (entry route.Entry, err error) {
-	table, key := route.TableTopic(records.Name), codecs.TenantOrderKey([]byte(o.Tenant), []byte(o.Order))
+func (o *oneOrder) entry(ctx context.Context, records *topology.Catalog) (entry routing.Entry, err error) {
+	table, key := routing.TableTopic(records.Name), orderkey.Text([]byte(o.Tenant), []byte(o.Order))
 	spans, err := records.Cluster.Spans(ctx, table)
 	if err != nil {
 		return entry, err
@@ -50,7 +51,7 @@ func (o *oneOrder) entry(ctx context.Context, records *topology.Catalog) (entry 
 	home := kafka.Murmur2.Partition(key, int32(len(spans)))
 	err = records.Cluster.Read(ctx, table, map[int32]kafka.Span{home: spans[home]}, func(r *codecs.Record) (err error) {
 		if bytes.Equal(r.Key, key) {
-			entry, err = route.DecodeEntry(r.Value)
+			entry, err = routing.DecodeEntry(r.Value)
 		}
 		return err
 	})
@@ -58,16 +59,16 @@ func (o *oneOrder) entry(ctx context.Context, records *topology.Catalog) (entry 
 }
 
 type move struct {
-	Common  oneOrder    `embed:""`
-	To      route.Route `enum:"old,new" default:"new" help:"The route to move to: old or new."`
-	NoPause bool        `help:"With dense versions: switch at once, and let the sequencer merge both routes."`
+	Common  oneOrder      `embed:""`
+	To      routing.Route `enum:"old,new" default:"new" help:"The route to move to: old or new."`
+	NoPause bool          `help:"With dense versions: switch at once, and let the sequencer merge both routes."`
 }
 
 func (m *move) Run(ctx context.Context, streams *cli.IO) error {
 	return migrating(ctx, m.Common.Address, func(records *topology.Catalog, source *topology.Source) error {
-		how := route.Barrier
+		how := routing.Barrier
 		if m.NoPause {
-			how = route.Merge
+			how = routing.Merge
 		}
 		if err := m.Common.check(source); err != nil {
 			return err
@@ -77,11 +78,11 @@ func (m *move) Run(ctx context.Context, streams *cli.IO) error {
 		// The router lets a barrier run its course, whatever a move asks.
 		if entry, err := m.Common.entry(ctx, records); err != nil {
 			return err
-		} else if entry.Phase == route.Paused && (entry.Route == m.To || m.NoPause) {
+		} else if entry.Phase == routing.Paused && (entry.Route == m.To || m.NoPause) {
 			fmt.Fprintf(streams.Out, "Order %s is paused at a barrier, and leaves the %s route once version %s is released. "+
 				"Move it after that, or after `orderly route unpause`.\n", cli.Text(m.Common.Order), entry.Route, cli.Text(entry.Last.Version))
 			return cli.ErrFindings
-		} else if err := m.Common.ask(ctx, records, route.Request{Action: "move", To: m.To, NoPause: m.NoPause}); err != nil {
+		} else if err := m.Common.ask(ctx, records, routing.Request{Action: "move", To: m.To, NoPause: m.NoPause}); err != nil {
 			return err
 		}
 		fmt.Fprintf(streams.Out, "Order %s moves to the %s route with its next event.\n", cli.Text(m.Common.Order), m.To)
@@ -101,10 +102,10 @@ func (u *unpause) Run(ctx context.Context, streams *cli.IO) error {
 		entry, err := u.Common.entry(ctx, records)
 		if err != nil {
 			return err
-		} else if entry.Phase != route.Paused {
+		} else if entry.Phase != routing.Paused {
 			fmt.Fprintf(streams.Out, "Order %s is not paused at a barrier; `orderly route status` names those that are.\n", cli.Text(u.Common.Order))
 			return cli.ErrFindings
-		} else if err := u.Common.ask(ctx, records, route.Request{Action: "unpause"}); err != nil {
+		} else if err := u.Common.ask(ctx, records, routing.Request{Action: "unpause"}); err != nil {
 			return err
 		}
 		fmt.Fprintf(streams.Out, "Order %s goes on by the %s route, and its producers no longer wait for version %s.\n",

@@ -10,9 +10,9 @@ import (
 	engine "github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/routing"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/apply"
-	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
 	"github.com/orderly/orderly/test/testenv"
@@ -45,7 +45,7 @@ func TestASlowStrayProducerIsRemembered(t *testing.T) {
 	records, err := topology.Dial(t.Context(), r.Conn, r.Config.Name)
 	r.check(err)
 	defer records.Cluster.Close()
-	_, err = kafka.Update(t.Context(), records.Settings, route.PolicyKey(r.Config.Name), func(p *route.Policy) (*route.Policy, error) {
+	_, err = kafka.Update(t.Context(), records.Settings, routing.PolicyKey(r.Config.Name), func(p *routing.Policy) (*routing.Policy, error) {
 		p.Since -= time.Hour.Milliseconds()
 		return p, nil
 	})
@@ -99,20 +99,20 @@ func TestAMoveThatRacesWithABarrierFollowsIt(t *testing.T) {
 	r := newRig(t, rekeyed, 1)
 	r.cutover("--percent 0")
 	first := r.migrate().Drain()
-	for _, request := range []route.Request{
-		{Action: "move", To: route.New}, {Action: "barrier", Last: route.Mark{Version: "1"}}, {Action: "move", To: route.Old},
+	for _, request := range []routing.Request{
+		{Action: "move", To: routing.New}, {Action: "barrier", Last: routing.Mark{Version: "1"}}, {Action: "move", To: routing.Old},
 	} {
 		r.Produce(request.Record(r.Config.Name, []byte("t"), []byte("a")))
 	}
 	first.Drain()
 	r.Produce(r.Event("t", "a", 1))
-	var entry route.Entry
+	var entry routing.Entry
 	testenv.Eventually(t, "the barrier opens", func() bool {
-		table := r.Read(route.TableTopic(r.Config.Name))
-		entry, _ = route.DecodeEntry(table[len(table)-1].Value)
+		table := r.Read(routing.TableTopic(r.Config.Name))
+		entry, _ = routing.DecodeEntry(table[len(table)-1].Value)
 		return entry.Moves == 1
 	})
-	if entry.Route != route.New || entry.Phase != route.Leaving {
+	if entry.Route != routing.New || entry.Phase != routing.Leaving {
 		t.Errorf("the order is %s on the %s route, and should be on its way back", entry.Phase, entry.Route)
 	}
 }

@@ -9,9 +9,9 @@ import (
 
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/routing"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -32,7 +32,7 @@ func migrating(ctx context.Context, address pipeline.Address, do func(*topology.
 		return err
 	}
 	defer records.Cluster.Close()
-	source, err := route.RequireMigration(records)
+	source, err := routing.RequireMigration(records)
 	if err != nil {
 		return err
 	}
@@ -41,9 +41,9 @@ func migrating(ctx context.Context, address pipeline.Address, do func(*topology.
 
 func checkMove(source *topology.Source, how string) error {
 	switch mode := source.Schema.Versions; {
-	case how != route.Stay && mode == order.Arrival:
+	case how != routing.Stay && mode == order.Arrival:
 		return cli.Usage(errors.New("with --versions arrival no version can mark a barrier, so orders stay on their route until they end"))
-	case how == route.Merge && mode != order.Dense:
+	case how == routing.Merge && mode != order.Dense:
 		return cli.Usage(errors.New("only dense versions can merge two routes with no pause; use a barrier"))
 	}
 	return nil
@@ -55,16 +55,16 @@ type rollback struct {
 }
 
 func (r *rollback) Run(ctx context.Context, streams *cli.IO) error {
-	return r.set(ctx, streams, route.Policy{})
+	return r.set(ctx, streams, routing.Policy{})
 }
 
-func (r *rollback) set(ctx context.Context, streams *cli.IO, want route.Policy) error {
+func (r *rollback) set(ctx context.Context, streams *cli.IO, want routing.Policy) error {
 	return migrating(ctx, r.Address, func(records *topology.Catalog, source *topology.Source) error {
 		if err := checkMove(source, r.Existing); err != nil {
 			return err
 		}
-		policy, err := kafka.Update(ctx, records.Settings, route.PolicyKey(records.Name), func(was *route.Policy) (*route.Policy, error) {
-			want.Version, want.Existing = cmp.Or(was, new(route.Policy)).Version+1, r.Existing
+		policy, err := kafka.Update(ctx, records.Settings, routing.PolicyKey(records.Name), func(was *routing.Policy) (*routing.Policy, error) {
+			want.Version, want.Existing = cmp.Or(was, new(routing.Policy)).Version+1, r.Existing
 			want.Since = time.Now().UnixMilli()
 			return &want, nil
 		})
@@ -75,12 +75,12 @@ func (r *rollback) set(ctx context.Context, streams *cli.IO, want route.Policy) 
 	})
 }
 
-func describe(p *route.Policy) string {
+func describe(p *routing.Policy) string {
 	text := fmt.Sprintf("Policy %d: %d%% of new orders take the new route", p.Version, p.Percent)
 	if len(p.Tenants) > 0 {
 		text += fmt.Sprintf(", and all of tenants %q", p.Tenants)
 	}
-	return text + ". Orders under way: " + cmp.Or(p.Existing, route.Stay) + "."
+	return text + ". Orders under way: " + cmp.Or(p.Existing, routing.Stay) + "."
 }
 
 type cutover struct {
@@ -90,7 +90,7 @@ type cutover struct {
 }
 
 func (c *cutover) Run(ctx context.Context, streams *cli.IO) error {
-	policy := route.Policy{Tenants: c.Tenant}
+	policy := routing.Policy{Tenants: c.Tenant}
 	if c.Percent != nil {
 		policy.Percent = *c.Percent
 	} else if len(c.Tenant) == 0 {

@@ -14,6 +14,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/internal/plan"
 	engine "github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/stages/routing"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/state/order"
@@ -146,7 +147,7 @@ func TestABarrierOpensWhenTiedEventsAreSentAgain(t *testing.T) {
 	r.run(cli.BadUsage, "route move a --tenant t --no-pause", "only dense")
 	r.run(cli.Done, "route move a --tenant t")
 	first.Drain()
-	r.Read(route.TableTopic(r.Config.Name)) // waits for the router's commit to show
+	r.Read(routing.TableTopic(r.Config.Name)) // waits for the router's commit to show
 	r.send(p, tied("x"), tied("y"), tied("z"))
 	first.Drain()
 	last.Drain()
@@ -162,7 +163,7 @@ func TestABarrierWhoseLastEventNeverComesIsCalledOff(t *testing.T) {
 	first, last := r.migrate().Drain(), r.Start(r.Apply())
 	settle := func() {
 		first.Drain()
-		r.Read(route.TableTopic(r.Config.Name)) // waits for the router's commit to show
+		r.Read(routing.TableTopic(r.Config.Name)) // waits for the router's commit to show
 	}
 	p := r.producer()
 	r.send(p, r.Event("t", "a", 1))
@@ -170,7 +171,7 @@ func TestABarrierWhoseLastEventNeverComesIsCalledOff(t *testing.T) {
 	settle()
 	r.run(cli.Findings, "route unpause a --tenant t", "not paused")
 	// A producer names version 2 as the last, and dies before it sends that.
-	r.Produce(route.Request{Action: "barrier", Last: route.Mark{Version: "2"}}.Record(r.Config.Name, []byte("t"), []byte("a")))
+	r.Produce(routing.Request{Action: "barrier", Last: routing.Mark{Version: "2"}}.Record(r.Config.Name, []byte("t"), []byte("a")))
 	settle()
 	var sending errgroup.Group
 	sending.Go(func() error { return p.Send(t.Context(), route.Event{Value: r.Event("t", "a", 3).Value}) })
@@ -202,7 +203,7 @@ func TestAMoveThatABarrierWouldOverruleIsRefused(t *testing.T) {
 	r.cutover("--percent 0")
 	first := r.migrate().Drain()
 	r.run(cli.Done, "route move a --tenant t")
-	r.Produce(route.Request{Action: "barrier", Last: route.Mark{Version: "1"}}.Record(r.Config.Name, []byte("t"), []byte("a")))
+	r.Produce(routing.Request{Action: "barrier", Last: routing.Mark{Version: "1"}}.Record(r.Config.Name, []byte("t"), []byte("a")))
 	first.Drain()
 	r.run(cli.Findings, "route move a --tenant t --to old", "paused", "route unpause")
 	r.run(cli.Findings, "route move a --tenant t --no-pause", "paused", "route unpause")
@@ -277,7 +278,7 @@ func TestRetiringTheOldTopic(t *testing.T) {
 	first, last := r.migrate().Drain(), r.Start(r.Apply())
 	var plan plan.Needs
 	r.check(json.Unmarshal([]byte(r.run(cli.Done, "plan --json --source "+r.Source+" --route-to "+r.keyed())), &plan))
-	if planned := fmt.Sprint(plan.Topics); !strings.Contains(planned, route.TableTopic(r.Config.Name)+" ") {
+	if planned := fmt.Sprint(plan.Topics); !strings.Contains(planned, routing.TableTopic(r.Config.Name)+" ") {
 		t.Errorf("the plan lacks the routing table: %s", planned)
 	}
 	r.run(cli.Findings, "route status", "1 on "+r.Source, "t/a", "still take the old route", "1 records of the old topic are quarantined")

@@ -14,9 +14,10 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/stages/routing"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/state/order"
 	"github.com/orderly/orderly/state/store"
 )
@@ -30,7 +31,7 @@ type status struct {
 
 // Migration is how far a migration is.
 type Migration struct {
-	Policy *route.Policy `json:"policy"`
+	Policy *routing.Policy `json:"policy"`
 	// Old and New count the orders that have not ended, by route. Paused counts those at a barrier.
 	Old    int `json:"old"`
 	New    int `json:"new"`
@@ -83,12 +84,12 @@ func (s *status) Run(ctx context.Context, streams *cli.IO) error {
 
 func (s *status) measure(ctx context.Context, records *topology.Catalog, source *topology.Source) (*Migration, error) {
 	cluster, name := records.Cluster, records.Name
-	policy, errPolicy := kafka.Setting[route.Policy](records.Settings, route.PolicyKey(name))
+	policy, errPolicy := kafka.Setting[routing.Policy](records.Settings, routing.PolicyKey(name))
 	topic, err := cluster.Describe(ctx, source.Topic)
 	if err = errors.Join(err, errPolicy); err != nil {
 		return nil, err
 	}
-	m := &Migration{Policy: cmp.Or(policy, new(route.Policy)), Examples: []string{}, PausedExamples: []string{}, Obstacles: []string{}}
+	m := &Migration{Policy: cmp.Or(policy, new(routing.Policy)), Examples: []string{}, PausedExamples: []string{}, Obstacles: []string{}}
 	ends, errEnds := cluster.Ends(ctx, source.Topic)
 	committed, err := cluster.CommittedIn(ctx, topology.RekeyGroup(name), topic)
 	if err = errors.Join(err, errEnds); err != nil {
@@ -163,12 +164,12 @@ func (s *status) countOrders(ctx context.Context, records *topology.Catalog, m *
 	}
 	return mirror.Whole(ctx, records.Cluster, catalog.TableTopic(topology.RouteGroup(records.Name)), func(routes []*store.Table) error {
 		err := eachOrder(routes, func(_ int, key, value []byte) error {
-			row, err := route.DecodeRow(value)
-			count(key, row.Route == route.New && row.Phase == route.Settled, row.Ended, cmp.Or(row.ReleasedAt, row.AskedAt))
+			row, err := routing.DecodeRow(value)
+			count(key, row.Route == routing.New && row.Phase == routing.Settled, row.Ended, cmp.Or(row.ReleasedAt, row.AskedAt))
 			if row.StrayAt > 0 && row.StrayAt >= m.Policy.Since {
 				m.Strays, m.lastStray = m.Strays+1, max(m.lastStray, row.StrayAt)
 			}
-			if row.Phase == route.Paused {
+			if row.Phase == routing.Paused {
 				m.Paused, m.PausedExamples = m.Paused+1, withExample(m.PausedExamples, key)
 			}
 			return err
@@ -194,8 +195,8 @@ func withExample(examples []string, key []byte) []string {
 	if len(examples) == 10 {
 		return examples
 	}
-	id, tenant, _ := codecs.SplitOrderKey(key)
-	return append(examples, string(codecs.TenantOrderKey(tenant, id)))
+	id, tenant, _ := orderkey.Split(key)
+	return append(examples, string(orderkey.Text(tenant, id)))
 }
 
 func eachOrder(tables []*store.Table, visit func(partition int, key, value []byte) error) (failed error) {

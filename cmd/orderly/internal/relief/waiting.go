@@ -39,7 +39,7 @@ func originOf(source *topology.Source, r *codecs.Record) (codecs.Position, bool)
 	at := r.Position
 	if r.Topic != source.Topic {
 		var err error
-		if at, err = codecs.ParseOrigin(formats.OriginOf(r)); err != nil {
+		if at, err = formats.ParseOrigin(formats.OriginOf(r)); err != nil {
 			return at, false
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/work"
@@ -152,7 +153,7 @@ func (d *connection) tenantWide() bool { return d.source != nil && d.source.Tena
 // scopeOf returns the key of the queue in which an ordering key's records wait behind a failure.
 func (d *connection) scopeOf(stage string, row []byte) []byte {
 	if d.tenantWide() && stage == d.source.Group(d.Name) && !bytes.HasPrefix(row, []byte(formats.RuntimePrefix)) {
-		return codecs.TenantScope(nil, row)
+		return orderkey.TenantScope(nil, row)
 	}
 	return row
 }
@@ -171,7 +172,7 @@ func (d *connection) describe(q *formats.Quarantined, repaired catalog.Repaired)
 	switch {
 	case q.Repair != "":
 		entry.Status = statusNote
-		e.Order, e.Tenant, _ = codecs.SplitOrderKey(q.Row)
+		e.Order, e.Tenant, _ = orderkey.Split(q.Row)
 	case d.fromSource(&q.Record):
 		d.parser.Parse(&q.Record, &e)
 	case !e.Read(&q.Record):

@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -48,7 +49,7 @@ func (l *Lower) Run(ctx context.Context, streams *cli.IO) error {
 	refused, err := d.find(ctx, query{Selector: selector, content: true, asRead: true, keep: func(e *Entry) bool {
 		byVersion := e.Reason == string(order.Stale) || e.Reason == string(order.MixedKinds)
 		version, to := []byte(e.Version), []byte(lowered.To)
-		return e.Status == statusOpen && byVersion && order.SameKind(version, to) && order.Compare(version, to) > 0
+		return e.Status == statusOpen && byVersion && versions.SameKind(version, to) && versions.Compare(version, to) > 0
 	}})
 	if err != nil {
 		return err
@@ -76,7 +77,7 @@ func (l *Lower) lowered() (topology.Lowered, error) {
 	to, err := order.Increasing.Canonical([]byte(l.To))
 	if err != nil {
 		return topology.Lowered{}, fmt.Errorf("--to %q %w", l.To, err)
-	} else if order.SameKind(from, to) && order.Compare(to, from) >= 0 {
+	} else if versions.SameKind(from, to) && versions.Compare(to, from) >= 0 {
 		return topology.Lowered{}, errors.New("--to must be below --from")
 	}
 	// A count would start again in the next pipeline that fills the same table.

@@ -10,6 +10,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -43,7 +44,7 @@ func (d *connection) readOrders(ctx context.Context, id string, tenant *string) 
 	if d.source.InPlace == "" { // in place, the source's producers chose the partition
 		table.Only = map[int32]bool{kafka.Murmur2.Partition([]byte(id), topic.Partitions): true}
 	}
-	prefix := codecs.AppendOrderKey(nil, []byte(id), nil)
+	prefix := orderkey.Append(nil, []byte(id), nil)
 	heads, entries := formats.Blocked.AppendQueueKey(nil, nil), formats.Held.AllEntries()
 	orders, blocked := map[rowAt]*stored{}, map[rowAt]formats.Queue{}
 	err = table.ReadOn(ctx, d.Cluster, func(r *codecs.Record) (err error) {

@@ -9,8 +9,9 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/topology"
-	"github.com/orderly/orderly/processors/work"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -36,9 +37,9 @@ func (d *connection) prepare(ctx context.Context, j *job, payload []byte) (err e
 		e, err = d.prepareEvent(j, payload, false)
 	case d.source != nil && strings.HasPrefix(j.Stage, topology.ApplyGroup(d.Name, "")):
 		e, err = d.prepareEvent(j, payload, true)
-	case d.isWorker(j.Stage) && j.reason == work.ReasonDeleted:
+	case d.isWorker(j.Stage) && j.reason == reasons.Deleted:
 		return refusal("its records were deleted, so it would run as an empty job; produce the jobs again and discard the entry")
-	case d.isWorker(j.Stage) && j.reason == work.ReasonUnreadable && payload == nil:
+	case d.isWorker(j.Stage) && j.reason == reasons.Unreadable && payload == nil:
 		return refusal("its content could not be read, so it would run as an empty job; give --payload, or produce the job again and discard the entry")
 	default:
 		if payload != nil {
@@ -75,14 +76,14 @@ func (d *connection) prepareSource(ctx context.Context, j *job, payload []byte) 
 	if payload != nil {
 		r.Value = payload
 	}
-	if why := d.parser.Parse(r, &e); why != nil && (why.Reason != codecs.ReasonTombstone || d.parser.Tombstones != "skip") {
+	if why := d.parser.Parse(r, &e); why != nil && (why.Reason != reasons.Tombstone || d.parser.Tombstones != "skip") {
 		return e, unusable(why)
 	}
 	if changed := sameEvent(&old, &e, true); changed != nil && key != "" {
 		return e, changed
 	}
 	if d.source.InPlace != "" {
-		j.repair.Row = codecs.AppendOrderKey(nil, e.Order, e.Tenant)
+		j.repair.Row = orderkey.Append(nil, e.Order, e.Tenant)
 	}
 	return e, nil
 }

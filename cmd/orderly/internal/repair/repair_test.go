@@ -16,6 +16,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/internal/repair"
 	engine "github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/apply"
@@ -176,7 +177,7 @@ func (p *picky) Write(ctx context.Context, batch []sink.Event) error {
 	for _, e := range batch {
 		p.keys[e.Order+e.Version] = append(p.keys[e.Order+e.Version], e.Key)
 		if bytes.Contains(e.Payload, []byte("bad")) && !p.lenient {
-			return fault.Permanent(sink.ReasonRejected, errors.New("bad event"))
+			return fault.Permanent(reasons.Rejected, errors.New("bad event"))
 		}
 	}
 	return p.Sink.Write(ctx, batch)

@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work"
 	"github.com/orderly/orderly/test/testenv"
@@ -57,7 +58,7 @@ func TestAWorkersEntries(t *testing.T) {
 		t.Errorf("a job that is still running has the outcome %+v", got)
 	}
 
-	for _, reason := range []string{work.ReasonUnreadable, work.ReasonDeleted} {
+	for _, reason := range []string{reasons.Unreadable, reasons.Deleted} {
 		empty := formats.Quarantined{ID: reason, Stage: c.Stage(), Reason: reason}
 		part := empty.Encode(1 << 20)[0]
 		r.Produce(&kgo.Record{Topic: quarantine, Key: part.Key, Value: part.Value, Headers: part.Headers})

@@ -13,6 +13,7 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/state/store"
 )
@@ -75,7 +76,7 @@ func (c *Command) collect(ctx context.Context, cluster *kafka.Cluster, duplicate
 	var key []byte
 	err = cluster.ReadAll(ctx, topic, func(r *codecs.Record) error {
 		if index := indexOf(r); !undelivered[index] {
-			key = codecs.OrderOf(key[:0], r)
+			key = orderkey.Of(key[:0], r)
 			after := max(latest[string(key)], index)
 			latest[string(key)] = after
 			o.released = append(o.released, release{after, r.Value})

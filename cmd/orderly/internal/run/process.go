@@ -20,13 +20,14 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/selectors"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/conn"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/rekey"
-	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -74,7 +75,7 @@ func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfi
 	if err := drain(ctx, streams, group, len(events)); err != nil {
 		return nil, err
 	}
-	return c.collect(ctx, cluster, int(group.Stages[1].Status().Counts[sequence.CountDuplicates]))
+	return c.collect(ctx, cluster, int(group.Stages[1].Status().Counts[sequencer.CountDuplicates]))
 }
 
 // identify names a run to its sink, so that the same run can be repeated there and another is refused.
@@ -119,7 +120,7 @@ func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []
 	}
 	limit := 1 << 20
 	for _, e := range events {
-		limit = max(limit, len(e.Value)+2*codecs.MaxField)
+		limit = max(limit, len(e.Value)+2*selectors.MaxField)
 	}
 	if _, err := cluster.Create(ctx, sourceTopic, partitions, 1, map[string]string{"max.message.bytes": strconv.Itoa(limit)}); err != nil {
 		return err

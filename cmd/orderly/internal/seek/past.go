@@ -8,12 +8,13 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
 // pass moves a group that has no topics over the one record that it stands at.
 func (s *Command) pass(ctx context.Context, streams *cli.IO) error {
-	at, err := codecs.ParseOrigin([]byte(s.Past + "@0"))
+	at, err := formats.ParseOrigin([]byte(s.Past + "@0"))
 	if err != nil {
 		return cli.Usage(fmt.Errorf("--past %q is not TOPIC/PARTITION/OFFSET", s.Past))
 	}

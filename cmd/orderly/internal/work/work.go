@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/telemetry"
 	"github.com/orderly/orderly/pipeline"
@@ -105,9 +104,9 @@ func (c *Check) Run(ctx context.Context, streams *cli.IO) error {
 // Seek moves a group of workers.
 type Seek struct {
 	work.Team
-	Source string        `required:"" placeholder:"TOPIC" help:"The topic with the jobs."`
-	To     catalog.Point `required:"" placeholder:"POINT" help:"Where to go on: oldest, newest, group:GROUP or time:TIME."`
-	Yes    bool          `help:"Do not ask."`
+	Source string     `required:"" placeholder:"TOPIC" help:"The topic with the jobs."`
+	To     work.Point `required:"" placeholder:"POINT" help:"Where to go on: oldest, newest, group:GROUP or time:TIME."`
+	Yes    bool       `help:"Do not ask."`
 }
 
 // Validate is called by kong.

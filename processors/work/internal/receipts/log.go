@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -129,7 +130,7 @@ func (l *Log) Refresh(ctx context.Context) error {
 func (l *Log) store(r *codecs.Record) error {
 	var read receipt
 	if json.Unmarshal(r.Value, &read) != nil || read.Format != format {
-		return fmt.Errorf("receipt at %v: %w", r.Position, codecs.ErrFormat)
+		return fmt.Errorf("receipt at %v: %w", r.Position, formats.ErrFormat)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

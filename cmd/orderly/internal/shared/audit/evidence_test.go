@@ -14,6 +14,7 @@ import (
 
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
@@ -222,7 +223,7 @@ func TestAnOrderParkedInAUsersProcessorIsNotClean(t *testing.T) {
 	p := stagetest.New(t, 1)
 	p.Produce(event(p, "x", "1", 1))
 	p.Start(p.Rekey(), p.Apply()).Drain()
-	refusing := pipeline.Stream{Topic: topology.SequencedTopic(p.Config.Name), OrderBy: codecs.OrderOf, Handle: func(*pipeline.Context) error {
+	refusing := pipeline.Stream{Topic: topology.SequencedTopic(p.Config.Name), OrderBy: orderkey.Of, Handle: func(*pipeline.Context) error {
 		return fault.Permanent("unpaid", errors.New("not this one"))
 	}}
 	p.Start(stagetest.Graph{Config: p.Config, Graph: goka.DefineGroup(goka.Group(p.Config.Name+".mine"), refusing.Edge())}).Drain()

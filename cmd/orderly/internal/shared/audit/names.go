@@ -10,7 +10,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/orderkey"
 )
 
 // names replaces each order id by a hash, and keeps the ids on disk for the few that a report lists.
@@ -29,7 +29,7 @@ func newNames(dir string) (*names, error) {
 }
 
 func (n *names) hash(order, tenant []byte) uint64 {
-	n.key = codecs.AppendOrderKey(n.key[:0], order, tenant)
+	n.key = orderkey.Append(n.key[:0], order, tenant)
 	hash := xxh3.HashSeed(n.key, n.seed)
 	if slot := &n.recent[hash%uint64(len(n.recent))]; *slot != hash {
 		*slot = hash
@@ -60,7 +60,7 @@ func (n *names) fill(orders []Order) error {
 			return err
 		}
 		if o := wanted[xxh3.HashSeed(n.key, n.seed)]; o != nil {
-			order, tenant, _ := codecs.SplitOrderKey(n.key)
+			order, tenant, _ := orderkey.Split(n.key)
 			o.Order, o.Tenant = string(order), string(tenant)
 			delete(wanted, o.hash)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
@@ -64,7 +65,7 @@ func (p *pass) checkPosition(ctx context.Context) error {
 	// Kafka comes first, since the database is ahead of it at every moment.
 	hops := p.hops()
 	last := hops[len(hops)-1]
-	acknowledged, err := apply.Acknowledged(ctx, p.cluster, last.Group, last.Topic)
+	acknowledged, err := topology.Acknowledged(ctx, p.cluster, last.Group, last.Topic)
 	if err != nil {
 		return err
 	}
@@ -186,7 +187,7 @@ func (p *pass) readTable(ctx context.Context) error {
 	return p.table.Read(ctx, func(row *sink.Row) error {
 		header = append(append(header[:0], row.Origin...), "@0"...) // the column has no timestamp
 		from, _ := p.originIn(header)
-		e := codecs.Event{Tenant: row.Tenant, Order: row.Order, Version: row.Version, Payload: row.Payload, Era: order.EraOf(string(row.Rank))}
+		e := codecs.Event{Tenant: row.Tenant, Order: row.Order, Version: row.Version, Payload: row.Payload, Era: versions.EraOf(string(row.Rank))}
 		f := p.factOf(&e, from, inOutput)
 		f.place = uint64(row.Seq)
 		f.identified, f.identity = false, 0 // a row has no event id

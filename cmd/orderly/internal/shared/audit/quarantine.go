@@ -8,6 +8,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
 )
 
@@ -42,7 +43,7 @@ func (p *pass) readQuarantine(ctx context.Context, settled map[int32]int64) erro
 		if q.Repair == formats.Replay || q.Repair == formats.Discard {
 			repairs[q.ID] = repair{q.Repair, at.Offset >= settled[at.Partition]}
 		} else if versions, ok := topology.ReadSkipped(q); ok {
-			order, tenant, _ := codecs.SplitOrderKey(q.Row)
+			order, tenant, _ := orderkey.Split(q.Row)
 			p.byOrder.add(fact{kind: skipped, order: p.names.hash(order, tenant), place: versions.To - versions.From + 1})
 		}
 	})

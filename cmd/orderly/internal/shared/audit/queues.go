@@ -15,8 +15,8 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/state/store"
 )
 
@@ -92,7 +92,7 @@ func (p *pass) readEntries(t *store.Table) (err error) {
 	return errors.Join(err, mirror.Queues(t, formats.Blocked, func(key []byte, head formats.Queue) error {
 		switch prefix := formats.Blocked.AppendEntryPrefix(nil, key); {
 		case head.ParkedBy != "":
-		case head.Reason == apply.ReasonLowPriority || head.Reason == apply.ReasonCoalescing:
+		case head.Reason == reasons.LowPriority || head.Reason == reasons.Coalescing:
 			return read(formats.Blocked, prefix, deferred)
 		case head.Reason == pipeline.ReasonResuming:
 			return read(formats.Blocked, prefix, resuming)

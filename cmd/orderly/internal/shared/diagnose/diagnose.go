@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/selectors"
 )
 
 // Config is the flags of a diagnosis. A zero field has the default that its flag has.
@@ -33,8 +33,8 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-func (c Config) extractor() (*codecs.Extractor, error) {
-	return codecs.NewExtractor(codecs.Field{Name: "order_id", Flag: "--order-field", Selector: c.OrderField, Optional: true})
+func (c Config) extractor() (*selectors.Extractor, error) {
+	return selectors.NewExtractor(selectors.Field{Name: "order_id", Flag: "--order-field", Selector: c.OrderField, Optional: true})
 }
 
 // Validate reports settings that cannot work, by flag.

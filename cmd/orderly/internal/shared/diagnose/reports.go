@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/orderkey"
 )
 
 // reportLife is how long a report is taken to describe its instance. An idle partition keeps its last one for ever.
@@ -46,7 +46,7 @@ func (rs reports) instances() (instances []Instance) {
 			in.Sink += float64(r.Sink) / window
 			in.GC += float64(r.GC) / window
 			for _, k := range r.Keys {
-				if order, tenant, ok := codecs.SplitOrderKey([]byte(k.Key)); ok {
+				if order, tenant, ok := orderkey.Split([]byte(k.Key)); ok {
 					k.Key = string(tenant) + "/" + string(order)
 				}
 				keys[k.Key] += float64(k.Weight) / window

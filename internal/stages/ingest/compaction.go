@@ -1,4 +1,4 @@
-package intake
+package ingest
 
 import (
 	"bytes"
@@ -10,7 +10,9 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -29,13 +31,13 @@ const (
 // Compaction does no harm where the newest state of an order suffices and no two orders share a key. The user says
 // the first with NewestSuffices. The settings of a change stream say it too: tombstones are skipped, versions may
 // have gaps, and each key names its order.
-func (c Config) CheckCompaction(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) error {
-	_, err := c.checkCompaction(ctx, cluster, topic)
+func CheckCompaction(ctx context.Context, c intake.Config, cluster *kafka.Cluster, topic *kafka.Topic) error {
+	_, err := checkCompaction(ctx, c, cluster, topic)
 	return err
 }
 
 // checkCompaction also returns how many keys it has seen.
-func (c Config) checkCompaction(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (int, error) {
+func checkCompaction(ctx context.Context, c intake.Config, cluster *kafka.Cluster, topic *kafka.Topic) (int, error) {
 	if !topic.LosesToCompaction() {
 		return 0, nil
 	}
@@ -46,7 +48,7 @@ func (c Config) checkCompaction(ctx context.Context, cluster *kafka.Cluster, top
 	if !c.NewestSuffices && !changeStream {
 		return 0, unproven
 	}
-	keys, err := c.sampleKeys(ctx, cluster, topic)
+	keys, err := sampleKeys(ctx, c, cluster, topic)
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("read the keys of the compacted topic %s: %w", topic.Name, err)
@@ -68,7 +70,7 @@ type keySample struct {
 	unnamed bool
 }
 
-func (c Config) sampleKeys(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (sample keySample, err error) {
+func sampleKeys(ctx context.Context, c intake.Config, cluster *kafka.Cluster, topic *kafka.Topic) (sample keySample, err error) {
 	parser, err := c.Parser()
 	if err != nil {
 		return sample, err
@@ -83,7 +85,7 @@ func (c Config) sampleKeys(ctx context.Context, cluster *kafka.Cluster, topic *k
 		if r.Value == nil || len(id) == 0 {
 			return
 		}
-		owner := string(codecs.AppendOrderKey(nil, id, tenant))
+		owner := string(orderkey.Append(nil, id, tenant))
 		earlier, seen := orders[string(r.Key)]
 		if seen && earlier != owner || bytes.Equal(r.Key, tenant) && !bytes.Equal(id, tenant) {
 			sample.shared = new(r.Position)
@@ -113,11 +115,11 @@ func hasWord(text, word []byte) bool {
 }
 
 // checkTopics leaves a missing topic to the caller, which knows its flag.
-func (c Config) checkTopics(ctx context.Context, cluster *kafka.Cluster, topics []string) error {
+func checkTopics(ctx context.Context, c intake.Config, cluster *kafka.Cluster, topics []string) error {
 	for _, name := range topics {
 		topic, err := cluster.Describe(ctx, name)
 		if err == nil {
-			err = c.CheckCompaction(ctx, cluster, topic)
+			err = CheckCompaction(ctx, c, cluster, topic)
 		}
 		if err != nil && !errors.Is(err, kafka.ErrNoTopic) {
 			return err
@@ -126,8 +128,8 @@ func (c Config) checkTopics(ctx context.Context, cluster *kafka.Cluster, topics 
 	return nil
 }
 
-// Watch returns a [pipeline.Config.Guard] that stops the stage once [Config.CheckCompaction] refuses one of the topics.
-func (c Config) Watch(cluster *kafka.Cluster, topics ...string) func(context.Context) error {
+// Watch returns a [pipeline.Config.Guard] that stops the stage once [CheckCompaction] refuses one of the topics.
+func Watch(c intake.Config, cluster *kafka.Cluster, topics ...string) func(context.Context) error {
 	sampled := map[string]time.Time{}
 	return func(ctx context.Context) error {
 		for _, name := range topics {
@@ -138,7 +140,7 @@ func (c Config) Watch(cluster *kafka.Cluster, topics ...string) func(context.Con
 			if err != nil {
 				return err
 			}
-			keys, err := c.checkCompaction(ctx, cluster, topic)
+			keys, err := checkCompaction(ctx, c, cluster, topic)
 			if errors.Is(err, ErrCompacted) {
 				return fault.Fatal(err)
 			} else if err != nil {

@@ -1,7 +1,7 @@
-package sequence
+package sequencer
 
 import (
-	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -39,7 +39,7 @@ func readTenants(assignment pipeline.Assignment) (*tenants, error) {
 
 // add notes that an order is in a partition, and returns the partitions that could have it too.
 func (t *tenants) add(key []byte, partition int32) []int32 {
-	_, tenant, _ := codecs.SplitOrderKey(key)
+	_, tenant, _ := orderkey.Split(key)
 	home, known := t.homes[string(tenant)]
 	switch {
 	case known && home == partition:

@@ -1,4 +1,4 @@
-package intake
+package ingest
 
 import (
 	"cmp"
@@ -10,14 +10,15 @@ import (
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
+	"github.com/orderly/orderly/processors/intake"
 )
 
 // Reader returns the settings of the stage that reads the source. That stage takes the start point that is recorded when
 // it first joins its group, and stops if compaction is turned on.
-func (c Config) Reader(stage pipeline.Config, records *topology.Catalog, source *Source) pipeline.Config {
+func Reader(c intake.Config, stage pipeline.Config, records *topology.Catalog, source *Source) pipeline.Config {
 	hasRead := false
 	stage.Start = "" // records before the start are read too, to seed their orders
-	stage.Guard = c.Watch(records.Cluster, source.Topics()...)
+	stage.Guard = Watch(c, records.Cluster, source.Topics()...)
 	stage.BeforeRead = func(ctx context.Context) error {
 		standing, err := enter(ctx, records, source, true)
 		if err != nil {

@@ -1,4 +1,4 @@
-package sequence
+package sequencer
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/sequence"
 )
 
 const horizonEvery = time.Second
@@ -20,8 +21,8 @@ type Horizon struct{ millis atomic.Int64 }
 func (h *Horizon) Time() time.Time { return time.UnixMilli(h.millis.Load()) }
 
 // Track returns a horizon that moves on while the group runs. Without timeouts none is needed.
-func (t Timeouts) Track(group *pipeline.Group, cluster *kafka.Cluster, hops ...kafka.Hop) *Horizon {
-	if t == (Timeouts{}) {
+func Track(t sequence.Timeouts, group *pipeline.Group, cluster *kafka.Cluster, hops ...kafka.Hop) *Horizon {
+	if t == (sequence.Timeouts{}) {
 		return nil
 	}
 	h := new(Horizon)

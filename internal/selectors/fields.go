@@ -1,13 +1,17 @@
-package codecs
+// Package selectors reads fields from the key, headers and JSON payload of a record.
+package selectors
 
 import (
 	"bytes"
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"unicode/utf8"
+
+	"github.com/orderly/orderly/internal/formats"
 )
 
 // MaxField is the most bytes in a selected field.
@@ -63,6 +67,16 @@ func NewExtractor(fields ...Field) (*Extractor, error) {
 	return x, nil
 }
 
+// OutsideValue returns the first field that may stand in the key or a header.
+func (x *Extractor) OutsideValue() (Field, bool) {
+	for i, places := range x.places {
+		if slices.ContainsFunc(places, func(p place) bool { return p.path == nil }) {
+			return x.fields[i], true
+		}
+	}
+	return Field{}, false
+}
+
 // NeedsJSON reports whether a required field is looked for in the payload first.
 func (x *Extractor) NeedsJSON() bool {
 	for i, places := range x.places {
@@ -82,7 +96,7 @@ type scanner struct {
 
 // Extract sets out[i] to the text of field i, or to nil where there is none. The texts may share r's
 // bytes. It selects all it can, and returns the first reason to refuse the record.
-func (x *Extractor) Extract(r *Record, out [][]byte) (refusal *Refusal) {
+func (x *Extractor) Extract(r *formats.Record, out [][]byte) (refusal *Refusal) {
 	s := x.pool.Get().(*scanner)
 	s.done = false
 	for i := range x.fields {
@@ -96,7 +110,7 @@ func (x *Extractor) Extract(r *Record, out [][]byte) (refusal *Refusal) {
 	return refusal
 }
 
-func (x *Extractor) field(s *scanner, r *Record, i int) ([]byte, *Refusal) {
+func (x *Extractor) field(s *scanner, r *formats.Record, i int) ([]byte, *Refusal) {
 	f := &x.fields[i]
 	var unreadable error
 	for j := range x.places[i] {
@@ -108,7 +122,7 @@ func (x *Extractor) field(s *scanner, r *Record, i int) ([]byte, *Refusal) {
 			text = r.Header(p.header)
 		default:
 			if !s.done {
-				s.text = Unframe(r.Value)
+				s.text = formats.Unframe(r.Value)
 				s.done, s.err = true, s.document(&x.root)
 			}
 			unreadable = s.err

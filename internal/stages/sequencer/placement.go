@@ -1,4 +1,4 @@
-package sequence
+package sequencer
 
 import (
 	"fmt"
@@ -7,9 +7,9 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
-	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -19,7 +19,7 @@ const toRekey = "hand back with `orderly handback --repeat`, and start `rekey` f
 // placement stops an in-place applier when an order is in two partitions of the source. Each partition has its own
 // state, so neither would know what the other has released. An order is checked once, before its first delivery.
 type placement struct {
-	source *intake.Source
+	source *ingest.Source
 
 	mu      sync.Mutex
 	current *neighbours

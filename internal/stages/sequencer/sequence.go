@@ -1,5 +1,5 @@
-// Package sequence releases each order's events in version order, once each.
-package sequence
+// Package sequencer releases each order's events in version order, once each.
+package sequencer
 
 import (
 	"bytes"
@@ -11,10 +11,14 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/reasons"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
-	"github.com/orderly/orderly/processors/intake"
+	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -29,17 +33,14 @@ const (
 	CountCoalesced      = "coalesced"
 )
 
-// ReasonGap is why a held order waits.
-const ReasonGap = "version_gap"
-
 // Sequencer runs the order state machine on a stage's table and held queue.
 type Sequencer struct {
 	Rules order.Rules
-	Timeouts
+	sequence.Timeouts
 	// Horizon, which the timeouts need, says up to what time the source has been sequenced.
 	Horizon *Horizon
 	// Source is set when the input is the source itself, and not NAME.by-order.
-	Source *intake.Source
+	Source *ingest.Source
 	// Release passes an event on.
 	Release func(c *pipeline.Context, e codecs.Event)
 	// OneByOne gives each release a task of its own, so that a failure is blamed on the right event.
@@ -51,7 +52,7 @@ type Sequencer struct {
 }
 
 // Graph returns the stage that reads NAME.by-order and writes NAME.sequenced.
-func Graph(name string, rules order.Rules, timeouts Timeouts, horizon *Horizon) *goka.GroupGraph {
+func Graph(name string, rules order.Rules, timeouts sequence.Timeouts, horizon *Horizon) *goka.GroupGraph {
 	sequenced := topology.SequencedTopic(name)
 	s := &Sequencer{Rules: rules, Timeouts: timeouts, Horizon: horizon, Release: func(c *pipeline.Context, e codecs.Event) {
 		var scratch [8]codecs.Header
@@ -66,7 +67,7 @@ func Graph(name string, rules order.Rules, timeouts Timeouts, horizon *Horizon) 
 
 // Stream returns the sequencer as an input of a graph that has a table.
 func (s *Sequencer) Stream(topic string) pipeline.Stream {
-	stream := pipeline.Stream{Topic: topic, Handle: s.offer, OrderBy: codecs.OrderOf, Command: s.command}
+	stream := pipeline.Stream{Topic: topic, Handle: s.offer, OrderBy: orderkey.Of, Command: s.command}
 	if s.Source != nil {
 		stream.OrderBy = s.Source.OrderOf
 		stream.WhenGrown = toRekey
@@ -108,7 +109,7 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 		s.release(c, &state, e)
 		s.drain(c, &state, !s.OneByOne)
 	case verdict == order.Hold:
-		c.Held().Put(order.Number(e.Version), c.Record(), ReasonGap)
+		c.Held().Put(versions.Number(e.Version), c.Record(), reasons.Gap)
 		if e.Seed == "" && state.Held > 1 && len(state.Version) == 0 {
 			s.adoptSeeds(c, &state)
 		}
@@ -119,7 +120,7 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 	case verdict == order.Unproven:
 		s.refuse(c, verdict, &state, &e) // and the state remembers the doubt
 	case e.Seed != "":
-		c.Count(intake.CountBeforeStart)
+		c.Count(ingest.CountBeforeStart)
 		return nil
 	case verdict == order.Duplicate:
 		c.Count(CountDuplicates)
@@ -172,7 +173,7 @@ func (s *Sequencer) reread(entry *formats.Entry) (e codecs.Event) {
 }
 
 func (s *Sequencer) heldAt(c *pipeline.Context, version []byte) order.Print {
-	entry, ok := c.Held().Get(order.Number(version))
+	entry, ok := c.Held().Get(versions.Number(version))
 	if !ok {
 		return order.Print{}
 	}
@@ -182,7 +183,7 @@ func (s *Sequencer) heldAt(c *pipeline.Context, version []byte) order.Print {
 
 func (s *Sequencer) release(c *pipeline.Context, state *order.State, e codecs.Event) {
 	if e.Seed != "" {
-		c.Count(intake.CountBeforeStart)
+		c.Count(ingest.CountBeforeStart)
 		return
 	}
 	if s.Coalesce != nil && s.superseded(c, *state) {
@@ -203,7 +204,7 @@ func (s *Sequencer) superseded(c *pipeline.Context, state order.State) bool {
 		return false
 	}
 	e := s.reread(&next)
-	sameOrder := bytes.Equal(codecs.AppendOrderKey(nil, e.Order, e.Tenant), c.OrderingKey())
+	sameOrder := bytes.Equal(orderkey.Append(nil, e.Order, e.Tenant), c.OrderingKey())
 	usable := e.Payload != nil && e.Seed == "" && (e.Version != nil || s.Rules.Mode == order.Arrival)
 	return sameOrder && usable && s.Rules.Step(&state, s.stepAgainst(c, &state, &e), 0) == order.Release
 }
@@ -256,7 +257,7 @@ var explanations = map[order.Verdict]string{
 
 func (s *Sequencer) refuse(c *pipeline.Context, verdict order.Verdict, state *order.State, e *codecs.Event) {
 	if e.Seed != "" {
-		c.Count(intake.CountBeforeStart)
+		c.Count(ingest.CountBeforeStart)
 		return
 	}
 	if verdict == order.Conflict || verdict == order.ContentConflict {

@@ -1,4 +1,4 @@
-package sequence
+package sequencer
 
 import (
 	"context"
@@ -14,8 +14,9 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/processors/intake"
 )
 
 // scout knows which orders are in the partitions of other instances. It reads their tables, and the source beyond
@@ -25,7 +26,7 @@ import (
 // order's records in two partitions one was written first, so the instance that has the second is sure to stop.
 type scout struct {
 	ctx          context.Context
-	source       *intake.Source
+	source       *ingest.Source
 	group, table string
 	foreign      []int32
 	seed         uint64
@@ -41,7 +42,7 @@ type scout struct {
 }
 
 // newScout returns nil if there are no other instances to look at.
-func newScout(assignment pipeline.Assignment, source *intake.Source, group string) (*scout, error) {
+func newScout(assignment pipeline.Assignment, source *ingest.Source, group string) (*scout, error) {
 	if source.Cluster == nil {
 		return nil, nil
 	}
@@ -160,6 +161,6 @@ func (s *scout) orderOf(r *kgo.Record) []byte {
 	if s.source.Parse(&record, &e) != nil {
 		return nil
 	}
-	s.key = codecs.AppendOrderKey(s.key[:0], e.Order, e.Tenant)
+	s.key = orderkey.Append(s.key[:0], e.Order, e.Tenant)
 	return s.key
 }

@@ -1,4 +1,5 @@
-package codecs
+// Package orderkey spells the keys under which tables and topics keep an order.
+package orderkey
 
 import (
 	"bytes"
@@ -6,22 +7,22 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 )
 
-// AppendOrderKey appends the table key of an order. With an empty tenant it is also the prefix of the
+// Append appends the table key of an order. With an empty tenant it is also the prefix of the
 // keys of that order id in every tenant. The order id comes first, with each NUL escaped.
-func AppendOrderKey(dst, order, tenant []byte) []byte {
-	return append(append(AppendOrderPrefix(dst, order), 0, 1), tenant...)
+func Append(dst, order, tenant []byte) []byte {
+	return append(append(AppendPrefix(dst, order), 0, 1), tenant...)
 }
 
-// AppendOrderPrefix appends what the key of every order whose id starts with prefix starts with.
-func AppendOrderPrefix(dst, prefix []byte) []byte {
+// AppendPrefix appends what the key of every order whose id starts with prefix starts with.
+func AppendPrefix(dst, prefix []byte) []byte {
 	if bytes.IndexByte(prefix, 0) >= 0 {
 		prefix = bytes.ReplaceAll(prefix, []byte{0}, []byte{0, 0xFF})
 	}
 	return append(dst, prefix...)
 }
 
-// SplitOrderKey reverses [AppendOrderKey].
-func SplitOrderKey(key []byte) (order, tenant []byte, ok bool) {
+// Split reverses [Append].
+func Split(key []byte) (order, tenant []byte, ok bool) {
 	order, tenant, ok = bytes.Cut(key, []byte{0, 1})
 	return bytes.ReplaceAll(order, []byte{0, 0xFF}, []byte{0}), tenant, ok
 }
@@ -29,20 +30,20 @@ func SplitOrderKey(key []byte) (order, tenant []byte, ok bool) {
 // TenantScope appends the key that all orders of a key's tenant share when a pipeline keeps tenant-wide order.
 func TenantScope(dst, orderKey []byte) []byte {
 	_, tenant, _ := bytes.Cut(orderKey, []byte{0, 1})
-	return AppendOrderKey(dst, nil, tenant)
+	return Append(dst, nil, tenant)
 }
 
-// TenantOrderKey returns TENANT/ORDER, with % and / in the tenant written as %25 and %2F.
-func TenantOrderKey(tenant, order []byte) []byte {
+// Text returns TENANT/ORDER, with % and / in the tenant written as %25 and %2F.
+func Text(tenant, order []byte) []byte {
 	key := bytes.ReplaceAll(bytes.ReplaceAll(tenant, []byte("%"), []byte("%25")), []byte("/"), []byte("%2F"))
 	return append(append(key, '/'), order...)
 }
 
-// OrderOf appends the table key of the order that a record of Orderly's belongs to.
-func OrderOf(dst []byte, r *Record) []byte {
+// Of appends the table key of the order that a record of Orderly's belongs to.
+func Of(dst []byte, r *formats.Record) []byte {
 	var tenant []byte
 	if headers, first := formats.FindOwn(r.Headers); first >= 0 {
 		tenant, _ = formats.CutTenant(&headers[first])
 	}
-	return AppendOrderKey(dst, r.Key, tenant)
+	return Append(dst, r.Key, tenant)
 }

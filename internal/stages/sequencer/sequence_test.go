@@ -1,4 +1,4 @@
-package sequence_test
+package sequencer_test
 
 import (
 	"database/sql"
@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/processors/sink"
@@ -90,7 +91,7 @@ func TestOneIDWithTwoContents(t *testing.T) {
 			running.Drain().Stop()
 			r.schema.Duplicates = codecs.ByID
 			r.Produce(r.event("o", 2, "e2", "555"))
-			if n := r.run().Count(sequence.CountDuplicates); n != 1 {
+			if n := r.run().Count(sequencer.CountDuplicates); n != 1 {
 				r.T.Errorf("--duplicates id counted %d", n)
 			}
 			r.expect([]*kgo.Record{second}, "event_id_conflict", "event_id_conflict")
@@ -127,7 +128,7 @@ func TestNothingIsDeliveredAgainAfterExpiry(t *testing.T) {
 			r.Produce(events[:2]...)
 			r.timeouts.ExpireIdle = time.Millisecond
 			running := r.run()
-			testenv.Eventually(r.T, "the order expires", func() bool { return running.Count(sequence.CountExpired) > 0 })
+			testenv.Eventually(r.T, "the order expires", func() bool { return running.Count(sequencer.CountExpired) > 0 })
 			running.Stop()
 			r.timeouts.ExpireIdle = 0
 			r.Produce(r.event("o", 1, "a", ""), r.event("o", 2, "b", ""), events[2])
@@ -145,7 +146,7 @@ func TestABAInOneVersionWithNoIDs(t *testing.T) {
 	bothLayouts(t, order.Increasing, func(r *rig) {
 		a, b, c := func() *kgo.Record { return r.event("o", 5, "", "A") }, func() *kgo.Record { return r.event("o", 5, "", "B") }, r.event("o", 6, "", "C")
 		r.Produce(a(), a(), b(), b(), a(), b(), c, a(), b())
-		if n := r.run().Count(sequence.CountDuplicates); n != 4 {
+		if n := r.run().Count(sequencer.CountDuplicates); n != 4 {
 			r.T.Errorf("%d duplicates, want the two retries and the two of an older version", n)
 		}
 		r.expect([]*kgo.Record{a(), b(), c}, "duplicate_unproven", "duplicate_unproven")

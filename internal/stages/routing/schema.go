@@ -1,10 +1,11 @@
-package route
+package routing
 
 import (
 	"fmt"
 	"strings"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/topology"
 )
 
 // CheckSchema refuses selectors that would read an event differently on the two routes, whose keys differ.
@@ -23,4 +24,17 @@ func CheckSchema(schema codecs.Schema) error {
 		}
 	}
 	return nil
+}
+
+// RequireMigration returns the source of a pipeline that is moving its producers.
+func RequireMigration(records *topology.Catalog) (*topology.Source, error) {
+	source, err := records.RequireSource()
+	if err == nil && source.Retired != "" {
+		err = fmt.Errorf("pipeline %q has retired topic %s; produce to %s, keyed by order id", records.Name, source.Retired, source.Topic)
+	} else if err == nil && source.RouteTo == "" {
+		err = fmt.Errorf("pipeline %q is not moving its producers; start rekey with --route-to first", records.Name)
+	} else if err == nil {
+		err = CheckSchema(source.Schema)
+	}
+	return source, err
 }

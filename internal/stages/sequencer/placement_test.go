@@ -1,4 +1,4 @@
-package sequence_test
+package sequencer_test
 
 import (
 	"fmt"
@@ -9,7 +9,7 @@ import (
 
 	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/cli"
-	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/test/stagetest"
 	"github.com/orderly/orderly/test/testenv"
 )
@@ -41,7 +41,7 @@ func TestInPlaceAnOrderInTwoPartitionsStopsEachStart(t *testing.T) {
 func TestInPlaceAnOrderIsFoundInALargeTable(t *testing.T) {
 	r := inPlace(t)
 	var others []*kgo.Record
-	for i := range sequence.ScannedRows + 1 {
+	for i := range sequencer.ScannedRows + 1 {
 		others = append(others, r.Event("other", fmt.Sprint(i), 1))
 	}
 	r.ProduceTo(0, append(others, r.Event("t", "o", 1))...)
@@ -56,7 +56,7 @@ func TestInPlaceAnExpiredOrderIsStillFound(t *testing.T) {
 	r.ProduceTo(0, r.Event("t", "o", 1))
 	r.timeouts.ExpireIdle = time.Millisecond
 	running := r.run()
-	testenv.Eventually(t, "the order expires", func() bool { return running.Count(sequence.CountExpired) > 0 })
+	testenv.Eventually(t, "the order expires", func() bool { return running.Count(sequencer.CountExpired) > 0 })
 	running.Stop()
 	r.ProduceTo(1, r.Event("t", "o", 1))
 	r.Start(r.applier()).Failure(stopped...)

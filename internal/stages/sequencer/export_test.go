@@ -1,3 +1,3 @@
-package sequence
+package sequencer
 
 const ScannedRows = scannedRows

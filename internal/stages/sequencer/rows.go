@@ -1,4 +1,4 @@
-package sequence
+package sequencer
 
 import (
 	"bytes"

@@ -1,8 +1,6 @@
-// Package route moves producers from a tenant-keyed topic to an order-keyed one without splitting an order.
-//
-// The router, a stage that runs inside rekey, decides each order's route and publishes it in a table.
-// A [Producer] asks it, and follows that table. No producer's clock takes part.
-package route
+// Package routing has the router, which decides each order's route, and the requests and table entries that it
+// exchanges with producers and the operator's tools.
+package routing
 
 import (
 	"crypto/sha256"
@@ -16,12 +14,13 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/orderkey"
 )
 
 // RequestsTopic names the router's input.
 func RequestsTopic(name string) string { return name + ".route-requests" }
 
-// TableTopic names the routing table. Its keys are codecs.TenantOrderKey, and its values an [Entry].
+// TableTopic names the routing table. Its keys are orderkey.Text, and its values an [Entry].
 func TableTopic(name string) string { return name + ".routes" }
 
 // Route is one of the two topics.
@@ -73,7 +72,8 @@ type Mark struct {
 	Token   string `json:"token"`
 }
 
-func markOf(e *codecs.Event) Mark {
+// MarkOf returns the mark that names an event.
+func MarkOf(e *codecs.Event) Mark {
 	content := e.ID
 	if content == nil {
 		content = e.Payload
@@ -84,7 +84,7 @@ func markOf(e *codecs.Event) Mark {
 
 func decode[T any](data []byte, into *T, version *int) error {
 	if err := json.Unmarshal(data, into); err != nil || *version != format {
-		return fmt.Errorf("routing entry: %w", codecs.ErrFormat)
+		return fmt.Errorf("routing entry: %w", formats.ErrFormat)
 	}
 	return nil
 }
@@ -135,7 +135,7 @@ type Policy struct {
 }
 
 func (p *Policy) routeOf(tenant, order []byte) Route {
-	if slices.Contains(p.Tenants, string(tenant)) || int(xxh3.Hash(codecs.TenantOrderKey(tenant, order))%100) < p.Percent {
+	if slices.Contains(p.Tenants, string(tenant)) || int(xxh3.Hash(orderkey.Text(tenant, order))%100) < p.Percent {
 		return New
 	}
 	return Old

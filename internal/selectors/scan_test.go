@@ -1,4 +1,4 @@
-package codecs
+package selectors
 
 import (
 	"bytes"

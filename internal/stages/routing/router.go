@@ -1,4 +1,4 @@
-package route
+package routing
 
 import (
 	"cmp"
@@ -13,7 +13,9 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/state/order"
 )
@@ -52,8 +54,8 @@ func Add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster, con
 func Graph(name string, mode order.Mode, policy func() *Policy) *goka.GroupGraph {
 	r := &router{TableTopic(name), mode, policy}
 	return goka.DefineGroup(goka.Group(topology.RouteGroup(name)),
-		pipeline.Stream{Topic: RequestsTopic(name), OrderBy: codecs.OrderOf, Handle: r.withRow(r.request)}.Edge(),
-		pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: codecs.OrderOf, Handle: r.withRow(r.released)}.Edge(),
+		pipeline.Stream{Topic: RequestsTopic(name), OrderBy: orderkey.Of, Handle: r.withRow(r.request)}.Edge(),
+		pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: orderkey.Of, Handle: r.withRow(r.released)}.Edge(),
 		goka.Persist(new(codec.Bytes)),
 		pipeline.Internal(goka.Stream(RequestsTopic(name)), new(codec.Bytes)),
 		pipeline.Published(goka.Stream(r.table), new(codec.Bytes)),
@@ -110,14 +112,14 @@ func (r *router) withRow(change func(c *pipeline.Context, row *Row, tenant []byt
 		c.SetRow(stored)
 		if asked || row.Phase != was.Phase || row.Moves != was.Moves {
 			entry, _ := json.Marshal(row.Entry) // part of the row, which was encoded
-			c.Send(r.table, codecs.TenantOrderKey(tenant, c.Record().Key), entry, nil)
+			c.Send(r.table, orderkey.Text(tenant, c.Record().Key), entry, nil)
 		}
 		return err
 	}
 }
 
 func (r *router) reached(row *Row) bool {
-	ahead := order.Compare([]byte(row.Released.Version), []byte(row.Last.Version))
+	ahead := versions.Compare([]byte(row.Released.Version), []byte(row.Last.Version))
 	return ahead > 0 || ahead == 0 && (r.mode == order.Dense || row.Released.Token == row.Last.Token || slices.Contains(row.Tied, row.Last.Token))
 }
 
@@ -204,7 +206,7 @@ func (r *router) released(c *pipeline.Context, row *Row, tenant []byte) bool {
 	} else {
 		row.Tied = nil
 	}
-	row.Released, row.ReleasedAt, row.Ended = markOf(&e), c.Timestamp().UnixMilli(), e.Final
+	row.Released, row.ReleasedAt, row.Ended = MarkOf(&e), c.Timestamp().UnixMilli(), e.Final
 	if policy := r.policy(); !row.Ended && policy.Version >= row.Policy && (policy.Existing == Barrier || policy.Existing == Merge) {
 		r.leave(row, policy.routeOf(tenant, e.Order), policy.Existing == Merge)
 	}

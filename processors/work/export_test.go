@@ -1,0 +1,6 @@
+package work
+
+const (
+	HeaderDeliveries    = headerDeliveries
+	HeaderSchemaVersion = headerSchemaVersion
+)
