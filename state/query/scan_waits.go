@@ -98,7 +98,7 @@ func (s *snapshot) offer(f Filter, o *stored, found *page[[]byte]) error {
 		return at
 	}
 	// An older wait in a queue of the order's own puts it on the page through that queue, but its tenant's does not.
-	if !o.indexed || !(f.Stuck && s.source.TenantWide) && !found.wants(placeOf()) {
+	if !o.indexed || (!f.Stuck || !s.source.TenantWide) && !found.wants(placeOf()) {
 		return nil
 	}
 	if !f.Stuck && f.Status == "" {

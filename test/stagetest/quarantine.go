@@ -17,9 +17,7 @@ func (p *Pipeline) WriteQuarantine(entries ...*formats.Quarantined) {
 	for _, entry := range entries {
 		for _, part := range entry.Encode(1 << 20) {
 			record := &kgo.Record{Topic: catalog.QuarantineTopic(p.Config.Name), Key: part.Key, Value: part.Value, Timestamp: entry.At}
-			for _, h := range part.Headers {
-				record.Headers = append(record.Headers, kgo.RecordHeader(h))
-			}
+			record.Headers = append(record.Headers, part.Headers...)
 			records = append(records, record)
 		}
 	}
