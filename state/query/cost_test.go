@@ -99,7 +99,8 @@ func liveHeap() int64 {
 }
 
 func TestMemoryPerOrderAndEntryIsBounded(t *testing.T) {
-	const few, many = 15_000, 45_000 // both overflow the caches
+	// Both overflow the caches. The heap varies by over a megabyte between runs, which their difference must dwarf.
+	const few, many = 15_000, 215_000
 	for _, c := range []struct {
 		name      string
 		fill      func(p *stagetest.Pipeline, n int)
