@@ -3,11 +3,8 @@ package catalog
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/orderly/orderly/internal/kafka"
 )
@@ -51,22 +48,19 @@ type Progress struct {
 
 func readProgress(ctx context.Context, cluster *kafka.Cluster, group, topic string) (Progress, error) {
 	progress := Progress{Committed: map[int32]int64{}, Failures: map[int32]Failure{}}
-	offsets, err := cluster.Admin.FetchOffsets(ctx, group)
-	if err == nil {
-		err = offsets.Error()
+	position, err := PositionOf(ctx, cluster, group)
+	if err != nil {
+		return progress, err
 	}
-	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return progress, fmt.Errorf("fetch the offsets of group %s: %w", group, err)
-	}
-	for partition, offset := range offsets[topic] {
-		if offset.At < 0 {
+	for _, offset := range position {
+		if offset.Topic != topic {
 			continue
 		}
-		progress.Committed[partition] = offset.At
+		progress.Committed[offset.Partition] = offset.At
 		var metadata failing
 		_ = json.Unmarshal([]byte(offset.Metadata), &metadata) // other tools write other metadata
 		if metadata.Failure != nil {
-			progress.Failures[partition] = *metadata.Failure
+			progress.Failures[offset.Partition] = *metadata.Failure
 		}
 	}
 	return progress, nil

@@ -3,10 +3,6 @@ package catalog
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/orderly/orderly/internal/kafka"
 )
@@ -27,19 +23,16 @@ func WithMark(report, mark string) string {
 
 // Marks returns the mark of each partition for which a group has an offset. It is empty for an offset without one.
 func Marks(ctx context.Context, cluster *kafka.Cluster, group, topic string) (map[int32]string, error) {
-	offsets, err := cluster.Admin.FetchOffsets(ctx, group)
-	if err == nil {
-		err = offsets.Error()
-	}
-	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, fmt.Errorf("fetch the offsets of group %s: %w", group, err)
+	position, err := PositionOf(ctx, cluster, group)
+	if err != nil {
+		return nil, err
 	}
 	marks := map[int32]string{}
-	for partition, offset := range offsets[topic] {
-		if offset.At >= 0 {
+	for _, offset := range position {
+		if offset.Topic == topic {
 			var m marked
 			_ = json.Unmarshal([]byte(offset.Metadata), &m) // other tools write other metadata
-			marks[partition] = m.Mark
+			marks[offset.Partition] = m.Mark
 		}
 	}
 	return marks, nil

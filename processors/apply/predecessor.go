@@ -16,8 +16,11 @@ import (
 // Its keys cannot be derived if it has moved, or if it began under stored format 1.
 func (c Config) predecessor(ctx context.Context, records *topology.Catalog) (*topology.Applier, error) {
 	source, err := records.RequireSource()
-	if err != nil || !sameTakeOver(source, source) {
+	if err != nil {
 		return nil, err
+	}
+	if _, tookOver := catalog.Point(source.Start).Group(); !tookOver {
+		return nil, nil
 	}
 	found, err := topology.Survey(ctx, records.Cluster, c.logger(), func(other *topology.Catalog) ([]topology.Applier, error) {
 		theirs, err := other.Source()

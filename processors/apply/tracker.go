@@ -141,9 +141,9 @@ func (t *tracker) Watch(ctx context.Context) error {
 
 // check compares the database with what is known. A database that does not answer is left to the deliveries.
 func (t *tracker) check(ctx context.Context, before, now map[int32]progress) error {
-	stored, err := t.database.Positions(ctx)
-	if errors.Is(err, sink.ErrVanished) && t.stillGone(ctx) {
-		return fault.Fatal(err)
+	stored, err := t.positions(ctx)
+	if fault.IsFatal(err) {
+		return err
 	} else if err != nil {
 		return nil
 	}
@@ -161,6 +161,15 @@ func (t *tracker) check(ctx context.Context, before, now map[int32]progress) err
 		_ = t.writeAt(ctx, nil, idle) // the next check tries again
 	}
 	return nil
+}
+
+// positions reads the database's. The error is fatal if the destination stays gone.
+func (t *tracker) positions(ctx context.Context) (map[string]sink.Position, error) {
+	stored, err := t.database.Positions(ctx)
+	if errors.Is(err, sink.ErrVanished) && t.stillGone(ctx) {
+		return nil, fault.Fatal(err)
+	}
+	return stored, err
 }
 
 // stillGone gives a table that is being swapped or restored the time to come back.
@@ -215,10 +224,8 @@ func (t *tracker) Resume(ctx context.Context, committed map[int32]pipeline.Check
 // awaitPositions waits for a database that is down, since leaving the group would only move the wait.
 func (t *tracker) awaitPositions(ctx context.Context) (map[string]sink.Position, error) {
 	for {
-		stored, err := t.database.Positions(ctx)
-		if errors.Is(err, sink.ErrVanished) && t.stillGone(ctx) {
-			return nil, fault.Fatal(err)
-		} else if err == nil || ctx.Err() != nil {
+		stored, err := t.positions(ctx)
+		if err == nil || fault.IsFatal(err) || ctx.Err() != nil {
 			return stored, err
 		}
 		t.log.Warn("waiting for the sink", "error", err)

@@ -57,11 +57,8 @@ func (*postgres) lockOwners(ctx context.Context, tx *sql.Tx) error {
 func (*sqliteFile) lockOwners(context.Context, *sql.Tx) error { return nil }
 
 func (s *sqlSink) exists(ctx context.Context, tx *sql.Tx, t *table) (bool, error) {
-	found, err := scanColumns(s.engine.describe(ctx, tx, t))
-	if err != nil {
-		return false, fmt.Errorf("read the columns of %s: %w", t, err)
-	}
-	return len(found) > 0, nil
+	found, err := s.columns(ctx, tx, t)
+	return len(found) > 0, err
 }
 
 // claimTable finds or makes the owner's row, and points the sink at the rows that it names.
@@ -170,9 +167,9 @@ func (s *sqlSink) renewOwner(ctx context.Context, tx *sql.Tx, q *request, own *o
 }
 
 func (s *sqlSink) addOwner(ctx context.Context, tx *sql.Tx, q *request) error {
-	found, err := scanColumns(s.engine.describe(ctx, tx, s.table))
+	found, err := s.columns(ctx, tx, s.table)
 	if err != nil {
-		return fmt.Errorf("read the columns of %s: %w", s.table, err)
+		return err
 	}
 	q.exists = len(found) > 0
 	if q.exists {

@@ -176,11 +176,20 @@ func (s *sqlSink) prepare(ctx context.Context, tx *sql.Tx) error {
 	return s.prepareTable(ctx, tx)
 }
 
+// columns returns a table's, and none if it is missing.
+func (s *sqlSink) columns(ctx context.Context, tx *sql.Tx, t *table) ([]foundColumn, error) {
+	found, err := scanColumns(s.engine.describe(ctx, tx, t))
+	if err != nil {
+		return nil, fmt.Errorf("read the columns of %s: %w", t, err)
+	}
+	return found, nil
+}
+
 // prepareTable looks before it creates, since even CREATE TABLE IF NOT EXISTS needs the right to create.
 func (s *sqlSink) prepareTable(ctx context.Context, tx *sql.Tx) error {
-	found, err := scanColumns(s.engine.describe(ctx, tx, s.table))
+	found, err := s.columns(ctx, tx, s.table)
 	if err != nil {
-		return fmt.Errorf("read the columns of %s: %w", s.table, err)
+		return err
 	}
 	if len(found) == 0 {
 		if err := s.engine.create(ctx, tx, s.table); err != nil {
