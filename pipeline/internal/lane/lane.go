@@ -33,6 +33,8 @@ type Lane struct {
 	mu     sync.Mutex
 	inbox  inbox
 	window window.Window[*Task]
+	// freed counts the tasks that have left the window since the lane's goroutine was last told.
+	freed  int64
 	timers scheduler.Timers
 	// injected are tasks that come from neither Kafka nor a timer, and are not admitted yet.
 	injected    []*Task
@@ -166,9 +168,21 @@ func (l *Lane) advance() {
 		}
 		l.resize(t, -1, -t.progress.size)
 		l.collect(t)
-		if l.inbox.waiting() || len(l.injected) > 0 || l.timers.Pending() {
-			l.Nudge()
-		}
+		l.madeRoom()
+	}
+}
+
+// madeRoom wakes the lane's goroutine once a part of the window is free, so that it admits runs of records
+// and not one for each that leaves.
+func (l *Lane) madeRoom() {
+	const part = 64
+	l.freed++
+	if l.freed < l.load.tasks.Load()/part {
+		return
+	}
+	l.freed = 0
+	if l.inbox.waiting() || len(l.injected) > 0 || l.timers.Pending() {
+		l.Nudge()
 	}
 }
 

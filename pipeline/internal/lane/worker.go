@@ -51,7 +51,7 @@ func (l *Lane) run(t *Task) {
 	}
 	err := t.start()
 	if !began.IsZero() {
-		l.set.usage.Spend(t.scope, weight*now().Sub(began))
+		l.set.usage.Sample(t.scope, weight*now().Sub(began), l.set.health.Workers)
 	}
 	if t.attempt.deferral != nil {
 		t.attempt.deferral.report(t, err)

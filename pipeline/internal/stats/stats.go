@@ -4,6 +4,7 @@ package stats
 import (
 	"encoding/json"
 	"maps"
+	"math/rand/v2"
 	"runtime/metrics"
 	"sync"
 	"sync/atomic"
@@ -77,6 +78,15 @@ func (u *Usage) Spend(key []byte, d time.Duration) {
 	defer u.mu.Unlock()
 	u.keys.Size = 16
 	u.keys.Add(key[:min(len(key), 100)], int64(d))
+}
+
+// Sample is Spend for calls that are too many to count one by one. A short call is charged a whole step or nothing,
+// which is right on average. The step grows with the workers, so a busy instance still counts enough of them.
+func (u *Usage) Sample(key []byte, d time.Duration, workers int) {
+	step := time.Duration(min(workers, 16)) * time.Millisecond
+	if d >= step || rand.N(step) < d {
+		u.Spend(key, max(d, step))
+	}
 }
 
 // Report returns the latest [catalog.Report] as JSON. It makes a new one every few seconds.
