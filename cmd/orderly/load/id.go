@@ -2,6 +2,8 @@ package load
 
 import (
 	"bytes"
+	"encoding/binary"
+	"encoding/hex"
 	"math/bits"
 	"strconv"
 	"strings"
@@ -20,20 +22,40 @@ const (
 	unscramble = 0xf1de83e19937733d // the inverse of scramble, modulo 2^64
 
 	orderPrefix = "o-"
+
+	uuidLength = 36
+	uuidTail   = 10 // the hex digits that hold the id
 )
 
 // OrderID returns the id of order n, counted from 0.
 func (s Spec) OrderID(n int64) string {
-	var id [len(orderPrefix) + idLength]byte
+	var id [uuidLength]byte
 	return string(s.appendOrderID(id[:0], n))
 }
 
 func (s *Spec) appendOrderID(b []byte, order int64) []byte {
-	return s.appendID(append(b, orderPrefix...), order)
+	return s.appendID(b, orderPrefix, order)
 }
 
-func (s *Spec) appendID(b []byte, n int64) []byte {
-	return appendDigits(b, (uint64(n)+mix(s.Seed))*scramble)
+// appendID writes id n, as a UUID or else as prefix and digits.
+func (s *Spec) appendID(b []byte, prefix string, n int64) []byte {
+	x := (uint64(n) + mix(s.Seed)) * scramble
+	if s.UUIDs {
+		r := newRandom(x, int64(len(prefix))) // an event and an order of one number differ
+		return appendUUID(b, r.next(), r.next()&^idMask|x&idMask)
+	}
+	return appendDigits(append(b, prefix...), x)
+}
+
+func appendUUID(b []byte, high, low uint64) []byte {
+	var id [16]byte
+	binary.BigEndian.PutUint64(id[:], high)
+	binary.BigEndian.PutUint64(id[8:], low)
+	id[6], id[8] = 0x40|id[6]&0x0f, 0x80|id[8]&0x3f // version 4
+	for _, part := range [][]byte{id[:4], id[4:6], id[6:8], id[8:10]} {
+		b = append(hex.AppendEncode(b, part), '-')
+	}
+	return hex.AppendEncode(b, id[10:])
 }
 
 func appendDigits(b []byte, x uint64) []byte {
@@ -45,20 +67,17 @@ func appendDigits(b []byte, x uint64) []byte {
 }
 
 func (s *Spec) orderNumber(id []byte) (order int64, ok bool) {
-	digits, ok := bytes.CutPrefix(id, []byte(orderPrefix))
-	if !ok || len(digits) != idLength {
-		return 0, false
+	digits, alphabet := bytes.TrimPrefix(id, []byte(orderPrefix)), idDigits
+	if s.UUIDs {
+		digits, alphabet = id[max(0, len(id)-uuidTail):], idDigits[:16]
 	}
 	var x uint64
 	for _, c := range digits {
-		digit := strings.IndexByte(idDigits, c)
-		if digit < 0 {
-			return 0, false
-		}
-		x = x<<5 | uint64(digit)
+		x = x*uint64(len(alphabet)) + uint64(strings.IndexByte(alphabet, c))
 	}
 	order = int64((x*unscramble - mix(s.Seed)) & idMask)
-	return order, order < s.Orders()
+	var want [uuidLength]byte
+	return order, order < s.Orders() && bytes.Equal(id, s.appendOrderID(want[:0], order))
 }
 
 func (s *Spec) appendTenant(b []byte, order int64) []byte {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -45,6 +47,7 @@ func TestShapes(t *testing.T) {
 		"one event per order":  {Events: 1000, PerOrder: 1, Live: 10, Disorder: 1, Duplicates: 1},
 		"shuffled":             {Events: 1000, Disorder: 1, Tenants: 1},
 		"large":                {Events: 20, Size: 20 << 10},
+		"UUIDs":                {Events: 1000, Size: 1000, UUIDs: true, VersionLast: true, Disorder: 0.1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if err := check(spec, sequenced(spec)); err != nil {
@@ -77,6 +80,28 @@ func TestPayloadsAreJSONOfTheGivenSize(t *testing.T) {
 			}
 			if n := len(e.Value); n != size && (size > 160 || n < 95 || n > 110) {
 				t.Fatalf("size %d gave %d bytes: %s", size, n, e.Value)
+			}
+		}
+	}
+}
+
+func TestUUIDsAndTheVersionLast(t *testing.T) {
+	for size := 240; size <= 1000; size++ {
+		spec := load.Spec{Events: 3, Size: size, UUIDs: true, VersionLast: true}
+		for e := range spec.All() {
+			var got struct {
+				Event uuid.UUID `json:"event_id"`
+				Order uuid.UUID `json:"order_id"`
+			}
+			err := json.Unmarshal(e.Value, &got)
+			if err != nil || got.Order.String() != e.Order || got.Event == got.Order || got.Event.Version() != 4 {
+				t.Fatalf("%s reads as %+v, %v", e.Value, got, err)
+			}
+			if len(e.Value) != size || !bytes.HasSuffix(e.Value, fmt.Appendf(nil, `},"version":%d}`, e.Version)) {
+				t.Fatalf("size %d gave %d bytes: %s", size, len(e.Value), e.Value)
+			}
+			if spec.LastVersion(e.Order) != 3 || spec.LastVersion("x"+e.Order[1:]) != 0 {
+				t.Fatalf("order %s is not told from another id", e.Order)
 			}
 		}
 	}

@@ -29,12 +29,23 @@ var (
 // appendPayload writes an event. Its bytes follow from the arguments alone, so
 // a checker can write them again. Events too small for type and data omit them.
 func (s *Spec) appendPayload(b []byte, e ref) []byte {
-	end := len(b) + s.Size
+	var room [len(versionField) + 20]byte
+	version := strconv.AppendInt(append(room[:0], `,`+versionField...), e.version, 10)
+	if s.VersionLast {
+		b = s.appendFields(b, e, nil, s.Size-len(version))
+		return append(append(b[:len(b)-1], version...), '}')
+	}
+	return s.appendFields(b, e, version, s.Size)
+}
+
+// appendFields writes an object of the given size, with version after the ids.
+func (s *Spec) appendFields(b []byte, e ref, version []byte, size int) []byte {
+	end := len(b) + size
 	number := e.order*s.PerOrder + e.version - 1
-	b = s.appendID(append(b, `{"event_id":"`...), number)
+	b = s.appendID(append(b, `{"event_id":"`...), "", number)
 	b = s.appendTenant(append(b, `","tenant_id":"`...), e.order)
 	b = s.appendOrderID(append(b, `","order_id":"`...), e.order)
-	b = strconv.AppendInt(append(b, `",`+versionField...), e.version, 10)
+	b = append(append(b, '"'), version...)
 	b = strconv.AppendInt(append(b, `,`+sentField...), e.sent, 10)
 	if end-len(b) < dataRoom {
 		return append(b, '}')
@@ -43,8 +54,8 @@ func (s *Spec) appendPayload(b []byte, e ref) []byte {
 	r := newRandom(s.Seed, number)
 	b = append(append(b, `,"type":"`...), types[(e.version-1)%int64(len(types))]...)
 	b = strconv.AppendInt(append(b, `","data":{"cents":`...), r.below(100_000), 10)
-	if end-len(b) >= customerRoom {
-		b = append(s.appendID(append(b, `,"customer":"c-`...), ^e.order), '"')
+	if end-len(b) >= customerRoom+uuidLength || end-len(b) >= customerRoom && !s.UUIDs {
+		b = append(s.appendID(append(b, `,"customer":"`...), "c-", ^e.order), '"')
 	}
 	if end-len(b) >= itemRoom && !s.Noise {
 		b = append(b, `,"items":`...)

@@ -29,6 +29,10 @@ type Spec struct {
 	KeyByOrder bool    `help:"Key the records by order id instead of by tenant."`
 	// Noise fills the events with random text, which snappy and lz4 cannot shrink.
 	Noise bool `kong:"-"`
+	// UUIDs writes the ids of events, orders and customers as UUIDs.
+	UUIDs bool `kong:"-"`
+	// VersionLast makes the version an event's last field, so that a selector must pass all the others.
+	VersionLast bool `kong:"-"`
 }
 
 // Default returns the workload that the flags default to.
