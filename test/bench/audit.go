@@ -22,14 +22,17 @@ func (t *trial) audit(ctx context.Context, spec load.Spec, each func(*kgo.Record
 		}
 	}
 	checker := load.NewChecker(spec)
-	for {
+	for lastRead := time.Now(); ; {
 		wait := patience
 		if checker.Seen() >= spec.Events {
-			wait = 500 * time.Millisecond // for any surplus
+			wait = 200 * time.Millisecond // for any surplus
 		}
 		poll, cancel := context.WithTimeout(ctx, wait)
 		fetches := t.reader.PollFetches(poll)
 		cancel()
+		if fetches.NumRecords() > 0 {
+			lastRead = time.Now()
+		}
 		for record := range fetches.RecordsAll() {
 			checker.See(record.Key, record.Value)
 			if each != nil {
@@ -38,8 +41,11 @@ func (t *trial) audit(ctx context.Context, spec load.Spec, each func(*kgo.Record
 		}
 		err = fetches.Err()
 		if errors.Is(err, context.DeadlineExceeded) {
-			if err = checker.Err(); err == nil {
+			err = checker.Err()
+			if err == nil && t.settled(ctx) {
 				return nil
+			} else if err == nil && time.Since(lastRead) > patience {
+				err = errors.New("a transaction stays open after the last event")
 			}
 		}
 		if err != nil {

@@ -2,21 +2,21 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"path/filepath"
-	"strconv"
-	"time"
+	"slices"
+	"strings"
 )
 
-// Enough events for the JVM to compile the hot paths.
-const warmEvents = 500_000
+// contenderNames are what --only and --try take.
+const contenderNames = "rekey-apply,to-topic,in-place,runtime,streams,flink,franz-go,goka,share-consumer"
 
 // contender is a way of moving a trial's source to its output. Topics and groups
 // are given as suffixes of the trial's name.
 type contender struct {
+	name   string // one of contenderNames
 	label  string
 	peer   bool
+	extra  bool     // it runs only if --only names it
 	needs  []string // topics that it does not create
 	output string
 	groups []string // the first reads the source
@@ -24,87 +24,79 @@ type contender struct {
 	// commands builds it and returns a command line for each process, without
 	// the flags that all share.
 	commands func(context.Context, *trial) ([][]string, error)
+	// java is the package of a Java peer, which has no commands.
+	java string
+	// tuning has flags for each command, or for a Java peer NAME=VALUE settings and JVM options. A later word wins.
+	tuning []string
+}
+
+// with returns the contender with more words of tuning.
+func (c contender) with(words string) contender {
+	c.tuning = slices.Concat(c.tuning, strings.Fields(words))
+	return c
+}
+
+func (c contender) onRequest() contender {
+	c.extra = true
+	return c
 }
 
 // orderly is rekey, and for a third hop apply.
 func orderly(hops int) contender {
-	c := contender{label: "Orderly", output: ".sequenced", groups: []string{".rekey", ".sequence"}}
-	if hops == 3 {
-		c.output, c.groups = ".out", append(c.groups, ".apply.main")
+	if hops == 2 {
+		return contender{
+			name: "rekey-apply", label: "Orderly, rekey", output: ".sequenced", groups: []string{".rekey", ".sequence"},
+			commands: stages("rekey --source SOURCE --start oldest"),
+		}
 	}
-	c.commands = func(ctx context.Context, t *trial) (commands [][]string, err error) {
-		stages := [][]string{{"rekey", "--source", t.source, "--start", "oldest"}, {"apply", "--to-topic", t.output}}
-		for _, command := range stages[:hops-1] {
-			if t.Profile != "" {
-				command = append(command, "--cpu-profile", filepath.Join(t.Profile, t.name+"-"+command[0]+".prof"))
-			}
-			if command[0], err = t.goCommand(ctx, "cmd/"+command[0]); err != nil {
+	return contender{
+		name: "rekey-apply", label: "Orderly, rekey and apply", output: ".out", groups: []string{".rekey", ".sequence", ".apply.main"},
+		commands: stages("rekey --source SOURCE --start oldest", "apply --to-topic OUTPUT"),
+	}
+}
+
+// toTopic crosses Kafka twice, as Kafka Streams does.
+func toTopic() contender {
+	return contender{
+		name: "to-topic", label: "Orderly, rekey --to-topic", output: ".out", groups: []string{".rekey", ".sequence"},
+		commands: stages("rekey --source SOURCE --start oldest --to-topic OUTPUT"),
+	}
+}
+
+// inPlace crosses Kafka once, as Flink does.
+func inPlace() contender {
+	return contender{
+		name: "in-place", label: "Orderly, apply --source", output: ".out", groups: []string{".apply.main"},
+		commands: stages("apply --source SOURCE --start oldest --to-topic OUTPUT"),
+	}
+}
+
+// stages runs command lines of Orderly's.
+func stages(lines ...string) func(context.Context, *trial) ([][]string, error) {
+	return func(ctx context.Context, t *trial) (commands [][]string, err error) {
+		for _, line := range lines {
+			command := strings.Fields(strings.NewReplacer("SOURCE", t.source, "OUTPUT", t.output).Replace(line))
+			command = append(command, t.profileFlags(command[0])...)
+			command[0], err = t.goCommand(ctx, "cmd/"+command[0])
+			if err != nil {
 				return nil, err
 			}
 			commands = append(commands, command)
 		}
 		return commands, nil
 	}
-	return c
 }
 
-// orderlySlow is Orderly's runtime around a handler that waits.
-func orderlySlow(wait time.Duration, workers int) contender {
-	return contender{
-		label: "Orderly", output: ".out", groups: []string{".slow"},
-		commands: goMain("test/bench/slow", "--wait", wait.String(), "--workers", strconv.Itoa(workers)),
+func (t *trial) profileFlags(command string) []string {
+	if t.Profile == "" || t.contender.peer {
+		return nil
 	}
-}
-
-func plainGoka() contender {
-	return contender{
-		label: "plain goka", peer: true, needs: []string{".by-order", ".sequence-table", ".out"}, output: ".out",
-		groups: []string{".rekey", ".sequence"}, commands: goMain("test/bench/plaingoka"),
-	}
-}
-
-// streams is Kafka Streams, with properties on top of its tuning for throughput.
-func streams(hops int, properties map[string]string) contender {
-	return contender{
-		label: "Kafka Streams", peer: true, output: ".out", groups: []string{""},
-		needs: []string{".sequenced", ".out", "-warm.sequenced", "-warm.out"},
-		commands: func(ctx context.Context, t *trial) ([][]string, error) {
-			args := map[string]string{"hops": strconv.Itoa(hops)}
-			maps.Copy(args, properties)
-			return javaMain(ctx, t, "streams", t.standard(warmEvents).atMost(warmEvents), args)
-		},
-	}
-}
-
-func parallelConsumer(wait time.Duration, workers int) contender {
-	return contender{
-		label: "Parallel Consumer", peer: true, output: ".out", groups: []string{""},
-		needs: []string{".out", "-warm.out"},
-		commands: func(ctx context.Context, t *trial) ([][]string, error) {
-			args := map[string]string{"wait-ms": fmt.Sprint(wait.Milliseconds()), "workers": strconv.Itoa(workers)}
-			return javaMain(ctx, t, "parallel", t.workload.atMost(warmEvents/5), args)
-		},
-	}
+	return []string{"--cpu-profile", filepath.Join(t.Profile, t.name+"-"+t.contender.name+"-"+command+".prof")}
 }
 
 func goMain(pkg string, args ...string) func(context.Context, *trial) ([][]string, error) {
 	return func(ctx context.Context, t *trial) ([][]string, error) {
 		binary, err := t.goCommand(ctx, pkg)
-		return [][]string{append([]string{binary, "--source", t.source}, args...)}, err
+		return [][]string{slices.Concat([]string{binary, "--source", t.source}, args)}, err
 	}
-}
-
-// javaMain runs a Java peer, which handles warm before it turns to the source.
-func javaMain(ctx context.Context, t *trial, peer string, warm workload, args map[string]string) ([][]string, error) {
-	command, err := t.javaCommand(ctx, peer)
-	if err != nil {
-		return nil, err
-	}
-	args["source"], args["warm-events"] = t.source, fmt.Sprint(warm.Events)
-	args["warm-source"], err = t.loaded(ctx, warm)
-	maps.Copy(args, t.Property)
-	for name, value := range args {
-		command = append(command, "--"+name, value)
-	}
-	return [][]string{command}, err
 }

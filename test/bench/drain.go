@@ -2,139 +2,113 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
+	"net/netip"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Plain goka gets a shorter input; the report has the counts.
-const gokaEvents = 1_000_000
+const memoryLimitMiB = 512
 
 func draining(c contender, w workload) entry {
 	return entry{c, w, backlog, timeDrain}
 }
 
-// timeDrain runs the clock from when the group that reads the source has joined
-// to the last commit of the output.
+// timeDrain runs the clock from when the group that reads the source can work until the last event is written.
+// The wait for the last commit is left out: it does not grow with the backlog, and in a run of a few seconds it
+// would count against a peer that commits once a second.
 func timeDrain(ctx context.Context, t *trial) (figures, error) {
-	if _, err := t.start(ctx, t.contender.groups[0]); err != nil {
-		return nil, err
-	}
-	samples, err := t.watch(ctx)
+	_, err := t.start(ctx, t.contender.groups[0])
 	if err != nil {
 		return nil, err
 	}
-	return cost(samples[0], samples[len(samples)-1], t.workload.Events), t.audit(ctx, t.workload.Spec, nil)
+	samples, err := t.watch(ctx, t.admin.ListEndOffsets, nil)
+	if err != nil {
+		return nil, err
+	}
+	return cost(samples[0], samples[len(samples)-1], t.workload.Events), nil
 }
 
-// warm lets a new broker compile its code. That takes half a minute of CPU, which would otherwise fall on
-// whoever runs first.
-func (r *rig) warm(ctx context.Context) error {
-	w := r.standard(1_000_000)
-	for _, c := range append(slices.Repeat([]contender{orderly(3)}, 5), streams(3, nil)) {
-		if c.peer && r.skips(c) {
-			continue
-		}
-		err := r.withTrial(ctx, c, w, backlog, func(ctx context.Context, t *trial) error {
-			_, err := timeDrain(ctx, t)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return r.dropSources(ctx)
+// field is the medians of each contender that takes a source to an output topic.
+type field struct {
+	rekeyApply, toTopic, inPlace, streams, flink figures
 }
+
+// race drains w with Orderly's paths and with the peers, and judges Orderly's memory.
+func (r *rig) race(ctx context.Context, label string, w workload, middle, streams, flink contender) (field, error) {
+	f, err := r.measure(ctx, label, r.Runs,
+		draining(orderly(3), w), draining(streams, w), draining(middle, w), draining(flink, w), draining(inPlace(), w))
+	all := field{rekeyApply: f[0], streams: f[1], toTopic: f[2], flink: f[3], inPlace: f[4]}
+	peak := highest(all.rekeyApply.of(peakRSS), all.toTopic.of(peakRSS), all.inPlace.of(peakRSS))
+	r.report.atMost("Orderly's peak MiB per process", peak, memoryLimitMiB)
+	return all, err
+}
+
+// times is one contender's figure as a multiple of another's.
+func times(m metric, ours, theirs figures) float64 { return ours.of(m) / theirs.of(m) }
+
+func (r *rig) standardBacklog() workload { return r.standard(2_000_000) }
 
 func drain(ctx context.Context, r *rig) error {
-	w := r.standard(3_000_000)
-	for hops := 2; hops <= 3; hops++ {
-		label := fmt.Sprintf("%d hops", hops)
-		entries := []entry{draining(orderly(hops), w), draining(streams(hops, nil), w)}
-		if hops == 2 {
-			entries = append(entries, draining(plainGoka(), w.atMost(gokaEvents)))
-		}
-		f, err := r.measure(ctx, label, r.Runs, entries...)
-		if err != nil {
-			return err
-		}
-		r.report.atLeast(label+": events/s, times Kafka Streams'", f[0].of(perSecond)/f[1].of(perSecond), 2)
-		r.report.atMost(label+": CPU per event, times Kafka Streams'", f[0].of(cpu)/f[1].of(cpu), 0.5)
-		if hops == 2 {
-			r.report.atLeast(label+": events/s, times plain goka's", f[0].of(perSecond)/f[2].of(perSecond), 5)
-		}
-	}
-	return nil
-}
-
-// hot drains one partition, keyed by order, through a handler that waits.
-func hot(ctx context.Context, r *rig) error {
-	for _, wait := range []time.Duration{time.Millisecond, 10 * time.Millisecond} {
-		limit := float64(r.Workers) / wait.Seconds()
-		w := r.standard(min(int64(8*limit), 1_000_000))
-		w.partitions, w.KeyByOrder, w.Disorder, w.Duplicates = 1, true, 0, 0
-		label := fmt.Sprintf("%v, %d workers", wait, r.Workers)
-		f, err := r.measure(ctx, label, r.Runs,
-			draining(orderlySlow(wait, r.Workers), w), draining(parallelConsumer(wait, r.Workers), w))
-		if err != nil {
-			return err
-		}
-		ratio, share := f[0].of(perSecond)/f[1].of(perSecond), f[0].of(perSecond)/limit
-		const target = "2 times Parallel Consumer's, or 0.9 of the limit"
-		met := ratio >= 2 || share >= 0.9
-		r.report.judge(label+": events/s, times Parallel Consumer's", ratio, target, met)
-		r.report.judge(label+": share of the limit of "+number(limit)+"/s", share, target, met)
-	}
-	return nil
-}
-
-const memoryLimitMiB = 512
-
-func memory(ctx context.Context, r *rig) error {
-	f, err := r.measure(ctx, "3 hops", r.LongRuns, draining(orderly(3), r.standard(27_600_000)))
-	if err == nil {
-		r.report.atMost("peak MiB per process", f[0].of(peakRSS), memoryLimitMiB)
-	}
+	f, err := r.race(ctx, "standard", r.standardBacklog(), toTopic(), streams(), flink())
+	r.report.atLeast("rekey and apply: events/s, times Kafka Streams'", times(perSecond, f.rekeyApply, f.streams), 2)
+	r.report.atLeast("rekey --to-topic: events/s, times Flink's", times(perSecond, f.toTopic, f.flink), 1)
+	r.report.atLeast("apply --source: events/s, times Flink's", times(perSecond, f.inPlace, f.flink), 1.5)
+	r.report.atMost("apply --source: memory, times Flink's", times(peakRSS, f.inPlace, f.flink), 0.25)
 	return err
 }
 
-// orders keeps orders short, so that ten million of them fit in a few minutes.
-func orders(ctx context.Context, r *rig) error {
-	many := r.standard(20_000_000)
-	many.PerOrder = 2
-	var f []figures
-	for _, w := range []workload{many.atMost(many.Events / 10), many} {
-		one, err := r.measure(ctx, number(float64(w.Orders()))+" orders", r.LongRuns, draining(orderly(2), w))
+// largeBacklog is shaped like events in production, which cost more to scan and to compress.
+func (r *rig) largeBacklog() workload {
+	w := r.standard(600_000)
+	w.Size, w.UUIDs, w.VersionLast, w.codec = 1000, true, true, kgo.Lz4Compression()
+	return w
+}
+
+func large(ctx context.Context, r *rig) error {
+	f, err := r.race(ctx, "1 KB", r.largeBacklog(), toTopic().onRequest(), streams(), flink())
+	r.report.atLeast("rekey and apply: events/s, times Kafka Streams'", times(perSecond, f.rekeyApply, f.streams), 2)
+	r.report.atLeast("apply --source: events/s, times Flink's", times(perSecond, f.inPlace, f.flink), 1.5)
+	return err
+}
+
+// distant is large with a round trip of 10 ms between each contender and the broker.
+func distant(ctx context.Context, r *rig) error {
+	broker, err := netip.ParseAddrPort(r.Brokers)
+	if err != nil || !broker.Addr().IsLoopback() {
+		return errors.Join(fmt.Errorf("--brokers is %s: this scenario needs one broker at 127.0.0.1:PORT", r.Brokers), err)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	r.via, err = startLink(ctx, broker, 10*time.Millisecond)
+	if err != nil {
+		return err
+	}
+	defer func() { r.via = "" }()
+	f, err := r.race(ctx, "1 KB, 10 ms away", r.largeBacklog(), toTopic().onRequest(), streams(), flink())
+	r.report.atLeast("rekey and apply: events/s, times Kafka Streams'", times(perSecond, f.rekeyApply, f.streams), 2)
+	return err
+}
+
+// open interleaves a million orders, so that an order's row has gone cold when its next event comes.
+func open(ctx context.Context, r *rig) error {
+	w := r.standardBacklog()
+	w.PerOrder, w.Live = 2, 1_000_000
+	_, err := r.race(ctx, "1,000,000 open orders", w, toTopic().onRequest(), streams(), flink())
+	return err
+}
+
+// replicated runs three brokers of its own on the same cores. Every topic has three replicas, and two must be in sync.
+func replicated(ctx context.Context, r *rig) error {
+	return r.onNewCluster(ctx, 3, func(r *rig) error {
+		w := r.standard(1_000_000)
+		err := r.warmBrokers(ctx, w)
 		if err != nil {
 			return err
 		}
-		f = append(f, one...)
-	}
-	r.report.atLeast("events/s with ten times the orders, as a share", f[1].of(perSecond)/f[0].of(perSecond), 0.7)
-	r.report.atMost("peak memory with ten times the orders, times (a tenth is noise)", f[1].of(peakRSS)/f[0].of(peakRSS), 1.1)
-	return nil
-}
-
-// shapes varies one thing at a time from the standard workload.
-func shapes(ctx context.Context, r *rig) error {
-	for _, shape := range []struct {
-		label  string
-		change func(*workload)
-	}{
-		{"standard", func(*workload) {}},
-		{"100-byte events", func(w *workload) { w.Size = 100 }},
-		{"20 KiB events", func(w *workload) { w.Size, w.Events = 20<<10, max(1, w.Events/40) }},
-		{"1 partition", func(w *workload) { w.partitions = 1 }},
-		{"200 partitions", func(w *workload) { w.partitions = 200 }},
-		{"one giant order", func(w *workload) { w.PerOrder = w.Events }},
-		{"one event per order", func(w *workload) { w.PerOrder = 1 }},
-		{"fully shuffled", func(w *workload) { w.Disorder = 1 }},
-	} {
-		w := r.standard(1_000_000)
-		shape.change(&w)
-		if _, err := r.measure(ctx, shape.label, r.LongRuns, draining(orderly(3), w)); err != nil {
-			return err
-		}
-	}
-	return nil
+		_, err = r.race(ctx, "3 brokers, 3 replicas", w, toTopic().onRequest(), streams(), flink())
+		return err
+	})
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log"
 	"slices"
 	"sort"
@@ -13,41 +14,40 @@ import (
 )
 
 const (
-	incidentRate = 120_000
+	incidentRate = 240_000
 	searchSteps  = 2
 
 	// Lag rises and falls with each commit, so a level one still fits a small slope.
 	slopeNoise = 0.01 // of the rate
 )
 
-// incident sends the incident's rate through three hops, then searches for the
-// highest rate at which lag stays level.
+// incident sends twice the incident's rate through the shortest path, with the load on the same cores.
 func incident(ctx context.Context, r *rig) error {
-	if r.skips(orderly(3)) {
+	return errors.Join(r.holdRate(ctx, inPlace()), r.holdRate(ctx, toTopic().onRequest()), r.holdRate(ctx, orderly(3).onRequest()))
+}
+
+// holdRate tries incidentRate. If lag grows, it searches for a rate at which lag stays level.
+func (r *rig) holdRate(ctx context.Context, c contender) error {
+	if r.skips(c) {
 		return nil
 	}
-	rate, runs, holds, fails := incidentRate, r.Runs, 0, 0
-	for step := range 1 + searchSteps {
-		label := number(float64(rate)) + "/s"
-		f, err := r.measure(ctx, label, runs, entry{orderly(3), r.paced(rate, time.Minute), live, timeLag})
+	rate, runs, holds, fails := incidentRate, r.Runs, 0, incidentRate
+	for range 1 + searchSteps {
+		f, err := r.measure(ctx, number(float64(rate))+"/s", runs, entry{c, r.paced(rate, 18*time.Second), live, timeLag})
 		if err != nil {
 			return err
 		}
-		slope, noise := f[0].of(lagSlope), slopeNoise*float64(rate)
-		if step == 0 {
-			r.report.judge("lag slope at "+label, slope, "0, within "+number(noise)+" of noise", slope <= noise)
-		}
-		if slope <= noise {
+		if f[0].of(lagSlope) <= slopeNoise*float64(rate) {
 			holds = rate
 		} else {
 			fails = rate
 		}
-		rate, runs = (holds+fails)/2, 1
-		if fails == 0 {
-			rate = holds + incidentRate/8
+		if holds == incidentRate {
+			break
 		}
+		rate, runs = (max(holds, fails/2)+fails)/2, 1
 	}
-	r.report.atLeast("highest rate tried that holds", float64(holds), incidentRate)
+	r.report.atLeast(c.label+": highest rate tried at which lag grows by under 1% of it", float64(holds), incidentRate)
 	return nil
 }
 
@@ -55,34 +55,46 @@ func incident(ctx context.Context, r *rig) error {
 // it was due to be sent until the first sample that shows it committed.
 func timeLag(ctx context.Context, t *trial) (figures, error) {
 	return t.feed(ctx, func(ctx context.Context, start time.Time) (figures, error) {
-		samples, err := t.watch(ctx)
+		due := make([][]stamp, t.workload.partitions)
+		samples, err := t.watch(ctx, t.admin.ListCommittedOffsets, func(record *kgo.Record) {
+			due[record.Partition] = append(due[record.Partition], stamp{record.Offset, load.SentAt(record.Value).UnixMicro()})
+		})
 		if err != nil {
 			return nil, err
 		}
-		at := func(when time.Time) int {
-			i, _ := slices.BinarySearchFunc(samples, when, func(s sample, when time.Time) int { return s.at.Compare(when) })
-			return i
-		}
-		changes := make([]float64, len(samples)+1)
-		err = t.audit(ctx, t.workload.Spec, func(record *kgo.Record) {
-			changes[at(load.SentAt(record.Value))]++
-			changes[sort.Search(len(samples), func(i int) bool { return samples[i].committed[record.Partition] > record.Offset })]--
-		})
-
+		changes := lagChanges(samples, due)
 		from, to := t.workload.steady(start)
 		var seconds, lags []float64
 		var lag float64
-		for i, s := range samples[:at(to)] {
+		for i, s := range samples {
 			lag += changes[i]
-			if s.at.After(from) {
+			if s.at.After(from) && s.at.Before(to) {
 				seconds, lags = append(seconds, s.at.Sub(from).Seconds()), append(lags, lag)
 			}
 		}
+		if len(lags) < 2 {
+			return nil, errors.New("too short to show a slope: give it more --events")
+		}
 		log.Printf("lag over the last two thirds: %.0f", tenths(lags))
 		f := cost(samples[0], samples[len(samples)-1], t.workload.Events)
-		f[lagSlope] = slope(seconds, lags)
-		return f, err
+		f[lagSlope], f[maxLag] = slope(seconds, lags), slices.Max(lags)
+		return f, nil
 	})
+}
+
+// stamp is where an output record is in its partition, and when it was due to be sent, in Unix microseconds.
+type stamp struct{ offset, due int64 }
+
+// lagChanges returns by how much lag differs at each sample from the one before.
+func lagChanges(samples []sample, partitions [][]stamp) []float64 {
+	changes := make([]float64, len(samples)+1)
+	for partition, stamps := range partitions {
+		for _, s := range stamps {
+			changes[sort.Search(len(samples), func(i int) bool { return samples[i].at.UnixMicro() >= s.due })]++
+			changes[sort.Search(len(samples), func(i int) bool { return samples[i].offsets[partition] > s.offset })]--
+		}
+	}
+	return changes
 }
 
 // tenths returns the mean of each tenth of the values.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"math"
@@ -16,18 +17,21 @@ const (
 	count      metric = "events"
 	perSecond  metric = "events/s"
 	lagSlope   metric = "lag slope, events/s"
+	maxLag     metric = "highest lag"
 	p50        metric = "p50 ms"
 	p95        metric = "p95 ms"
 	p99        metric = "p99 ms"
 	coreShare  metric = "% of a core"
 	cpu        metric = "CPU µs/event"
 	brokerCPU  metric = "broker µs/event"
+	harnessCPU metric = "harness µs/event"
 	peakRSS    metric = "peak MiB/process"
 	eventBytes metric = "bytes/event"
 	quotaShare metric = "% of the quota"
+	stageShare metric = "% of the stage's CPU"
 )
 
-var metrics = []metric{count, perSecond, lagSlope, p50, p95, p99, coreShare, cpu, brokerCPU, peakRSS, eventBytes, quotaShare}
+var metrics = []metric{count, perSecond, lagSlope, maxLag, p50, p95, p99, coreShare, cpu, brokerCPU, harnessCPU, peakRSS, eventBytes, quotaShare, stageShare}
 
 // figures is the outcome of one run, or the medians of several.
 type figures map[metric]float64
@@ -38,6 +42,12 @@ func (f figures) of(m metric) float64 {
 		return value
 	}
 	return math.NaN()
+}
+
+// highest returns the largest of the values that were measured.
+func highest(values ...float64) float64 {
+	slices.Sort(values) // NaN comes first
+	return values[len(values)-1]
 }
 
 func (f figures) String() string {
@@ -73,35 +83,85 @@ type entry struct {
 	run       func(context.Context, *trial) (figures, error)
 }
 
-func (r *rig) skips(c contender) bool {
-	return r.Only == "orderly" && c.peer || r.Only == "peers" && !c.peer
+func (f flags) skips(c contender) bool {
+	side := "orderly"
+	if c.peer {
+		side = "peers"
+	}
+	byDefault := !c.extra && (len(f.Only) == 0 || slices.Contains(f.Only, side))
+	return !byDefault && !slices.Contains(f.Only, c.name)
 }
 
-// measure gives each entry fresh trials, in turns so that a change in the
-// machine's speed falls on all. It reports their medians and returns them.
-func (r *rig) measure(ctx context.Context, label string, runs int, entries ...entry) ([]figures, error) {
-	results := make([][]figures, len(entries))
-	for range runs {
-		for i, e := range entries {
-			if r.skips(e.contender) {
-				continue
-			}
-			err := r.withTrial(ctx, e.contender, e.workload, e.fill, func(ctx context.Context, t *trial) error {
-				f, err := e.run(ctx, t)
-				if err == nil {
-					results[i] = append(results[i], f)
-					log.Printf("%s: %s", label, f)
-				}
-				return err
-			})
-			if err != nil {
-				return nil, fmt.Errorf("%s, %s: %w", label, e.contender.label, err)
-			}
+// variants returns a contender once for each --try that names it, or else as it is.
+func (f flags) variants(c contender) (all []contender) {
+	if f.skips(c) {
+		return nil
+	}
+	for _, try := range f.Try {
+		name, words, _ := strings.Cut(try, " ")
+		if name == c.name {
+			variant := c.with(words)
+			variant.label = strings.TrimSpace(c.label + " " + words)
+			all = append(all, variant)
 		}
 	}
-	all := make([]figures, len(entries))
-	for i, e := range entries {
-		all[i] = r.report.add(label, e.contender.label, results[i])
+	if len(all) == 0 {
+		return []contender{c}
 	}
-	return all, nil
+	return all
+}
+
+// heat is the runs of one variant of an entry.
+type heat struct {
+	entry entry
+	index int
+	runs  []figures
+}
+
+// measure gives each entry fresh trials, in turns so that a change in the machine's speed falls on all. It reports
+// their medians and returns them. An entry that fails runs no more and is not reported; the others go on.
+func (r *rig) measure(ctx context.Context, label string, runs int, entries ...entry) (all []figures, failed error) {
+	var heats []*heat
+	for i, e := range entries {
+		for _, e.contender = range r.variants(e.contender) {
+			heats = append(heats, &heat{entry: e, index: i})
+		}
+	}
+	for range runs {
+		var going []*heat
+		for _, h := range heats {
+			f, err := r.runOnce(ctx, label, h.entry)
+			if err != nil {
+				failed = errors.Join(failed, fmt.Errorf("%s, %s: %w", label, h.entry.contender.label, err))
+				continue
+			}
+			log.Printf("%s, %s: %s", label, h.entry.contender.label, f)
+			h.runs = append(h.runs, f)
+			going = append(going, h)
+		}
+		heats = going
+	}
+	all = make([]figures, len(entries))
+	for _, h := range heats {
+		f := r.report.add(label, h.entry.contender.label, h.runs)
+		if all[h.index] == nil {
+			all[h.index] = f
+		}
+	}
+	return all, failed
+}
+
+func (r *rig) runOnce(ctx context.Context, label string, e entry) (f figures, err error) {
+	err = ctx.Err()
+	if err == nil && e.contender.java != "" {
+		err = r.warmPeer(ctx, label, e)
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = r.withTrial(ctx, e.contender, e.workload, e.fill, func(ctx context.Context, t *trial) (err error) {
+		f, err = e.run(ctx, t)
+		return err
+	})
+	return f, err
 }

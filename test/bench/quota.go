@@ -39,7 +39,7 @@ func (c quotaCase) String() string {
 // which takes at least the bytes that the event has in the source. Headers, table rows and failed transactions
 // count against the result.
 func quota(ctx context.Context, r *rig) error {
-	if r.Only == "peers" {
+	if r.skips(orderly(3)) {
 		return nil
 	}
 	// Cases that need little CPU run side by side.

@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"log"
 	"maps"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -17,22 +14,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/cmd/orderly/load"
+	"github.com/orderly/orderly/test/servers"
 )
 
 const partitions = 24
 
-// rig is what all scenarios share: the broker, the builds and the loaded topics.
+// rig is what all scenarios share: the broker, the Java peers and the loaded topics.
 type rig struct {
 	flags
-	root       string // the module's directory
-	dir        string // scratch space
-	prefix     string // of every topic
-	brokerPids []int
-	client     *kgo.Client
-	admin      *kadm.Client
+	root   string // the module's directory
+	dir    string // scratch space
+	prefix string // of every topic
+	client *kgo.Client
+	admin  *kadm.Client
+	warmed bool   // the brokers are
+	via    string // where contenders connect, if not to Brokers
 
 	names   int
-	built   map[string]bool
+	jvms    map[string]*jvm
 	sources map[workload]string
 	report  report
 }
@@ -41,11 +40,12 @@ type rig struct {
 type workload struct {
 	load.Spec
 	partitions int32
+	codec      kgo.CompressionCodec // of a backlog
 }
 
 // standard is the default workload with so many events, or with --events.
 func (r *rig) standard(events int64) workload {
-	w := workload{load.Default(), partitions}
+	w := workload{load.Default(), partitions, kgo.SnappyCompression()}
 	w.Events = events
 	if r.Events > 0 {
 		w.Events = r.Events
@@ -59,14 +59,41 @@ func (w workload) atMost(events int64) workload {
 	return w
 }
 
-func (r *rig) connect() (err error) {
-	r.client, err = kgo.NewClient(kgo.SeedBrokers(r.Brokers), kgo.ProducerLinger(5*time.Millisecond),
-		kgo.ProducerBatchCompression(kgo.SnappyCompression()),
-		kgo.MetadataMinAge(200*time.Millisecond)) // so that a new output topic is seen soon
-	if err == nil {
-		r.admin = kadm.NewClient(r.client)
+// onNewCluster is on for brokers that it starts and stops.
+func (r *rig) onNewCluster(ctx context.Context, brokers int, use func(*rig) error) error {
+	kafka, err := servers.StartKafka(ctx, servers.KafkaOptions{
+		Brokers: brokers, JavaOptions: []string{"-Xms1g"},
+		// Otherwise a finished trial's topics are written to disk during the next.
+		Properties: map[string]string{"log.segment.delete.delay.ms": "0"},
+	})
+	if err != nil {
+		return err
 	}
-	return err
+	err = r.on(ctx, kafka.Addrs()[0], kafka.Pids(), func(inner *rig) error {
+		inner.warmed = false
+		return use(inner)
+	})
+	return errors.Join(err, kafka.Close())
+}
+
+// on calls use with a rig for another cluster, which adds to the same report.
+func (r *rig) on(ctx context.Context, brokers string, pids []int, use func(*rig) error) (err error) {
+	inner := *r
+	inner.Brokers, inner.BrokerPids, inner.sources = brokers, pids, map[workload]string{}
+	inner.client, err = inner.dial(kgo.SnappyCompression())
+	if err != nil {
+		return err
+	}
+	defer inner.client.Close()
+	inner.admin = kadm.NewClient(inner.client)
+	err = use(&inner)
+	r.report, r.names = inner.report, inner.names
+	return errors.Join(err, inner.dropSources(ctx))
+}
+
+func (r *rig) dial(codec kgo.CompressionCodec) (*kgo.Client, error) {
+	return kgo.NewClient(kgo.SeedBrokers(r.Brokers), kgo.ProducerLinger(5*time.Millisecond), kgo.ProducerBatchCompression(codec),
+		kgo.MetadataMinAge(200*time.Millisecond)) // so that a new output topic is seen soon
 }
 
 // newName returns a name that is no prefix of any other.
@@ -110,7 +137,7 @@ func (r *rig) deleteTopics(ctx context.Context, prefix string) error {
 	return errors.Join(err, deleted.Error())
 }
 
-// loaded returns a topic that holds w, loading it the first time.
+// loaded returns a topic that holds w, loading it the first time. Later scenarios find it too.
 func (r *rig) loaded(ctx context.Context, w workload) (string, error) {
 	if topic, ok := r.sources[w]; ok {
 		return topic, nil
@@ -121,7 +148,12 @@ func (r *rig) loaded(ctx context.Context, w workload) (string, error) {
 		return "", err
 	}
 	r.sources[w] = topic
-	_, err := w.Produce(ctx, r.client, topic)
+	producer, err := r.dial(w.codec)
+	if err != nil {
+		return "", err
+	}
+	defer producer.Close()
+	_, err = w.Produce(ctx, producer, topic)
 	return topic, err
 }
 
@@ -131,45 +163,4 @@ func (r *rig) dropSources(ctx context.Context) (err error) {
 	}
 	clear(r.sources)
 	return err
-}
-
-// build runs a build command in the module's directory, unless it has run before.
-func (r *rig) build(ctx context.Context, args ...string) error {
-	line := strings.Join(args, " ")
-	if r.built[line] {
-		return nil
-	}
-	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
-	cmd.Dir = r.root
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", line, err, out)
-	}
-	r.built[line] = true
-	return nil
-}
-
-// goCommand builds a package of this module and returns its binary.
-func (r *rig) goCommand(ctx context.Context, pkg string) (string, error) {
-	binary := filepath.Join(r.dir, filepath.Base(pkg))
-	return binary, r.build(ctx, "go", "build", "-o", binary, "./"+pkg)
-}
-
-// javaCommand builds a Java peer and returns its command line.
-func (r *rig) javaCommand(ctx context.Context, peer string) ([]string, error) {
-	project := filepath.Join(r.root, "test", "bench", "java")
-	if err := r.build(ctx, "mvn", "--quiet", "--batch-mode", "--file", project, "-Dpeer="+peer, "compile"); err != nil {
-		return nil, err
-	}
-	libraries, err := os.ReadFile(filepath.Join(project, "target", peer, "classpath"))
-	java := "java"
-	if r.JavaHome != "" {
-		java = filepath.Join(r.JavaHome, "bin", java)
-	}
-	return []string{
-		java, "-Xms2g", "-Xmx2g", "-Xmn1g", "-XX:+UseParallelGC", "-XX:+UseTransparentHugePages",
-		"--enable-native-access=ALL-UNNAMED", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-		"-Djava.io.tmpdir=" + r.dir, // where native libraries are unpacked
-		"-cp", filepath.Join(project, "target", peer, "classes") + string(os.PathListSeparator) + string(libraries),
-		"peers." + peer + ".Main",
-	}, err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -25,13 +24,11 @@ const (
 
 func orderlyJobs(processes, workers int, wait time.Duration) contender {
 	return contender{
-		label: "Orderly", groups: []string{""},
+		name: "runtime", label: "Orderly", groups: []string{""},
 		commands: func(ctx context.Context, t *trial) ([][]string, error) {
 			one, err := goMain("test/bench/jobs", "--group", t.name, "--wait", wait.String(), "--workers", strconv.Itoa(workers))(ctx, t)
 			commands := slices.Repeat([][]string{slices.Clip(one[0])}, processes)
-			if t.Profile != "" {
-				commands[0] = append(commands[0], "--cpu-profile", filepath.Join(t.Profile, t.name+"-jobs.prof"))
-			}
+			commands[0] = append(commands[0], t.profileFlags("jobs")...)
 			return commands, err
 		},
 	}
@@ -39,13 +36,8 @@ func orderlyJobs(processes, workers int, wait time.Duration) contender {
 
 // shareConsumer runs its handlers on pooled or on virtual threads.
 func shareConsumer(threads string, workers int, wait time.Duration) contender {
-	return contender{
-		label: "KafkaShareConsumer, " + threads + " threads", peer: true, groups: []string{""},
-		commands: func(ctx context.Context, t *trial) ([][]string, error) {
-			args := map[string]string{"wait-ms": fmt.Sprint(wait.Milliseconds()), "workers": strconv.Itoa(workers), "threads": threads}
-			return javaMain(ctx, t, "share", t.workload, args)
-		},
-	}
+	c := contender{name: "share-consumer", label: "KafkaShareConsumer, " + threads + " threads", java: "share", peer: true, groups: []string{""}}
+	return c.with(javaTuning).with(fmt.Sprintf("wait-ms=%d workers=%d threads=%s", wait.Milliseconds(), workers, threads))
 }
 
 // share drains one partition through a share group, on the rig's broker and then on the embedded one.
@@ -58,15 +50,7 @@ func share(ctx context.Context, r *rig) error {
 		return err
 	}
 	defer broker.Close()
-	inner := *r
-	inner.Brokers, inner.brokerPids, inner.sources = broker.ListenAddrs()[0], nil, map[workload]string{}
-	if err := inner.connect(); err != nil {
-		return err
-	}
-	defer inner.client.Close()
-	err = inner.shareCases(ctx, "embedded")
-	r.report, r.names = inner.report, inner.names
-	return err
+	return r.on(ctx, broker.ListenAddrs()[0], nil, func(r *rig) error { return r.shareCases(ctx, "embedded") })
 }
 
 func (r *rig) shareCases(ctx context.Context, broker string) error {

@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -79,10 +80,6 @@ func (r *rig) withTrial(ctx context.Context, c contender, w workload, fill filli
 // start launches the contender on empty state directories and waits for groups
 // to run. It returns the time of the launch, which follows any build.
 func (t *trial) start(ctx context.Context, groups ...string) (time.Time, error) {
-	commands, err := t.contender.commands(ctx, t)
-	if err != nil {
-		return time.Time{}, err
-	}
 	running := map[string]chan struct{}{}
 	for _, group := range t.contender.groups {
 		running[t.name+group] = make(chan struct{}, 1)
@@ -93,14 +90,13 @@ func (t *trial) start(ctx context.Context, groups ...string) (time.Time, error) 
 		default:
 		}
 	}
-	launched := time.Now()
-	for i, command := range commands {
-		stateDir := filepath.Join(t.dir, t.name, strconv.Itoa(i))
-		p, err := startProcess(append(command, "--brokers", t.Brokers, "--name", t.name, "--state-dir", stateDir), report, t.fail)
-		if err != nil {
-			return launched, err
-		}
-		t.processes = append(t.processes, p)
+	launch := t.launchCommands
+	if t.contender.java != "" {
+		launch = t.launchJob
+	}
+	launched, err := launch(ctx, report)
+	if err != nil {
+		return launched, err
 	}
 	for _, group := range groups {
 		select {
@@ -112,6 +108,40 @@ func (t *trial) start(ctx context.Context, groups ...string) (time.Time, error) 
 		}
 	}
 	return launched, nil
+}
+
+func (t *trial) launchCommands(ctx context.Context, running func(group string)) (time.Time, error) {
+	commands, err := t.contender.commands(ctx, t)
+	launched := time.Now()
+	if err != nil {
+		return launched, err
+	}
+	for i, command := range commands {
+		stateDir := filepath.Join(t.dir, t.name, strconv.Itoa(i))
+		shared := []string{"--brokers", cmp.Or(t.via, t.Brokers), "--name", t.name, "--state-dir", stateDir}
+		p, err := startProcess(slices.Concat(command, shared, t.contender.tuning), running, t.fail)
+		if err != nil {
+			return launched, err
+		}
+		t.processes = append(t.processes, p)
+	}
+	return launched, nil
+}
+
+func (t *trial) launchJob(ctx context.Context, running func(group string)) (time.Time, error) {
+	j, err := t.jvmFor(ctx, t.contender)
+	launched := time.Now()
+	if err != nil {
+		return launched, err
+	}
+	shared := []string{
+		"brokers=" + cmp.Or(t.via, t.Brokers), "name=" + t.name, "source=" + t.source, "state-dir=" + filepath.Join(t.dir, t.name),
+	}
+	p, err := j.startJob(slices.Concat(t.contender.tuning, shared), running, t.fail)
+	if err == nil {
+		t.processes = append(t.processes, p)
+	}
+	return launched, err
 }
 
 // stop ends the processes and deletes their state directories.

@@ -4,23 +4,38 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
 )
 
-const (
-	sampleEvery = 50 * time.Millisecond
-	settleTime  = 2 * time.Second // longer than any contender goes between commits
-)
+const sampleEvery = 50 * time.Millisecond
 
 // sample is a trial at one moment.
 type sample struct {
-	at                time.Time
-	contender, broker usage
-	committed         []int64 // the output's last stable offsets, by partition
-	total             int64
+	at                         time.Time
+	contender, broker, harness usage
+	offsets                    []int64 // of the output, by partition
+	total                      int64
 }
+
+// covers reports whether the output had reached the given offsets.
+func (s sample) covers(ends []int64) bool {
+	for partition, end := range ends {
+		if s.offsets[partition] < end {
+			return false
+		}
+	}
+	return true
+}
+
+// lister lists a topic's end offsets, or its last stable ones.
+type lister func(context.Context, ...string) (kadm.ListedOffsets, error)
 
 func (t *trial) sample() (sample, error) {
 	var pids []int
@@ -28,44 +43,86 @@ func (t *trial) sample() (sample, error) {
 		pids = append(pids, p.pid)
 	}
 	contender, err := readUsage(pids)
-	broker, brokerErr := readUsage(t.brokerPids)
-	return sample{at: time.Now(), contender: contender, broker: broker}, errors.Join(err, brokerErr)
+	broker, brokerErr := readUsage(t.BrokerPids)
+	harness, harnessErr := readUsage([]int{os.Getpid()})
+	return sample{at: time.Now(), contender: contender, broker: broker, harness: harness}, errors.Join(err, brokerErr, harnessErr)
 }
 
-// watch samples the output's offsets, which costs far less than reading it, until
-// it has the workload's events and is at rest. The last sample is the last change.
-// Offsets count transaction markers too, so only the audit proves completeness.
-func (t *trial) watch(ctx context.Context) ([]sample, error) {
+// watch samples the output's offsets, which costs far less than reading it, and audits it once it looks complete.
+// Offsets count transaction markers too, so only the audit knows where the last event is. The samples end with the
+// first that covers it.
+func (t *trial) watch(ctx context.Context, list lister, each func(*kgo.Record)) ([]sample, error) {
 	var samples []sample
-	changed := 0
+	ends := make([]int64, t.workload.partitions)
+	complete, audited := make(chan struct{}), make(chan struct{})
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		samples, err = t.sampleUntil(ctx, list, audited, sync.OnceFunc(func() { close(complete) }))
+		return err
+	})
+	group.Go(func() error {
+		defer close(audited)
+		select {
+		case <-complete:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		return t.audit(ctx, t.workload.Spec, func(record *kgo.Record) {
+			ends[record.Partition] = record.Offset + 1
+			if each != nil {
+				each(record)
+			}
+		})
+	})
+	err := group.Wait()
+	if err != nil {
+		return nil, err
+	}
+	last := slices.IndexFunc(samples, func(s sample) bool { return s.covers(ends) })
+	if last < 1 {
+		return nil, fmt.Errorf("%s could not be timed: give it more --events", t.output)
+	}
+	return samples[:last+1], nil
+}
+
+// sampleUntil calls complete whenever the output has enough offsets for the workload, and no open transaction.
+func (t *trial) sampleUntil(ctx context.Context, list lister, done <-chan struct{}, complete func()) (samples []sample, err error) {
 	ticker := time.NewTicker(sampleEvery)
 	defer ticker.Stop()
-	for ; ctx.Err() == nil; <-ticker.C {
+	changed := 0
+	for {
 		s, err := t.sample()
 		if err != nil {
 			return nil, err
 		}
-		s.committed, s.total = t.offsets(ctx, t.admin.ListCommittedOffsets)
+		s.offsets, s.total = t.offsets(ctx, list)
 		samples = append(samples, s)
 		if s.total > samples[changed].total {
 			changed = len(samples) - 1
 		}
-		still := s.at.Sub(samples[changed].at)
-		if still > patience {
+		if s.total >= t.workload.Events && t.settled(ctx) {
+			complete()
+		} else if s.at.Sub(samples[changed].at) > patience {
 			return nil, fmt.Errorf("%s has stalled near %d of %d events", t.output, s.total, t.workload.Events)
 		}
-		if still > settleTime && s.total >= t.workload.Events {
-			if _, written := t.offsets(ctx, t.admin.ListEndOffsets); written == s.total {
-				return samples[:changed+1], nil
-			}
+		select {
+		case <-ticker.C:
+		case <-done:
+			return samples, nil
 		}
 	}
-	return nil, ctx.Err()
+}
+
+// settled reports whether all that was written to the output is committed or aborted.
+func (t *trial) settled(ctx context.Context) bool {
+	_, stable := t.offsets(ctx, t.admin.ListCommittedOffsets)
+	_, written := t.offsets(ctx, t.admin.ListEndOffsets)
+	return stable == written
 }
 
 // offsets lists the output's offsets. One that cannot be listed, as before the
 // contender has created the topic, is zero; if that lasts, watch sees a stall.
-func (t *trial) offsets(ctx context.Context, list func(context.Context, ...string) (kadm.ListedOffsets, error)) (offsets []int64, total int64) {
+func (t *trial) offsets(ctx context.Context, list lister) (offsets []int64, total int64) {
 	offsets = make([]int64, t.workload.partitions)
 	listed, _ := list(ctx, t.output)
 	listed.Each(func(o kadm.ListedOffset) {
@@ -81,10 +138,11 @@ func (t *trial) offsets(ctx context.Context, list func(context.Context, ...strin
 func cost(from, to sample, events int64) figures {
 	perEvent := func(d time.Duration) float64 { return d.Seconds() * 1e6 / float64(events) }
 	f := figures{
-		count:     float64(events),
-		perSecond: float64(events) / to.at.Sub(from.at).Seconds(),
-		cpu:       perEvent(to.contender.cpu - from.contender.cpu),
-		peakRSS:   to.contender.peakMiB,
+		count:      float64(events),
+		perSecond:  float64(events) / to.at.Sub(from.at).Seconds(),
+		cpu:        perEvent(to.contender.cpu - from.contender.cpu),
+		harnessCPU: perEvent(to.harness.cpu - from.harness.cpu),
+		peakRSS:    to.contender.peakMiB,
 	}
 	if to.broker.cpu > 0 {
 		f[brokerCPU] = perEvent(to.broker.cpu - from.broker.cpu)

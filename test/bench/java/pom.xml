@@ -6,9 +6,11 @@
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <flink>2.2.1</flink> <!-- the newest that has a Kafka connector -->
+    <out>target/${peer}</out>
   </properties>
 
-  <!-- Build one peer at a time, with -Dpeer=NAME: Parallel Consumer stalls on the Kafka client that Streams needs. -->
+  <!-- Build one peer at a time, with -Dpeer=NAME: each needs its own version of the Kafka client. -->
   <profiles>
     <profile>
       <id>streams</id>
@@ -24,26 +26,31 @@
           <artifactId>kafka-streams</artifactId>
           <version>4.4.0</version>
         </dependency>
-        <dependency>
-          <groupId>com.fasterxml.jackson.core</groupId>
-          <artifactId>jackson-core</artifactId>
-          <version>2.21.7</version>
-        </dependency>
       </dependencies>
     </profile>
     <profile>
-      <id>parallel</id>
+      <id>flink</id>
       <activation>
         <property>
           <name>peer</name>
-          <value>parallel</value>
+          <value>flink</value>
         </property>
       </activation>
       <dependencies>
         <dependency>
-          <groupId>io.confluent.parallelconsumer</groupId>
-          <artifactId>parallel-consumer-core</artifactId>
-          <version>0.5.3.3</version>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-clients</artifactId>
+          <version>${flink}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-connector-base</artifactId>
+          <version>${flink}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-connector-kafka</artifactId>
+          <version>5.0.0-2.2</version>
         </dependency>
       </dependencies>
     </profile>
@@ -67,6 +74,11 @@
 
   <dependencies>
     <dependency>
+      <groupId>com.fasterxml.jackson.core</groupId>
+      <artifactId>jackson-core</artifactId>
+      <version>2.21.7</version>
+    </dependency>
+    <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
       <version>1.7.36</version>
@@ -74,14 +86,14 @@
   </dependencies>
 
   <build>
-    <directory>target/${peer}</directory>
+    <directory>${out}</directory>
     <plugins>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
         <version>3.13.0</version>
         <configuration>
           <includes>
-            <include>peers/Peer.java</include>
+            <include>peers/*.java</include>
             <include>peers/${peer}/*.java</include>
           </includes>
         </configuration>

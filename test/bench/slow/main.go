@@ -4,27 +4,27 @@ package main
 
 import (
 	"context"
-	"time"
 
 	"github.com/lovoo/goka"
 	"github.com/lovoo/goka/codec"
 
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/test/bench/handler"
 )
 
 type command struct {
 	pipeline.Config
 	cli.Service
-	Source string        `required:""`
-	Wait   time.Duration `default:"1ms"`
+	Source string       `required:""`
+	Call   handler.Call `embed:""`
 }
 
 func (c *command) Run(ctx context.Context, streams *cli.IO) error {
 	out := goka.Stream(c.Name + ".out")
 	graph := goka.DefineGroup(goka.Group(c.Name+".slow"),
 		pipeline.Input(goka.Stream(c.Source), new(codec.Bytes), func(ctx goka.Context, value any) {
-			time.Sleep(c.Wait)
+			c.Call.Do()
 			ctx.Emit(out, ctx.Key(), value)
 		}),
 		goka.Output(out, new(codec.Bytes)),

@@ -1,46 +1,45 @@
 package peers;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
 import java.util.HashMap;
 import java.util.Map;
-import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicBoolean;
 
-/** Runs a peer twice in one JVM: on an input that only warms it, then on the one that is timed. */
+/**
+ * Runs one job after another in one JVM, so that the code which a warm-up compiled serves every timed
+ * run. A line of tab-separated NAME=VALUE settings starts a job, and the next line stops it.
+ */
 public abstract class Peer {
-  private final Map<String, String> flags = new HashMap<>();
+  private final Map<String, String> settings = new HashMap<>();
 
-  protected Peer(String[] args) {
-    for (int i = 0; i < args.length; i += 2) {
-      flags.put(args[i].substring("--".length()), args[i + 1]);
-    }
-  }
-
-  /**
-   * Starts moving source to NAME.out. It calls running, as often as it likes, from when it has joined
-   * its group or read an event, and delivered for each event that it writes.
-   */
-  protected abstract AutoCloseable start(String name, String source, Runnable running, Runnable delivered);
+  /** Starts moving source to NAME.out. It calls running, as often as it likes, once it can work. */
+  protected abstract AutoCloseable start(String name, String source, Runnable running) throws Exception;
 
   public final void run() throws Exception {
     // The clients' threads would otherwise keep a failed peer alive.
-    Thread.setDefaultUncaughtExceptionHandler(
-        (thread, failure) -> {
-          failure.printStackTrace();
-          Runtime.getRuntime().halt(1);
-        });
-    String name = flag("name");
-    var warm = new CountDownLatch(Integer.parseInt(flag("warm-events")));
-    // At a short commit interval the warm-up's backlog would take minutes.
-    var given = Map.copyOf(flags);
-    flags.remove("commit.interval.ms");
-    Runnable delivered = warm::countDown;
-    try (var ignored = start(name + "-warm", flag("warm-source"), announcer(name + "-warm"), delivered)) {
-      warm.await();
+    Thread.setDefaultUncaughtExceptionHandler((thread, failure) -> fail(failure));
+    var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+    for (String line = input.readLine(); line != null; line = input.readLine()) {
+      settings.clear();
+      for (String setting : line.split("\t")) {
+        String[] parts = setting.split("=", 2);
+        settings.put(parts[0], parts[1]);
+      }
+      try (var job = start(flag("name"), flag("source"), announcer(flag("name")))) {
+        input.readLine();
+      }
+      System.gc(); // the next job does not pay for this one's state
+      System.err.println("msg=job-ended");
     }
-    flags.putAll(given);
-    // Callbacks of the same classes keep the compiled code valid; a spent latch costs one read.
-    start(name, flag("source"), announcer(name), delivered);
-    Thread.currentThread().join();
+    Runtime.getRuntime().halt(0);
+  }
+
+  protected static void fail(Throwable failure) {
+    failure.printStackTrace();
+    Runtime.getRuntime().halt(1);
   }
 
   private static Runnable announcer(String group) {
@@ -53,16 +52,16 @@ public abstract class Peer {
   }
 
   protected final String flag(String name) {
-    String value = flags.get(name);
+    String value = settings.get(name);
     if (value == null) {
-      throw new IllegalArgumentException("--" + name + " is missing");
+      throw new IllegalArgumentException("the setting " + name + " is missing");
     }
     return value;
   }
 
-  /** Returns the flags with a dot in their name, which are Kafka properties. */
+  /** Returns the settings with a dot in their name, which are the framework's own. */
   protected final Map<String, String> properties() {
-    var properties = new HashMap<>(flags);
+    var properties = new HashMap<>(settings);
     properties.keySet().removeIf(name -> !name.contains("."));
     properties.put("bootstrap.servers", flag("brokers"));
     return properties;

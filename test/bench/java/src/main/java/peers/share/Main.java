@@ -24,20 +24,12 @@ import peers.Peer;
  * That consumer refuses to poll before every record of the last poll is acknowledged.
  */
 public final class Main extends Peer {
-  private volatile LongAdder handled;
-
-  private Main(String[] args) {
-    super(args);
-  }
-
   public static void main(String[] args) throws Exception {
-    var main = new Main(args);
-    Runtime.getRuntime().addShutdownHook(new Thread(() -> System.err.println("handled=" + main.handled)));
-    main.run();
+    new Main().run();
   }
 
   @Override
-  protected AutoCloseable start(String name, String source, Runnable running, Runnable delivered) {
+  protected AutoCloseable start(String name, String source, Runnable running) {
     configureGroup(name);
     int workers = Integer.parseInt(flag("workers"));
     long wait = Duration.ofMillis(Long.parseLong(flag("wait-ms"))).toNanos();
@@ -48,7 +40,7 @@ public final class Main extends Peer {
     config.putIfAbsent("share.acquire.mode", "record_limit");
     config.putIfAbsent("max.poll.records", Math.max(1, 2000 / workers) * workers);
 
-    var count = handled = new LongAdder();
+    var count = new LongAdder();
     var open = new AtomicBoolean(true);
     var poller =
         new Thread(
@@ -68,7 +60,6 @@ public final class Main extends Peer {
                             LockSupport.parkNanos(left);
                           }
                           count.increment();
-                          delivered.run();
                           done.countDown();
                         });
                   }
@@ -86,6 +77,7 @@ public final class Main extends Peer {
     return () -> {
       open.set(false);
       poller.join();
+      System.err.println("handled=" + count);
     };
   }
 

@@ -2,6 +2,8 @@ package peers.streams;
 
 import java.nio.ByteBuffer;
 import java.util.Arrays;
+import java.util.HashMap;
+import java.util.Map;
 import org.apache.kafka.common.utils.Bytes;
 import org.apache.kafka.streams.processor.api.ContextualFixedKeyProcessor;
 import org.apache.kafka.streams.processor.api.FixedKeyProcessorContext;
@@ -16,12 +18,21 @@ import org.apache.kafka.streams.state.KeyValueStore;
 final class Sequence extends ContextualFixedKeyProcessor<byte[], byte[], byte[]> {
   static final String STORE = "orders";
 
+  private final int hashedRows;
   private KeyValueStore<Bytes, byte[]> store;
+
+  /** Copies of rows that are in the store. Its record cache and its in-memory form are trees, and slower to read. */
+  private Map<Bytes, byte[]> hashed;
+
+  Sequence(int hashedRows) {
+    this.hashedRows = hashedRows;
+  }
 
   @Override
   public void init(FixedKeyProcessorContext<byte[], byte[]> context) {
     super.init(context);
     store = context.getStateStore(STORE);
+    hashed = new HashMap<>(); // an aborted transaction leads here too
   }
 
   @Override
@@ -37,7 +48,8 @@ final class Sequence extends ContextualFixedKeyProcessor<byte[], byte[], byte[]>
     byte[] payload = Arrays.copyOfRange(record.value(), Long.BYTES + tenantField, frame.limit());
 
     Bytes key = row(order, 0);
-    byte[] stored = store.get(key);
+    byte[] copy = hashed.get(key);
+    byte[] stored = copy != null ? copy : store.get(key);
     long released = stored == null ? 0 : ByteBuffer.wrap(stored).getLong(0);
     long highest = stored == null ? 0 : ByteBuffer.wrap(stored).getLong(Long.BYTES);
     if (version <= released) {
@@ -53,7 +65,17 @@ final class Sequence extends ContextualFixedKeyProcessor<byte[], byte[], byte[]>
         payload = released < highest ? store.delete(row(order, released + 1)) : null;
       }
     }
-    store.put(key, ByteBuffer.allocate(2 * Long.BYTES).putLong(released).putLong(highest).array());
+    save(key, ByteBuffer.allocate(2 * Long.BYTES).putLong(released).putLong(highest).array());
+  }
+
+  private void save(Bytes key, byte[] row) {
+    store.put(key, row);
+    if (hashed.size() > hashedRows) {
+      hashed.clear();
+    }
+    if (hashedRows > 0) {
+      hashed.put(key, row);
+    }
   }
 
   /** Returns the key of a held version, or of the order's own row for version 0. */
