@@ -10,7 +10,7 @@ import (
 
 // callThroughGoka is the handler of a plain goka.Input or goka.Loop.
 func callThroughGoka(c *Context) error {
-	return c.blame(c.bridge().Call(c.session.shutdown.Handlers, c.shape().graph, c, c.Record().Topic, c.Record().Value))
+	return c.blame(c.bridge().Call(c.session.shutdown.Handlers, c.shape().graph, c, c.shape().declared(c.Record().Topic), c.Record().Value))
 }
 
 func (c *Context) bridge() *gokabridge.Runner { return c.session.bridges[c.task.Lane().Partition()] }

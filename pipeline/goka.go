@@ -17,7 +17,7 @@ import (
 var _ goka.Context = (*Context)(nil)
 
 // Topic returns the record's topic.
-func (c *Context) Topic() goka.Stream { return goka.Stream(c.task.Record.Topic) }
+func (c *Context) Topic() goka.Stream { return goka.Stream(c.shape().declared(c.task.Record.Topic)) }
 
 // Key returns the record's Kafka key.
 func (c *Context) Key() string { return string(c.task.Record.Key) }

@@ -30,6 +30,8 @@ type shape struct {
 	// codecs go with the layout's outputs, and foreignCodecs with its joins and lookups.
 	codecs        []goka.Codec
 	foreignCodecs map[string]goka.Codec
+	// replaced has the declared name of each input that is read from another topic, by that topic.
+	replaced map[string]string
 }
 
 func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
@@ -54,7 +56,7 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 			return nil, fmt.Errorf("graph %s: topic %s is the runtime's, and cannot be an output", s.group, edge.Topic())
 		}
 		note, own := gokabridge.NoteOf[ownOutput](edge)
-		s.addOutput(topics.Output{Topic: edge.Topic(), Own: own, Compact: note.compact}, edge.Codec())
+		s.addOutput(topics.Output{Topic: edge.Topic(), Own: own, Compact: note.compact, Partitions: note.partitions}, edge.Codec())
 	}
 	edges := slices.Clone(graph.InputStreams())
 	if loop := graph.LoopStream(); loop != nil {

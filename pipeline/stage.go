@@ -103,6 +103,7 @@ func (st *Stage) run(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	st.shape.adoptInputs()
 
 	member := &kafka.Member{
 		Cluster: st.cluster, Group: st.shape.group, Instance: self.id, Topics: st.topics.Subscribed(),
@@ -130,7 +131,7 @@ func (st *Stage) topicsConfig(dir string) topics.Config {
 }
 
 func (st *Stage) beforeRead(ctx context.Context) error {
-	for _, hook := range []func(context.Context) error{st.config.Guard, st.config.BeforeRead} {
+	for _, hook := range []func(context.Context) error{st.topics.CheckOutlets, st.config.Guard, st.config.BeforeRead} {
 		if hook == nil {
 			continue
 		}

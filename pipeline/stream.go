@@ -101,10 +101,18 @@ func Internal(topic goka.Stream, c goka.Codec) goka.Edge {
 	return gokabridge.WithNote(goka.Output(topic, c), ownOutput{})
 }
 
+// Spread is [Internal] for a topic that has its own number of partitions, and not the inputs'. Zero is the inputs'.
+func Spread(topic goka.Stream, c goka.Codec, partitions int32) goka.Edge {
+	return gokabridge.WithNote(goka.Output(topic, c), ownOutput{partitions: partitions})
+}
+
 // Published is goka.Output for a compacted topic that belongs to the pipeline, and that others read as a table.
 func Published(topic goka.Stream, c goka.Codec) goka.Edge {
 	return gokabridge.WithNote(goka.Output(topic, c), ownOutput{compact: true})
 }
 
 // ownOutput is the note on an output that belongs to the pipeline.
-type ownOutput struct{ compact bool }
+type ownOutput struct {
+	compact    bool
+	partitions int32
+}

@@ -34,6 +34,9 @@ func (s *session) watch(ctx context.Context) error {
 				return err
 			}
 		}
+		if err := st.topics.CheckOutlets(ctx); fault.IsFatal(err) {
+			return err
+		}
 		// A failed look-up is no reason to stop: fetches and commits show whether the cluster works.
 		changed, err := st.topics.Changed(ctx)
 		if errors.Is(err, kafka.ErrNoTopic) {

@@ -19,7 +19,7 @@ func (c *command) Run(ctx context.Context, streams *cli.IO) error {
 }
 
 func main() {
-	cli.Program[command]{Name: "rekey", Command: new(command), Description: `Spread a tenant-keyed topic by order id, and put each order's events in sequence on NAME.sequenced.
+	cli.Program[command]{Name: "rekey", Command: new(command), Description: `Spread a tenant-keyed topic by order id, and put each order's events in sequence on NAME.sequenced, or on --to-topic.
 
 Example: rekey --brokers localhost:9092 --source orders --start oldest`}.Main()
 }

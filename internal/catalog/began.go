@@ -54,6 +54,9 @@ func (c *Catalog) Begin(ctx context.Context, group string, topic *kafka.Topic, s
 
 // CheckBegin returns the error that [Catalog.Begin] would, and records nothing.
 func (c *Catalog) CheckBegin(ctx context.Context, group string, topic *kafka.Topic, start Point) error {
+	if err := c.CheckReplacement(ctx, topic.Name); err != nil {
+		return err
+	}
 	recorded, err := c.Began(group, topic.Name)
 	if err == nil {
 		_, err = c.chooseStart(ctx, group, topic, start, recorded)
@@ -106,8 +109,10 @@ func (c *Catalog) chooseStart(ctx context.Context, group string, topic *kafka.To
 
 // requireWhole refuses a stream of the pipeline that has been trimmed, since its oldest record is not its first.
 func (c *Catalog) requireWhole(ctx context.Context, group string, topic *kafka.Topic) error {
-	stages, err := c.Stages()
-	if err != nil || !slices.ContainsFunc(stages, func(s *Stage) bool { return s.Topics[topic.Name].Own }) {
+	stages, errStages := c.Stages()
+	outlet, err := c.replacement(topic.Name)
+	err = errors.Join(err, errStages)
+	if err != nil || outlet == nil && !slices.ContainsFunc(stages, func(s *Stage) bool { return s.Topics[topic.Name].Own }) {
 		return err
 	}
 	starts, err := c.Cluster.Starts(ctx, topic.Name)

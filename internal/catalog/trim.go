@@ -13,13 +13,13 @@ import (
 
 // Trim deletes the records of a topic that are older than before, and behind every stage that reads it and every
 // other group that has offsets in it. It returns the groups that keep older records from being deleted.
-// A stream that no stage reads yet is left whole.
+// A stream that no stage reads yet is left whole, unless its records also go to an outlet.
 func (c *Catalog) Trim(ctx context.Context, topic *kafka.Topic, before time.Time) (behind []string, err error) {
 	if err := c.Settings.Refresh(ctx); err != nil {
 		return nil, err
 	}
 	stages, err := c.Readers(topic.Name)
-	if err != nil || len(stages) == 0 && !c.isJournal(topic.Name) {
+	if err != nil || len(stages) == 0 && !c.isJournal(topic.Name) && !c.Settings.Has(outletPrefix+topic.Name) {
 		return nil, err
 	}
 	starts, err := c.Cluster.Starts(ctx, topic.Name)

@@ -45,6 +45,8 @@ type Source struct {
 	// When the move is over it becomes Topic, and Retired names the old one.
 	RouteTo string `json:"route_to,omitempty"`
 	Retired string `json:"retired,omitempty"`
+	// Output is the topic that the sequencer writes itself, if it has one.
+	Output *Output `json:"output,omitempty"`
 	// Trial is nil once the pipeline is known to have committed a record from its start on.
 	Trial *catalog.Trial `json:"trial,omitempty"`
 }

@@ -48,6 +48,7 @@ func (c *Catalog) continued(want Source, recorded *Source) (*Source, error) {
 			"use those, or another --name, or start over with `orderly reset --name %[1]s`", c.Name, err)
 	}
 	recorded.Schema, recorded.RouteTo = want.Schema, cmp.Or(recorded.RouteTo, want.RouteTo)
+	recorded.Output = want.outputAfter(recorded)
 	return recorded, nil
 }
 
@@ -80,6 +81,7 @@ func (c *Catalog) retried(ctx context.Context, topic *kafka.Topic, want Source, 
 	if err != nil {
 		return nil, err
 	}
+	next.Output = want.outputAfter(recorded)
 	if conflict == nil {
 		next.RouteTo = cmp.Or(recorded.RouteTo, want.RouteTo)
 	}
@@ -188,7 +190,8 @@ var ErrSourceChanged = errors.New("another start has changed the settings of the
 func (c *Catalog) EnterSource(ctx context.Context, used *Source, readsSource bool) (*Source, error) {
 	return kafka.Update(ctx, c.Settings, sourceKey, func(recorded *Source) (*Source, error) {
 		if recorded == nil || recorded.Schema.Follows(used.Schema) != nil && used.Schema.Follows(recorded.Schema) != nil ||
-			recorded.InPlace != used.InPlace || recorded.TenantWide != used.TenantWide || readsSource && recorded.Original() != used.Original() {
+			recorded.InPlace != used.InPlace || recorded.TenantWide != used.TenantWide || readsSource && recorded.Original() != used.Original() ||
+			!sameOutput(recorded.settledOutput(), used.settledOutput()) {
 			return nil, ErrSourceChanged
 		}
 		if recorded.Trial == nil {
@@ -211,7 +214,7 @@ func (c *Catalog) EnterSource(ctx context.Context, used *Source, readsSource boo
 }
 
 func (s Source) follows(recorded *Source) error {
-	err := s.Schema.Follows(recorded.Schema)
+	err := errors.Join(s.Schema.Follows(recorded.Schema), s.outputFollows(recorded))
 	if s.Topic != recorded.Topic {
 		err = errors.Join(err, fmt.Errorf("--source is %q, but was %q", s.Topic, recorded.Topic))
 	}

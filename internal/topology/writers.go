@@ -48,6 +48,8 @@ type Writer struct {
 	Pipeline, Group string
 	// Source is its pipeline's, or nil.
 	Source *Source
+	// ReadsBack is true if later stages of that pipeline have the topic as their input.
+	ReadsBack bool
 }
 
 // Writers returns the stages that write a topic, in every pipeline whose settings this client may read.
@@ -93,20 +95,31 @@ func Survey[T any](ctx context.Context, cluster *kafka.Cluster, log *slog.Logger
 	return all, err
 }
 
+// deliverers returns the groups whose recorded destination is a topic.
+func (c *Catalog) deliverers(topic string) (groups []string, err error) {
+	source, errSource := c.Source()
+	appliers, errAppliers := c.Appliers()
+	if source != nil && source.settledOutput() != nil && source.Output.Topic == topic {
+		groups = append(groups, SequenceGroup(c.Name))
+	}
+	for _, applier := range appliers {
+		if applier.Topic == topic {
+			groups = append(groups, ApplyGroup(c.Name, applier.ID))
+		}
+	}
+	return groups, errors.Join(errSource, errAppliers)
+}
+
 func (c *Catalog) writers(topic string) (writers []Writer, err error) {
 	name := c.Name
 	source, errSource := c.Source()
 	stages, errStages := c.Stages()
-	appliers, errAppliers := c.Appliers()
-	if err := errors.Join(errSource, errStages, errAppliers); err != nil {
+	groups, errGroups := c.deliverers(topic)
+	if err := errors.Join(errSource, errStages, errGroups); err != nil {
 		return nil, err
 	}
-	var groups []string
-	for _, applier := range appliers {
-		if applier.Topic == topic {
-			groups = append(groups, ApplyGroup(name, applier.ID))
-		}
-	}
+	readsBack := source != nil && source.Output != nil && source.Released(name) == topic &&
+		slices.ContainsFunc(stages, func(s *catalog.Stage) bool { return s.Topics[topic].Read })
 	for _, stage := range stages {
 		if stage.Topics[topic].Own {
 			groups = append(groups, stage.Group)
@@ -123,7 +136,7 @@ func (c *Catalog) writers(topic string) (writers []Writer, err error) {
 	}
 	slices.Sort(groups)
 	for _, group := range slices.Compact(groups) {
-		writers = append(writers, Writer{name, group, source})
+		writers = append(writers, Writer{name, group, source, readsBack})
 	}
 	return writers, nil
 }

@@ -48,9 +48,9 @@ type target struct {
 	tracker *tracker
 }
 
-// sequencedGraph returns the applier that reads NAME.sequenced.
-func sequencedGraph(name, id string, to target, admission *admitter) *goka.GroupGraph {
-	return to.graph(name, id, admission.before(pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: orderkey.Of, Handle: func(c *pipeline.Context) error {
+// sequencedGraph returns the applier that reads the released events from input.
+func sequencedGraph(name, id, input string, to target, admission *admitter) *goka.GroupGraph {
+	return to.graph(name, id, admission.before(pipeline.Stream{Topic: input, OrderBy: orderkey.Of, Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !e.Read(c.Record()) || e.Version == nil {
 			c.Quarantine("foreign_record", "the sequence stage did not write this record; produce to the source instead")

@@ -77,7 +77,8 @@ func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records 
 		return target{}, err
 	}
 	if c.ToTopic != "" {
-		if err := c.checkTopic(ctx, records, source); err != nil {
+		stage := topology.Candidate{Group: topology.ApplyGroup(records.Name, c.id()), Topic: c.ToTopic, Key: c.OutputKey, Share: c.Sink.Share, Log: c.logger()}
+		if _, err := records.AdmitOutput(ctx, stage); err != nil {
 			return target{}, err
 		}
 	}
@@ -170,7 +171,7 @@ func (c Config) readNoTopicsHistory(ctx context.Context, cluster *kafka.Cluster,
 }
 
 func (c Config) input() string {
-	return cmp.Or(c.InPlace.Source, topology.SequencedTopic(c.Stage.Pipeline()))
+	return cmp.Or(c.InPlace.Source, c.released, topology.SequencedTopic(c.Stage.Pipeline()))
 }
 
 // checkMove refuses another destination than the one that has the applier's events. A database answers for itself.

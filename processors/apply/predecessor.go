@@ -24,7 +24,7 @@ func (c Config) predecessor(ctx context.Context, records *topology.Catalog) (*to
 	}
 	found, err := topology.Survey(ctx, records.Cluster, c.logger(), func(other *topology.Catalog) ([]topology.Applier, error) {
 		theirs, err := other.Source()
-		if err != nil || other.Name == records.Name || !sameTakeOver(source, theirs) {
+		if err != nil || other.Name == records.Name || !topology.SameTakeOver(source, theirs) {
 			return nil, err
 		}
 		appliers, err := other.Appliers()
@@ -46,7 +46,7 @@ func (c Config) predecessor(ctx context.Context, records *topology.Catalog) (*to
 // run again, and this one's events must follow theirs.
 func (t *tracker) catchUpSharers(ctx context.Context, source string, to target) error {
 	for _, sharer := range t.database.Sharers() {
-		for _, input := range []string{source, topology.SequencedTopic(sharer.Pipeline)} {
+		for _, input := range []string{source, t.releasedBy(ctx, sharer.Pipeline)} {
 			err := t.catchUpSharer(ctx, sharer, input, to)
 			if kafka.Denied(err) {
 				t.log.Warn("cannot check that the database has all that an earlier applier delivered", "pipeline", sharer.Pipeline, "error", err)
@@ -56,6 +56,17 @@ func (t *tracker) catchUpSharers(ctx context.Context, source string, to target) 
 		}
 	}
 	return nil
+}
+
+// releasedBy names the topic of another pipeline's released events, as far as its settings can be read.
+func (t *tracker) releasedBy(ctx context.Context, name string) string {
+	records, err := topology.Open(ctx, t.cluster, name)
+	if err == nil {
+		if source, _ := records.Source(); source != nil {
+			return source.Released(name)
+		}
+	}
+	return topology.SequencedTopic(name)
 }
 
 func (t *tracker) catchUpSharer(ctx context.Context, sharer sink.Sharer, input string, to target) error {

@@ -40,6 +40,9 @@ type Config struct {
 
 	// InPlace, if its Source is set, has the applier read that topic with no rekey before it.
 	InPlace InPlace `embed:""`
+
+	// released is where the pipeline has its released events, once that is known.
+	released string
 }
 
 // InPlace is the settings that an applier has in place of a rekey's.
@@ -99,7 +102,7 @@ func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 func (c Config) Outline() (*goka.GroupGraph, error) {
 	to := target{Topic: c.ToTopic, Journal: c.ToTopic == ""}
 	if c.InPlace.Source == "" {
-		return sequencedGraph(c.Stage.Pipeline(), c.id(), to, nil), nil
+		return sequencedGraph(c.Stage.Pipeline(), c.id(), c.input(), to, nil), nil
 	}
 	source, err := ingest.Of(&topology.Source{Topic: c.InPlace.Source})
 	if err != nil {
@@ -120,6 +123,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 	if err != nil {
 		return err
 	}
+	c.released = source.Recorded().Released(name)
 	if c.Stage, err = c.withStart(ctx, records, source); err != nil {
 		return err
 	}
@@ -132,7 +136,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 		return err
 	}
 	if c.InPlace.Source == "" {
-		return group.Add(c.Stage, sequencedGraph(name, c.id(), to, admission))
+		return group.Add(c.Stage, sequencedGraph(name, c.id(), c.input(), to, admission))
 	}
 	if c.InPlace.FirstWait+c.InPlace.GapTimeout == 0 {
 		source.WarnOfExpired(c.Stage.Logger)
@@ -160,6 +164,9 @@ func (c Config) openSource(ctx context.Context, cluster *kafka.Cluster) (*ingest
 		}
 		if err == nil && recorded.InPlace != "" && !records.HasStages() {
 			err = catalog.ErrNoPipeline // an in-place start was refused, and a rekey may take its place
+		}
+		if err == nil && recorded.Output != nil && !recorded.Output.Settled {
+			err = catalog.ErrNoPipeline // the rekey has yet to decide where the released events go
 		}
 		switch {
 		case err == nil && recorded.InPlace != "":

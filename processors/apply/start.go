@@ -20,13 +20,22 @@ func (c Config) withStart(ctx context.Context, records *topology.Catalog, source
 	}
 	stage := source.Follower(c.Stage, records)
 	stage.Start = c.InPlace.Start
-	sequenced, err := records.Cluster.Describe(ctx, topology.SequencedTopic(records.Name))
+	sequenced, err := records.Cluster.Describe(ctx, c.input())
 	if errors.Is(err, kafka.ErrNoTopic) {
 		return stage, nil // nothing has been released yet
 	} else if err != nil {
 		return stage, err
 	}
 	group := topology.ApplyGroup(records.Name, c.id())
+	known, err := records.Stage(group)
+	if err != nil {
+		return stage, err
+	}
+	if known == nil && sequenced.Name != topology.SequencedTopic(records.Name) {
+		if err := records.RequireSoleWriter(ctx, sequenced.Name, c.logger()); err != nil {
+			return stage, err
+		}
+	}
 	if err := records.CheckBegin(ctx, group, sequenced, catalog.Point(stage.Start)); err != nil || stage.Start != "" {
 		return stage, err
 	}

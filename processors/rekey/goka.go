@@ -15,8 +15,8 @@ func (c Config) Graph() (*goka.GroupGraph, error) {
 	switch {
 	case c.Events.Source == "":
 		return nil, errors.New("--source is required")
-	case c.RouteTo != "" || c.Events.Start != "" && c.Events.Start != "oldest":
-		return nil, errors.New("--start and --route-to are recorded in Kafka, so they need Config.Open")
+	case c.RouteTo != "" || c.ToTopic != "" || c.Events.Start != "" && c.Events.Start != "oldest":
+		return nil, errors.New("--start, --route-to and --to-topic are recorded in Kafka, so they need Config.Open")
 	}
 	return c.Outline()
 }
@@ -27,5 +27,5 @@ func (c Config) Outline() (*goka.GroupGraph, error) {
 	if err != nil {
 		return nil, err
 	}
-	return graph(c.Stage.Pipeline(), source), nil
+	return graph(c.Stage.Pipeline(), source, c.Partitions), nil
 }

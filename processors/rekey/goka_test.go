@@ -72,7 +72,7 @@ func TestTheSequencerReadsWhatGokasProcessorRekeyed(t *testing.T) {
 	processor := p.StartGoka(graph)
 	testenv.Eventually(t, "goka rekeys the events", func() bool { return len(p.Read(topology.ByOrderTopic(name))) == 8 })
 
-	p.Start(stagetest.Graph{Config: p.Config, Graph: sequencer.Graph(name, codecs.Schema{}.Rules(), sequence.Timeouts{}, nil)}).Drain()
+	p.Start(stagetest.Graph{Config: p.Config, Graph: sequencer.Graph(name, new(topology.Source), sequence.Timeouts{}, nil)}).Drain()
 	versions := map[string][]string{}
 	for _, sequenced := range p.Read(topology.SequencedTopic(name)) {
 		r := formats.FromKafka(sequenced)

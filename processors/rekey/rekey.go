@@ -20,8 +20,8 @@ type buffers struct{ origin, fields [256]byte }
 
 var spareBuffers = sync.Pool{New: func() any { return new(buffers) }}
 
-// graph returns the stage that reads the source and writes NAME.by-order.
-func graph(name string, source *ingest.Source) *goka.GroupGraph {
+// graph returns the stage that reads the source and writes NAME.by-order. With zero partitions that has the source's.
+func graph(name string, source *ingest.Source, partitions int32) *goka.GroupGraph {
 	byOrder := topology.ByOrderTopic(name)
 	rekey := func(c *pipeline.Context) error {
 		b := spareBuffers.Get().(*buffers)
@@ -40,7 +40,7 @@ func graph(name string, source *ingest.Source) *goka.GroupGraph {
 		c.Send(byOrder, e.Order, e.Payload, headers)
 		return nil
 	}
-	edges := []goka.Edge{pipeline.Internal(goka.Stream(byOrder), new(codec.Bytes))}
+	edges := []goka.Edge{pipeline.Spread(goka.Stream(byOrder), new(codec.Bytes), partitions)}
 	for _, topic := range source.Topics() {
 		edges = append(edges, pipeline.Stream{Topic: topic, Handle: rekey, Stateless: true}.Edge())
 	}

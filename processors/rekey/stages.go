@@ -21,7 +21,15 @@ type Config struct {
 	Events intake.Config   `embed:""`
 	sequence.Timeouts
 	RouteTo string `group:"Events" placeholder:"TOPIC" help:"Begin moving producers to this order-keyed topic: read it too, and run the router. Later starts remember it."`
+
+	Partitions int32  `group:"Topics" placeholder:"N" help:"Partitions of a new pipeline's topics, and so the most instances that share its orders. The default is the source's."`
+	ToTopic    string `group:"Destination" placeholder:"TOPIC" help:"Deliver to this Kafka topic, exactly once, with no applier. Later starts remember it."`
+	OutputKey  string `group:"Destination" placeholder:"KEY" help:"Key of the topic's records: order (the default) or tenant-order."`
+	Share      bool   `group:"Destination" help:"Write to a topic that another stage fills, or filled before a reset."`
 }
+
+// maxPartitions keeps a slip of the hand from filling a cluster.
+const maxPartitions = 10_000
 
 // Validate reports settings that cannot work, by flag.
 func (c Config) Validate() error {
@@ -31,8 +39,10 @@ func (c Config) Validate() error {
 		return errors.New("--route-to must be another topic than --source")
 	} else if err := routing.CheckSchema(c.Events.Schema); err != nil && c.RouteTo != "" {
 		return err
+	} else if c.Partitions < 0 || c.Partitions > maxPartitions {
+		return fmt.Errorf("--partitions is %d, and must be from 1 to %d", c.Partitions, maxPartitions)
 	}
-	return errors.Join(c.Stage.Validate(), c.Events.Validate(), c.Check(c.Events.Schema))
+	return errors.Join(c.validateOutput(), c.Stage.Validate(), c.Events.Validate(), c.Check(c.Events.Schema))
 }
 
 // Open checks the settings against the pipeline's, and returns its stages: rekey, sequence, and during
@@ -50,7 +60,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 			return fmt.Errorf("--route-to: %w; create it first", err)
 		}
 	}
-	source, err := ingest.Open(ctx, c.Events, cluster, c.Stage, topology.Source{RouteTo: c.RouteTo})
+	source, err := ingest.Open(ctx, c.Events, cluster, c.Stage, topology.Source{RouteTo: c.RouteTo, Output: c.output()})
 	if err != nil {
 		return err
 	}
@@ -67,10 +77,20 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 	if err != nil {
 		return err
 	}
+	partitions, err := c.partitions(ctx, cluster, source.Topics())
+	if err != nil {
+		return err
+	}
+	if err := c.openOutput(ctx, records, source, partitions); err != nil {
+		return err
+	}
 	later := source.Follower(c.Stage, records)
 	later.Isolate = nil    // the hot partition is the source's
 	later.Start = "oldest" // a router that joins late needs only the recent past
-	err = errors.Join(group.Add(ingest.Reader(c.Events, c.Stage, records, source), graph(name, source)), group.Add(later, sequencer.Graph(name, source.Rules(), c.Timeouts, horizon)))
+	err = errors.Join(
+		group.Add(ingest.Reader(c.Events, c.Stage, records, source), graph(name, source, partitions)),
+		group.Add(later, sequencer.Graph(name, source.Recorded(), c.Timeouts, horizon)),
+	)
 	if err == nil && len(source.Topics()) > 1 {
 		err = routing.Add(ctx, group, cluster, later)
 	}

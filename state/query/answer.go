@@ -48,6 +48,8 @@ type Order struct {
 
 	// Appliers says, by applier id, what has become of Version. Only a lookup fills it.
 	Appliers map[string]Delivery `json:"appliers,omitzero"`
+	// Output says the same of the topic of `rekey --to-topic`, if there is one.
+	Output Delivery `json:"output,omitempty"`
 	// Cursor, as [Filter.After], goes on after this order. Only a scan fills it.
 	Cursor string `json:"cursor,omitempty"`
 }

@@ -42,7 +42,7 @@ func deliveredTo(a topology.Applier) Delivery {
 
 // readDeliveries completes what a snapshot needs to say where the appliers are.
 func (db *DB) readDeliveries(ctx context.Context, s *snapshot) error {
-	sequenced := topology.SequencedTopic(db.config.Name)
+	sequenced := s.releasedTopic
 	err := s.orders.releases.cut(func() (map[int32]int64, error) {
 		ends, err := db.cluster.Ends(ctx, sequenced)
 		s.released = ends[sequenced]
@@ -100,10 +100,24 @@ func (s *snapshot) delivery(a *reader, o *stored) (Delivery, error) {
 	return Unknown, nil
 }
 
+// output says what the rekey's own output topic has of an order's last release. It is empty without such a topic.
+func (s *snapshot) output(o *stored) Delivery {
+	switch {
+	case s.source.Output == nil:
+		return ""
+	case len(o.state.Version) == 0:
+		return Pending
+	case s.source.Seed(s.origin(o)) != "":
+		return BeforeStart
+	default:
+		return Applied // the row commits with the record
+	}
+}
+
 // deliveries says what each applier has made of an order's last release, and asks Kafka where it must.
 func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[string]Delivery, error) {
 	states := map[string]Delivery{}
-	search := search{cluster: db.cluster, topic: topology.SequencedTopic(db.config.Name), order: o}
+	search := search{cluster: db.cluster, topic: s.releasedTopic, order: o}
 	for _, a := range s.appliers {
 		state, err := s.delivery(a, o)
 		if err != nil {
@@ -135,6 +149,9 @@ func (s *snapshot) status(o *stored, deliveries map[string]Delivery) Status {
 		case BeforeStart:
 			status = graver(status, NeverSent)
 		}
+	}
+	if s.output(o) == BeforeStart {
+		status = graver(status, NeverSent)
 	}
 	if s.hidesEvents(o.partition) {
 		status = graver(status, Unproven)

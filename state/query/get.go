@@ -124,6 +124,7 @@ func (db *DB) Get(ctx context.Context, l Lookup) (Answer, error) {
 			if order.Appliers, err = db.deliveries(ctx, s, o); err != nil {
 				return Answer{}, err
 			}
+			order.Output = s.output(o)
 			s.addWaits(o, s.status(o, order.Appliers), &order)
 			answer.Orders = append(answer.Orders, order)
 		}

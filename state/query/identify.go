@@ -24,7 +24,7 @@ type identifier struct {
 // unknown or of no interest, or if the event is from before the pipeline's start, since that is never sent.
 func (i identifier) order(r *codecs.Record) (key []byte, e codecs.Event) {
 	switch {
-	case r.Topic == topology.SequencedTopic(i.name) || r.Topic == topology.ByOrderTopic(i.name):
+	case r.Topic == i.source.Released(i.name) || r.Topic == topology.ByOrderTopic(i.name):
 		if !e.Read(r) {
 			return nil, e
 		}

@@ -44,7 +44,7 @@ func (q *quarantineIndexer) add(entry *formats.Quarantined, repair formats.Actio
 		kind: inQuarantine, stage: entry.Stage, partition: entry.Record.Partition, since: entry.At.UnixMilli(),
 		id: entry.ID, reason: entry.Reason, message: entry.Message, version: string(e.Version),
 	}
-	if entry.Record.Topic == topology.SequencedTopic(q.identify.name) {
+	if entry.Record.Topic == q.identify.source.Released(q.identify.name) {
 		w.release = releaseOf(&entry.Record)
 	}
 	if repair != "" {

@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +25,9 @@ type snapshot struct {
 	orders *loaded
 	// readers are the appliers, and then the users' processors.
 	readers, appliers []*reader
-	// released are the ends of NAME.sequenced, which were read after the orders.
-	released map[int32]int64
+	// released are the ends of releasedTopic, which were read after the orders.
+	releasedTopic string
+	released      map[int32]int64
 	// unread is nil unless the applier is in place.
 	unread *unreadSource
 
@@ -58,11 +60,14 @@ func (db *DB) read(ctx context.Context, follow bool) (*snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
+	source, err := records.Source()
+	if err != nil {
+		return nil, err
+	}
+	s.releasedTopic = cmp.Or(source, new(topology.Source)).Released(records.Name)
 	groups, orderGroup := slices.Clone(db.config.Tables), ""
 	if !db.config.NoOrders {
-		if s.source, err = records.Source(); err != nil {
-			return nil, err
-		}
+		s.source = source
 	}
 	if s.source != nil {
 		s.identify = identifier{name: records.Name, source: s.source, only: db.only}
@@ -124,7 +129,7 @@ func (db *DB) readWaits(ctx context.Context, records *topology.Catalog, s *snaps
 
 // readReaders finds the stages that pass events on to a destination, and notes how far they are.
 func (s *snapshot) readReaders(ctx context.Context, records *topology.Catalog) error {
-	name, input := records.Name, topology.SequencedTopic(records.Name)
+	name, input := records.Name, s.releasedTopic
 	appliers, err := records.Appliers()
 	if err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 	"github.com/lovoo/goka"
 
 	"github.com/orderly/orderly/internal/orderkey"
-	"github.com/orderly/orderly/internal/topology"
 )
 
 // Table is the rows of one processor, without those that the runtime keeps for itself.
@@ -142,7 +141,7 @@ func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
 	if err = cmp.Or(invalid, err); err != nil {
 		return Rows{}, err
 	}
-	byOrder := table.stage.Topics[topology.SequencedTopic(t.db.config.Name)].Read
+	byOrder := table.stage.Topics[s.releasedTopic].Read
 	if f.Tenant != "" && !byOrder {
 		return Rows{}, fmt.Errorf("%w: group %s does not read the sequenced events, so its rows have no tenant", ErrInvalid, t.group)
 	}

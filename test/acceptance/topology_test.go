@@ -34,10 +34,10 @@ func TestTopologyPageMatchesTheGraphs(t *testing.T) {
 	var rows []string
 	for _, graph := range []*goka.GroupGraph{
 		must(rekey.Config{Stage: stage, Events: events}.Outline())(t),
-		sequencer.Graph("NAME", source.Rules(), sequence.Timeouts{}, nil),
+		sequencer.Graph("NAME", source.Recorded(), sequence.Timeouts{}, nil),
 		must(apply.Config{Stage: stage, ID: "ID", ToTopic: "OUTPUT"}.Outline())(t),
 		must(apply.Config{Stage: stage, ID: "ID", ToTopic: "OUTPUT", InPlace: apply.InPlace{Config: events}}.Outline())(t),
-		routing.Graph("NAME", source.Versions, nil),
+		routing.Graph("NAME", source.Recorded(), nil),
 	} {
 		names := func(edges goka.Edges) string { return "`" + strings.Join(edges.Topics(), "` `") + "`" }
 		rows = append(rows, fmt.Sprintf("| `%s` | %s | %s |", graph.Group(), names(graph.InputStreams()), names(graph.OutputStreams())))

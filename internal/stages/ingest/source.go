@@ -45,6 +45,9 @@ func Of(recorded *topology.Source) (*Source, error) {
 	return &Source{Parser: parser, recorded: recorded}, err
 }
 
+// Recorded returns the pipeline's record of the source.
+func (s *Source) Recorded() *topology.Source { return s.recorded }
+
 // Topic returns the source's name.
 func (s *Source) Topic() string { return s.recorded.Topic }
 

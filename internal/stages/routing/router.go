@@ -47,15 +47,15 @@ func Add(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster, con
 	group.Background = append(group.Background, func(ctx context.Context) {
 		records.Watch(ctx, func() { _ = load() }) // a policy that cannot be read leaves the last one standing
 	})
-	return group.Add(config, Graph(records.Name, source.Schema.Rules().Mode, policy.Load))
+	return group.Add(config, Graph(records.Name, source, policy.Load))
 }
 
-// Graph returns the router. It answers requests, and learns from NAME.sequenced how far each order is.
-func Graph(name string, mode order.Mode, policy func() *Policy) *goka.GroupGraph {
-	r := &router{TableTopic(name), mode, policy}
+// Graph returns the router. It answers requests, and learns from the released events how far each order is.
+func Graph(name string, source *topology.Source, policy func() *Policy) *goka.GroupGraph {
+	r := &router{TableTopic(name), source.Schema.Rules().Mode, policy}
 	return goka.DefineGroup(goka.Group(topology.RouteGroup(name)),
 		pipeline.Stream{Topic: RequestsTopic(name), OrderBy: orderkey.Of, Handle: r.withRow(r.request)}.Edge(),
-		pipeline.Stream{Topic: topology.SequencedTopic(name), OrderBy: orderkey.Of, Handle: r.withRow(r.released)}.Edge(),
+		pipeline.Stream{Topic: source.Released(name), OrderBy: orderkey.Of, Handle: r.withRow(r.released)}.Edge(),
 		goka.Persist(new(codec.Bytes)),
 		pipeline.Internal(goka.Stream(RequestsTopic(name)), new(codec.Bytes)),
 		pipeline.Published(goka.Stream(r.table), new(codec.Bytes)),

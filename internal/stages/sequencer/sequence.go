@@ -6,15 +6,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/lovoo/goka"
-	"github.com/lovoo/goka/codec"
-
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/stages/ingest"
-	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
@@ -49,20 +45,9 @@ type Sequencer struct {
 	Coalesce func(c *pipeline.Context) (formats.Entry, bool)
 
 	placement *placement
-}
-
-// Graph returns the stage that reads NAME.by-order and writes NAME.sequenced.
-func Graph(name string, rules order.Rules, timeouts sequence.Timeouts, horizon *Horizon) *goka.GroupGraph {
-	sequenced := topology.SequencedTopic(name)
-	s := &Sequencer{Rules: rules, Timeouts: timeouts, Horizon: horizon, Release: func(c *pipeline.Context, e codecs.Event) {
-		var scratch [8]codecs.Header
-		c.Send(sequenced, e.Order, e.Payload, e.AppendHeaders(scratch[:0]))
-	}}
-	return goka.DefineGroup(goka.Group(topology.SequenceGroup(name)),
-		s.Stream(topology.ByOrderTopic(name)).Edge(),
-		goka.Persist(new(codec.Bytes)),
-		pipeline.Internal(goka.Stream(sequenced), new(codec.Bytes)),
-	)
+	// mayNotFit, if set, reports whether the output may be too small for a held record. That then gets a task of
+	// its own, so that the event which filled the gap is not blamed.
+	mayNotFit func(c *pipeline.Context, r *formats.Record) bool
 }
 
 // Stream returns the sequencer as an input of a graph that has a table.
@@ -219,7 +204,7 @@ func (s *Sequencer) drain(c *pipeline.Context, state *order.State, inThisTurn bo
 			return
 		}
 		spent += perEvent + len(entry.Value)
-		if spent > turnBytes || !inThisTurn {
+		if spent > turnBytes || !inThisTurn || s.mayNotFit != nil && s.mayNotFit(c, &entry.Record) {
 			state.Held--
 			c.Requeue(&entry.Record)
 			return

@@ -72,7 +72,11 @@ func (k *kept) create(ctx context.Context, needs []catalog.Need, recorded *catal
 		s.found[need.Name] = topic
 	}
 	for _, out := range s.layout.Outputs {
-		s.Written = append(s.Written, s.found[out.Topic])
+		topic := s.found[out.Topic]
+		if out.Partitions != 0 && topic.Partitions != out.Partitions {
+			return fmt.Errorf("topic %s has %d partitions, and stage %s was started for %d", topic.Name, topic.Partitions, s.layout.Group, out.Partitions)
+		}
+		s.Written = append(s.Written, topic)
 	}
 	table, quarantine := s.Written[lane.TableOutput], s.Written[lane.QuarantineOutput]
 	if min(table.MaxBytes(), quarantine.MaxBytes()) < kafka.Headroom {

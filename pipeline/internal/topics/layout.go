@@ -2,6 +2,7 @@
 package topics
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -34,6 +35,8 @@ type Input struct {
 type Output struct {
 	Topic        string
 	Own, Compact bool
+	// Partitions, if set, is how many the topic must have. The default for a new topic is the inputs'.
+	Partitions int32
 }
 
 // Input returns the index of a topic among the inputs, or -1.
@@ -93,7 +96,7 @@ func (l *Layout) Needs(partitions int32, inputBytes int) []catalog.Need {
 			config = catalog.Kept()
 		}
 		config["max.message.bytes"] = strconv.Itoa(min(max(inputBytes, 1<<20), 1<<26) + kafka.Headroom)
-		needs = append(needs, catalog.Need{Name: out.Topic, Partitions: partitions, Config: config, Own: out.Own})
+		needs = append(needs, catalog.Need{Name: out.Topic, Partitions: cmp.Or(out.Partitions, partitions), Config: config, Own: out.Own})
 	}
 	return needs
 }

@@ -69,8 +69,8 @@ func Open(ctx context.Context, cluster *kafka.Cluster, layout *Layout, config Co
 		if err != nil {
 			return nil, err
 		}
-		s.found[name] = topic
-		if layout.Input(name) >= 0 {
+		s.found[topic.Name] = topic
+		if layout.Input(topic.Name) >= 0 {
 			partitions, inputBytes = max(partitions, topic.Partitions), max(inputBytes, topic.MaxBytes())
 		}
 	}
@@ -79,7 +79,7 @@ func Open(ctx context.Context, cluster *kafka.Cluster, layout *Layout, config Co
 
 func (s *Set) await(ctx context.Context, name string) (*kafka.Topic, error) {
 	for tries := 0; ; tries++ {
-		topic, err := s.cluster.Describe(ctx, name)
+		topic, err := s.describe(ctx, name)
 		if !errors.Is(err, kafka.ErrNoTopic) {
 			return topic, err
 		}

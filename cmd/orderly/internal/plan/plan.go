@@ -17,7 +17,6 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/stages/routing"
 	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/internal/stages/worktopics"
@@ -33,14 +32,17 @@ import (
 // Command lists what a pipeline needs of a cluster.
 type Command struct {
 	pipeline.Address
-	Source  string        `required:"" placeholder:"TOPIC" help:"The topic that has the events."`
-	Start   catalog.Point `placeholder:"POINT" help:"The first start's --start. Taking over from a group needs an ACL on it."`
-	ID      string        `default:"main" help:"The applier's id."`
-	ToTopic string        `placeholder:"TOPIC" help:"The applier's output, if it is a topic."`
-	RouteTo string        `xor:"layout" placeholder:"TOPIC" help:"Plan also for moving producers to this topic."`
-	InPlace bool          `xor:"layout" help:"Plan for an applier that reads the source itself, with no rekey."`
-	Group   string        `xor:"layout" placeholder:"GROUP" help:"Plan for the workers of this share group, in place of the ordered stages."`
-	JSON    bool          `help:"Answer in JSON."`
+	Source     string        `required:"" placeholder:"TOPIC" help:"The topic that has the events."`
+	Start      catalog.Point `placeholder:"POINT" help:"The first start's --start. Taking over from a group needs an ACL on it."`
+	ID         string        `default:"main" help:"The applier's id."`
+	ToTopic    string        `placeholder:"TOPIC" help:"The applier's output, if it is a topic."`
+	RekeyTo    string        `placeholder:"TOPIC" help:"The rekey's --to-topic. The applier is then optional."`
+	OutputKey  string        `placeholder:"KEY" help:"The rekey's --output-key."`
+	Partitions int32         `placeholder:"N" help:"The rekey's --partitions."`
+	RouteTo    string        `xor:"layout" placeholder:"TOPIC" help:"Plan also for moving producers to this topic."`
+	InPlace    bool          `xor:"layout" help:"Plan for an applier that reads the source itself, with no rekey."`
+	Group      string        `xor:"layout" placeholder:"GROUP" help:"Plan for the workers of this share group, in place of the ordered stages."`
+	JSON       bool          `help:"Answer in JSON."`
 
 	Check              bool          `group:"Check" help:"Try the cluster for all of it, as the identity that connects. Exits 3 on findings, each with its remedy."`
 	Only               string        `group:"Check" placeholder:"COMMAND" help:"Check only what rekey or apply needs, if each has its own identity."`
@@ -49,6 +51,9 @@ type Command struct {
 	NewestSuffices     bool          `group:"Check" help:"The stages' --newest-suffices. It and the event flags matter only for a compacted source."`
 	catalog.Creation
 	codecs.Schema
+
+	// sequences is true if the rekey will write NAME.sequenced beside its own output.
+	sequences bool
 }
 
 // Needs is the answer of [Plan].
@@ -76,6 +81,8 @@ func (p *Command) validate() error {
 		return err
 	}
 	switch {
+	case (p.InPlace || p.Group != "") && (p.RekeyTo != "" || p.Partitions != 0):
+		return errors.New("--rekey-to and --partitions are for a pipeline that has a rekey")
 	case p.Only != "" && p.Only != "apply" && (p.Only != "rekey" || p.InPlace):
 		return errors.New("--only must be apply, or rekey in a pipeline that has one")
 	case p.Only != "" && (!p.Check || p.Group != ""):
@@ -94,7 +101,37 @@ func (p *Command) checkTopics() error {
 		err = errors.Join(err, catalog.CheckTopicName("--route-to", p.RouteTo))
 	}
 	if p.ToTopic != "" {
-		err = errors.Join(err, topology.CheckOutput(p.Pipeline(), p.ToTopic, []string{p.Source, p.RouteTo}))
+		err = errors.Join(err, topology.CheckOutput(p.Pipeline(), p.ToTopic, []string{p.Source, p.RouteTo, p.RekeyTo}))
+	}
+	if err != nil || p.RekeyTo == "" && p.OutputKey == "" && p.Partitions == 0 {
+		return err
+	}
+	return p.rekey().Validate()
+}
+
+func (p *Command) rekey() rekey.Config {
+	return rekey.Config{
+		Stage: pipeline.Config{Address: p.Address}, Events: intake.Config{Source: p.Source},
+		RouteTo: p.RouteTo, ToTopic: p.RekeyTo, OutputKey: p.OutputKey, Partitions: p.Partitions,
+	}
+}
+
+// judgeOutput finds out whether the rekey's output takes the place of NAME.sequenced, or will.
+func (p *Command) judgeOutput(ctx context.Context, cluster *kafka.Cluster, partitions int32) error {
+	if p.RekeyTo == "" {
+		return nil
+	}
+	if records, err := topology.Open(ctx, cluster, p.Pipeline()); err == nil {
+		source, _ := records.Source() // without one, this is the first start
+		if source != nil && source.Output != nil && source.Output.Settled && source.Output.Topic == p.RekeyTo {
+			p.sequences = !source.Output.Replaces
+			return nil
+		}
+	}
+	why, err := (&topology.Output{Topic: p.RekeyTo, Key: p.OutputKey}).Unfit(ctx, cluster, p.Pipeline(), cmp.Or(p.Partitions, partitions))
+	p.sequences = why != ""
+	if kafka.Denied(err) {
+		return nil // the check reports it
 	}
 	return err
 }
@@ -115,6 +152,9 @@ func (p *Command) Run(ctx context.Context, streams *cli.IO) error {
 		source = &kafka.Topic{Name: p.Source, Partitions: 1} // the check reports it, and goes on to the rest
 	} else if err != nil {
 		return fmt.Errorf("--source: %w", err)
+	}
+	if err := p.judgeOutput(ctx, cluster, source.Partitions); err != nil {
+		return err
 	}
 	var needs *Needs
 	if p.Group != "" {
@@ -169,25 +209,25 @@ func (p *Command) print(streams *cli.IO, needs *Needs) error {
 // For returns the needs of the stages' own graphs, given the source's partitions and max.message.bytes.
 func (p *Command) For(partitions int32, maxBytes int) (*Needs, error) {
 	name := p.Pipeline()
-	source, err := ingest.Of(&topology.Source{Topic: p.Source, RouteTo: p.RouteTo})
-	if err != nil {
-		return nil, err
+	source := &topology.Source{Topic: p.Source, RouteTo: p.RouteTo}
+	if p.RekeyTo != "" {
+		source.Output = &topology.Output{Topic: p.RekeyTo, Key: p.OutputKey, Replaces: !p.sequences}
 	}
 	stage := pipeline.Config{Address: p.Address}
 	applier := apply.Config{Stage: stage, ID: p.ID, ToTopic: p.ToTopic}
 	if p.InPlace {
 		applier.InPlace.Source = p.Source
 	}
-	first, errFirst := rekey.Config{Stage: stage, Events: intake.Config{Source: p.Source}, RouteTo: p.RouteTo}.Outline()
+	first, errFirst := p.rekey().Outline()
 	last, errLast := applier.Outline()
 	if err := errors.Join(errFirst, errLast); err != nil {
 		return nil, err
 	}
-	graphs := []*goka.GroupGraph{first, sequencer.Graph(name, source.Rules(), sequence.Timeouts{}, nil), last}
+	graphs := []*goka.GroupGraph{first, sequencer.Graph(name, source, sequence.Timeouts{}, nil), last}
 	if p.InPlace {
 		graphs = []*goka.GroupGraph{last}
 	} else if p.RouteTo != "" {
-		graphs = slices.Insert(graphs, 2, routing.Graph(name, source.Versions, nil))
+		graphs = slices.Insert(graphs, 2, routing.Graph(name, source, nil))
 	}
 	needs := &Needs{}
 	for i, graph := range graphs {
@@ -195,6 +235,10 @@ func (p *Command) For(partitions int32, maxBytes int) (*Needs, error) {
 		if err != nil {
 			return nil, err
 		}
+		if j := slices.Index(plan.Reads, topology.SequencedTopic(name)); j >= 0 {
+			plan.Reads[j] = source.Released(name)
+		}
+		partitions = cmp.Or(p.Partitions, partitions) // what the later stages have
 		command := "rekey"
 		if i == len(graphs)-1 {
 			command = "apply"

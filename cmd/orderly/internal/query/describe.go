@@ -64,6 +64,9 @@ func describe(answer query.Answer) (lines [][]string) {
 			describeBlock(say, b)
 		}
 		describeQuarantined(say, o)
+		if o.Output != "" {
+			say("output", string(o.Output))
+		}
 		for _, id := range slices.Sorted(maps.Keys(o.Appliers)) {
 			state := o.Appliers[id]
 			say("applier", fmt.Sprintf("%s: %s", id, state))

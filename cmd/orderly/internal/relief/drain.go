@@ -41,7 +41,7 @@ func newDrain(records *topology.Catalog, source *topology.Source, streams *cli.I
 	appliers, err := records.Appliers()
 	if err != nil {
 		return nil, err
-	} else if len(appliers) == 0 {
+	} else if len(appliers) == 0 && source.Output == nil {
 		return nil, errors.New("no applier has delivered what the pipeline has read")
 	}
 	d := &drain{records: records, source: source, streams: streams, hops: []kafka.Hop{{Topic: source.Topic, Group: source.Group(name)}}}
@@ -51,7 +51,7 @@ func newDrain(records *topology.Catalog, source *topology.Source, streams *cli.I
 	for _, applier := range appliers {
 		group := topology.ApplyGroup(name, applier.ID)
 		if source.InPlace == "" {
-			d.hops = append(d.hops, kafka.Hop{Topic: topology.SequencedTopic(name), Group: group})
+			d.hops = append(d.hops, kafka.Hop{Topic: source.Released(name), Group: group})
 		}
 		if applier.Sink != "" {
 			d.external = append(d.external, group)

@@ -100,7 +100,7 @@ func (s *status) measure(ctx context.Context, records *topology.Catalog, source 
 	if err != nil {
 		return nil, err
 	}
-	unrouted, err := oldInBacklog(ctx, cluster, kafka.Hop{Topic: topology.SequencedTopic(name), Group: topology.RouteGroup(name)})
+	unrouted, err := oldInBacklog(ctx, cluster, kafka.Hop{Topic: source.Released(name), Group: topology.RouteGroup(name)})
 	if err != nil {
 		return nil, err
 	}

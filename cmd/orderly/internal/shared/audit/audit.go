@@ -47,7 +47,7 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 	if c.Source != "" && !slices.Contains(source.Routes(), c.Source) {
 		return nil, fmt.Errorf("pipeline %q reads topic %s, not %q; check --source and --name", records.Name, source.Topic, c.Source)
 	}
-	appliers, err := c.appliers(ctx, records)
+	appliers, err := c.appliers(ctx, records, source)
 	if err != nil {
 		return nil, err
 	}
@@ -72,8 +72,8 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 	return report, nil
 }
 
-// appliers returns those to audit, or one with no id if the pipeline has none yet.
-func (c Config) appliers(ctx context.Context, records *topology.Catalog) ([]topology.Applier, error) {
+// appliers returns those to audit. One with no id stands for the rekey's own output, or for the lack of any.
+func (c Config) appliers(ctx context.Context, records *topology.Catalog, source *topology.Source) ([]topology.Applier, error) {
 	all, err := records.Appliers()
 	if err != nil {
 		return nil, err
@@ -98,6 +98,9 @@ func (c Config) appliers(ctx context.Context, records *topology.Catalog) ([]topo
 		if !found {
 			return nil, fmt.Errorf("no applier delivers to %s, only to %v; give --sink and --sql-table as apply has them", given.Destination(), chosen)
 		}
+	}
+	if source.Output != nil && source.Output.Settled && c.Applier == "" {
+		chosen = slices.Insert(chosen, 0, source.Output.Applier())
 	}
 	if len(chosen) == 0 {
 		return []topology.Applier{{}}, nil

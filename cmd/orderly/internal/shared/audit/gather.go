@@ -84,7 +84,7 @@ func (p *pass) hops() []kafka.Hop {
 	if p.source.InPlace == "" {
 		hops = append(hops, kafka.Hop{Topic: topology.ByOrderTopic(name), Group: topology.SequenceGroup(name)})
 		if p.applier.ID != "" {
-			hops = append(hops, kafka.Hop{Topic: topology.SequencedTopic(name), Group: topology.ApplyGroup(name, p.applier.ID)})
+			hops = append(hops, kafka.Hop{Topic: p.source.Released(name), Group: topology.ApplyGroup(name, p.applier.ID)})
 		}
 	}
 	return hops
@@ -130,10 +130,10 @@ func (p *pass) gather(ctx context.Context) error {
 // readReleased takes NAME.sequenced as a witness for the records that the source has lost, and for those that came
 // before a late applier.
 func (p *pass) readReleased(ctx context.Context) error {
-	if p.source.InPlace != "" || !p.sourceCut && !p.inherited && p.late == nil {
+	topic := p.source.Released(p.Pipeline())
+	if p.source.InPlace != "" || topic == p.applier.Topic || !p.sourceCut && !p.inherited && p.late == nil {
 		return nil
 	}
-	topic := topology.SequencedTopic(p.Pipeline())
 	spans, err := p.spans(ctx, topic)
 	if err != nil {
 		return err

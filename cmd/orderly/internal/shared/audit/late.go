@@ -14,7 +14,7 @@ func (p *pass) readLateStart() error {
 	if p.source.InPlace != "" || p.applier.ID == "" {
 		return nil
 	}
-	began, err := p.records.Began(topology.ApplyGroup(p.Pipeline(), p.applier.ID), topology.SequencedTopic(p.Pipeline()))
+	began, err := p.records.Began(topology.ApplyGroup(p.Pipeline(), p.applier.ID), p.source.Released(p.Pipeline()))
 	if began == nil {
 		return err
 	}

@@ -111,7 +111,7 @@ func (p *pass) chooseOutput(ctx context.Context) (err error) {
 func (p *pass) standIn() {
 	p.unread = true
 	if p.source.InPlace == "" {
-		p.report.Read, p.proxy = topology.SequencedTopic(p.Pipeline()), true
+		p.report.Read, p.proxy = p.source.Released(p.Pipeline()), true
 		p.note("%s stands in for the output", p.report.Read)
 	}
 	switch {
@@ -167,7 +167,8 @@ func (p *pass) readOutput(ctx context.Context) error {
 		return err
 	}
 	writers, err := topology.Writers(ctx, p.cluster, topic.Name, slog.New(slog.DiscardHandler))
-	own := topology.ApplyGroup(p.Pipeline(), p.applier.ID)
+	hops := p.hops()
+	own := hops[len(hops)-1].Group
 	p.shared = slices.ContainsFunc(writers, func(w topology.Writer) bool { return w.Group != own })
 	return err
 }

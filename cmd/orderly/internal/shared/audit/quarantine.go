@@ -84,7 +84,7 @@ func (p *pass) readReplays(ctx context.Context, repairs map[string]repair) error
 	var sequence uint64
 	for _, hop := range p.hops() {
 		k := replaced
-		if hop.Topic == topology.SequencedTopic(p.Pipeline()) {
+		if hop.Topic == p.source.Released(p.Pipeline()) {
 			k = amended
 			if p.proxy {
 				continue // the correction came after what stands in for the output

@@ -35,7 +35,9 @@ func (r *Report) conclude() {
 	r.Needs = []string{}
 	for _, output := range r.Outputs {
 		for _, need := range output.Needs {
-			if len(r.Outputs) > 1 {
+			if len(r.Outputs) > 1 && output.Applier == "" {
+				need = fmt.Sprintf("topic %s: %s", output.Read, need)
+			} else if len(r.Outputs) > 1 {
 				need = fmt.Sprintf("applier %s: %s", output.Applier, need)
 			}
 			r.Needs = append(r.Needs, need)

@@ -161,11 +161,15 @@ func (m *monitor) read(ctx context.Context) error {
 func readStages(ctx context.Context, records *topology.Catalog) (stages []Stage, now reading, err error) {
 	recorded, errStages := records.Stages()
 	appliers, errAppliers := records.Appliers()
-	if err := cmp.Or(errStages, errAppliers); err != nil || len(recorded) == 0 {
+	source, errSource := records.Source()
+	if err := cmp.Or(errStages, errAppliers, errSource); err != nil || len(recorded) == 0 {
 		return nil, now, err
 	}
 	now.committed = map[string]kafka.Offsets{}
 	kinds := map[string]Stage{topology.RekeyGroup(records.Name): {Kind: "rekey"}, topology.SequenceGroup(records.Name): {Kind: "sequence"}}
+	if source != nil && source.Output != nil {
+		kinds[topology.SequenceGroup(records.Name)] = Stage{Kind: "sequence", Destination: source.Output.Topic}
+	}
 	for _, a := range appliers {
 		kinds[topology.ApplyGroup(records.Name, a.ID)] = Stage{Kind: "apply", Destination: cmp.Or(a.Sink, a.Topic)}
 	}

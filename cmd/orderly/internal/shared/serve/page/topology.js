@@ -11,6 +11,8 @@ export function drawTopology(status) {
   const stage = (s) => s && node(s.instances ? "stage" : "stage down", stageName(status, s.group), `${count(s.rate)}/s`,
     `lag ${count(s.lag)} · ${s.instances ? `${s.instances} up` : "stopped"}`);
   const appliers = of("apply").map((s) => flow(stage(s), node("", s.destination, undefined, "destination")));
+  const output = of("sequence")[0]?.destination;
+  if (output) appliers.unshift(node("", output, undefined, "destination"));
   show("topology",
     status.before && flow(topic(status.before), stage(of("rekey")[0]), topic(status.after), stage(of("sequence")[0]),
       el("div", { class: "column" }, appliers.length ? appliers : node("", "No applier has started", undefined, ""))),
