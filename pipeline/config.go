@@ -44,6 +44,7 @@ type Config struct {
 	WindowRecords      int           `group:"Runtime" default:"50000" help:"Records that may be started and not yet behind the watermark."`
 	WindowMiB          int           `group:"Runtime" name:"window-mib" default:"32" help:"MiB that those records may take."`
 	CacheMiB           int           `group:"Runtime" name:"cache-mib" default:"64" help:"MiB of table rows to keep in memory."`
+	Standbys           int           `group:"Runtime" placeholder:"N" help:"Keep this many warm copies of each table partition on other instances, and let a new instance warm up before it takes partitions."`
 	Isolate            []int32       `group:"Runtime" placeholder:"PARTITION" help:"Give these partitions to this instance alone, and no others while another instance can take them."`
 
 	// FNV places keys as plain goka does, not as Java's murmur2 does. Set it for tables and topics that plain
@@ -102,6 +103,7 @@ func (c Config) Validate() error {
 		within("--window-records", c.WindowRecords, 1, 100_000_000),
 		within("--window-mib", c.WindowMiB, 1, 1<<20),
 		within("--cache-mib", c.CacheMiB, 1, 1<<20),
+		within("--standbys", c.Standbys, 1, 16),
 		within("--replication-factor", c.ReplicationFactor, 1, 32),
 	)
 }

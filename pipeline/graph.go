@@ -101,8 +101,11 @@ func (s *shape) addInput(in *Stream) error {
 
 // needsTopics reports whether the graph cannot run with [Config.NoTopics].
 func (s *shape) needsTopics() bool {
-	keepsState := func(in *Stream) bool { return !in.Stateless || in.Gate != nil }
-	return len(s.layout.Outputs) > lane.GraphOutputs || slices.ContainsFunc(s.inputs, keepsState)
+	return len(s.layout.Outputs) > lane.GraphOutputs || s.keepsState()
+}
+
+func (s *shape) keepsState() bool {
+	return slices.ContainsFunc(s.inputs, func(in *Stream) bool { return !in.Stateless || in.Gate != nil })
 }
 
 // laneGraph returns the graph as a session's lanes run it.

@@ -46,7 +46,9 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 	if g.Planned != st.topics.Lanes() {
 		return kafka.ErrStalePlan
 	}
+	st.standbys.assign(g, st.topics.Partitioned())
 	st.enter(lifecycle.Fencing, "")
+	defer st.abortOrphans(ctx, g)()
 	writer, err := st.cluster.NewWriter(ctx, g, st.topics.Written, st.placement, st.config.Compression, st.flow)
 	if err != nil {
 		return err
@@ -73,6 +75,7 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 		defer s.reader.Close()
 	}
 	st.log.Info("running", "group", st.shape.group, "partitions", g.Lanes)
+	st.standbys.running(g)
 	st.current.Store(s)
 	defer st.current.Store(nil)
 	st.enter(lifecycle.Running, "")
@@ -187,7 +190,7 @@ func (s *session) backgroundJobs() []func(context.Context) error {
 	for _, table := range st.topics.Foreign {
 		jobs = append(jobs, table.Rows.Follow)
 	}
-	return jobs
+	return append(jobs, s.standbyJobs()...)
 }
 
 // admit is a lane's goroutine.

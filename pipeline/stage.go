@@ -40,6 +40,7 @@ type Stage struct {
 
 	state    lifecycle.Machine
 	counters stats.Counters
+	standbys standbys
 	// current is set while the state is Running.
 	current atomic.Pointer[session]
 }
@@ -108,7 +109,7 @@ func (st *Stage) run(ctx context.Context) error {
 	member := &kafka.Member{
 		Cluster: st.cluster, Group: st.shape.group, Instance: self.id, Topics: st.topics.Subscribed(),
 		SessionTimeout: st.config.SessionTimeout, RebalanceTimeout: st.config.DrainTimeout + 35*time.Second,
-		Preferences: kafka.Preferences{Cached: st.topics.Rows.OnDisk(), Only: st.config.Isolate},
+		Preferences: kafka.Preferences{Cached: st.topics.Rows.OnDisk(), Only: st.config.Isolate, Standbys: st.wantedStandbys()},
 	}
 	err = st.rejoin(ctx, member)
 	if errors.Is(err, kafka.ErrRefused) {
@@ -159,11 +160,12 @@ func (st *Stage) rejoin(ctx context.Context, member *kafka.Member) error {
 		}
 		st.enter(lifecycle.Joining, "")
 		began := time.Now()
+		_, member.Preferences.Warm = st.standbys.status()
 		err := member.Serve(ctx, st.serve)
 		switch {
 		case stopsStage(err):
 			return err
-		case err == nil || errors.Is(err, context.Canceled) || errors.Is(err, topics.ErrStandby) || ctx.Err() != nil:
+		case err == nil || errors.Is(err, context.Canceled) || errors.Is(err, topics.ErrStandby) || errors.Is(err, kafka.ErrRejoin) || ctx.Err() != nil:
 			continue
 		case time.Since(began) > 5*time.Second:
 			failures = 0

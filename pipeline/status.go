@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/orderly/orderly/internal/formats"
@@ -28,6 +29,9 @@ type Status struct {
 	// Restoring is how many offsets of the table are still to be read before the instance runs.
 	Restoring int64        `json:"restoring"`
 	Lanes     []LaneStatus `json:"lanes"`
+	// Standby are the partitions of other instances that this one keeps copies of, and Warm the copies that are current.
+	Standby []int32 `json:"standby,omitempty"`
+	Warm    []int32 `json:"warm,omitempty"`
 }
 
 // LaneStatus is one partition number that an instance owns.
@@ -67,6 +71,8 @@ func (st *Stage) Status() Status {
 		status.Restoring = st.topics.Rows.Unread()
 	}
 	if s := st.current.Load(); s != nil {
+		copies, warm := st.standbys.status()
+		status.Standby, status.Warm = slices.Clone(copies.Standby), warm
 		status.Paused = errorText(s.lanes.PauseCause())
 		for _, l := range s.lanes.Lanes() {
 			status.Lanes = append(status.Lanes, laneStatus(l, records[l.Partition()]))

@@ -16,6 +16,17 @@ type Preferences struct {
 	Owned, Cached []int32
 	// Only are lanes that it wants to itself, and no others while another member can take those.
 	Only []int32
+
+	// Standbys is how many copies of each lane's table it asks for. With none it has none of the rest, and
+	// gets its lanes at once.
+	Standbys int `json:",omitempty"`
+	// Copies are those of the last generation, and Warm the ones among them that are current.
+	Copies
+	Warm []int32 `json:",omitempty"`
+	// Since is the generation in which Owned last changed.
+	Since int32 `json:",omitempty"`
+	// Rejoins counts its requests for a new plan. Kafka makes one only if what a member tells has changed.
+	Rejoins int `json:",omitempty"`
 }
 
 // assignor gives a member the same partition numbers in every topic, and moves as few as it can,
@@ -23,7 +34,9 @@ type Preferences struct {
 type assignor struct {
 	preferences Preferences
 	planned     int32
-	leading     int // the lanes of the plan that this member last made
+	// leading is the lanes of the plan that this member last made, and copies has its members that keep standbys.
+	leading int
+	copies  map[string]Copies
 }
 
 func (*assignor) Name() string { return "orderly-lanes" }
@@ -44,7 +57,14 @@ func (a *assignor) Plan(members map[string]sarama.ConsumerGroupMemberMetadata, t
 	for _, partitions := range topics {
 		a.leading = max(a.leading, len(partitions))
 	}
-	for lane, id := range shareOut(preferences, a.leading) {
+	owners, copies := planLanes(preferences, a.leading)
+	a.copies = map[string]Copies{}
+	for id, w := range preferences {
+		if w.Standbys > 0 {
+			a.copies[id] = copies[id]
+		}
+	}
+	for lane, id := range owners {
 		for topic, partitions := range topics {
 			if lane < len(partitions) {
 				plan.Add(id, topic, int32(lane))
@@ -54,21 +74,32 @@ func (a *assignor) Plan(members map[string]sarama.ConsumerGroupMemberMetadata, t
 	return plan, nil
 }
 
-func (a *assignor) AssignmentData(string, map[string][]int32, int32) ([]byte, error) {
+// AssignmentData is a bare number for a member without standbys, which may be of an earlier release.
+func (a *assignor) AssignmentData(id string, _ map[string][]int32, _ int32) ([]byte, error) {
+	if copies, ok := a.copies[id]; ok {
+		return json.Marshal(share{int32(a.leading), copies})
+	}
 	return strconv.AppendInt(nil, int64(a.leading), 10), nil
 }
 
-func (a *assignor) OnAssignment(assignment *sarama.ConsumerGroupMemberAssignment, _ int32) {
-	planned, _ := strconv.ParseInt(string(assignment.UserData), 10, 32) // zero makes the plan stale
-	a.planned, a.preferences.Owned = int32(planned), nil
+func (a *assignor) OnAssignment(assignment *sarama.ConsumerGroupMemberAssignment, generation int32) {
+	var mine share
+	if json.Unmarshal(assignment.UserData, &mine) != nil {
+		_ = json.Unmarshal(assignment.UserData, &mine.Planned) // zero makes the plan stale
+	}
+	had := a.preferences.Owned
+	a.planned, a.preferences.Owned, a.preferences.Copies = mine.Planned, nil, mine.Copies
 	for _, partitions := range assignment.Topics {
 		if len(partitions) > len(a.preferences.Owned) {
 			a.preferences.Owned = slices.Sorted(slices.Values(partitions))
 		}
 	}
+	if a.preferences.Standbys > 0 && !slices.Equal(had, a.preferences.Owned) {
+		a.preferences.Since = generation
+	}
 }
 
-// shareOut returns the owner of each lane.
+// shareOut returns the member that each lane should have.
 func shareOut(preferences map[string]Preferences, lanes int) []string {
 	owners, load, free := make([]string, lanes), map[string]int{}, lanes
 	claim := func(id string, wanted []int32, limit int) {
@@ -94,9 +125,10 @@ func shareOut(preferences map[string]Preferences, lanes int) []string {
 		limits[id] = load[id] + (free+len(ids)-1-i)/len(ids)
 	}
 	all := (&Topic{Partitions: int32(lanes)}).All()
-	for round := range 3 {
+	for round := range 6 {
 		for _, id := range ids {
-			claim(id, [][]int32{preferences[id].Owned, preferences[id].Cached, all}[round], limits[id])
+			w := preferences[id]
+			claim(id, [][]int32{w.Owned, w.Awaited, w.Warm, w.Standby, w.Cached, all}[round], limits[id])
 		}
 	}
 	return owners

@@ -18,6 +18,8 @@ var (
 	ErrRefused = errors.New("the group refuses this instance")
 	// ErrStalePlan reports lanes that were shared out for another partition count.
 	ErrStalePlan = errors.New("the partition count has changed")
+	// ErrRejoin ends a generation for a member that is ready for the lanes that it awaits.
+	ErrRejoin = errors.New("the instance asks for a new plan")
 )
 
 // heartbeat bounds how long the other members take to notice a join or a leave.
@@ -30,6 +32,7 @@ type Generation struct {
 	// Lanes are the partition numbers that the member owns, in every topic, out of Planned.
 	Lanes   []int32
 	Planned int32
+	Copies  Copies
 }
 
 // Member is a static member of a consumer group. sarama keeps the membership; it fetches nothing.
@@ -54,6 +57,7 @@ func (m *Member) Serve(ctx context.Context, run func(context.Context, Generation
 			return err
 		}
 	}
+	m.assignor.preferences.Warm, m.assignor.preferences.Rejoins = m.Preferences.Warm, m.Preferences.Rejoins
 	h := &handler{member: m, run: run}
 	group, consumed := m.group, make(chan error, 1)
 	go func() { consumed <- group.Consume(ctx, m.Topics, h) }()
@@ -84,6 +88,8 @@ func (m *Member) explain(err error) error {
 		m.Leave() // a static member that only rejoins would get the same lanes again
 	case errors.Is(err, errStray):
 		m.Drop() // a new member id fences the stray request
+	case errors.Is(err, ErrRejoin):
+		m.Preferences.Rejoins++
 	}
 	return err
 }
@@ -140,8 +146,8 @@ func (h *handler) Setup(s sarama.ConsumerGroupSession) error {
 	h.running.Lock()
 	defer h.running.Unlock()
 	if m := h.member; s.Context().Err() == nil {
-		m.Preferences.Owned = m.assignor.preferences.Owned
-		h.err = h.run(s.Context(), Generation{m.Group, m.Instance, s.MemberID(), s.GenerationID(), m.Preferences.Owned, m.assignor.planned})
+		m.Preferences = m.assignor.preferences
+		h.err = h.run(s.Context(), Generation{m.Group, m.Instance, s.MemberID(), s.GenerationID(), m.Preferences.Owned, m.assignor.planned, m.Preferences.Copies})
 	}
 	if cause := context.Cause(s.Context()); errors.Is(cause, sarama.ErrFencedInstancedId) {
 		h.err = cause

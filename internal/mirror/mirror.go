@@ -28,6 +28,8 @@ type Mirror struct {
 	cacheBytes int
 	tables     []atomic.Pointer[store.Table]
 	unread     atomic.Int64
+	// standby are the partitions that only KeepWarm reads.
+	standby []int32
 }
 
 // New returns a mirror that holds no partition yet. Its files go in a folder of dir, and all the partitions
@@ -71,7 +73,9 @@ func (m *Mirror) Restore(ctx context.Context, partitions []int32) error {
 		return err
 	}
 	err = m.each(func(p int32) error {
-		if !slices.Contains(partitions, p) {
+		if slices.Contains(m.standby, p) {
+			return nil
+		} else if !slices.Contains(partitions, p) {
 			return m.close(p)
 		}
 		return m.open(p, spans[p])
@@ -114,7 +118,7 @@ func (m *Mirror) Tap(ctx context.Context, around func(partition int32, records [
 // narrow cuts spans down to what the held partitions have not read.
 func (m *Mirror) narrow(spans map[int32]kafka.Span) {
 	for p, span := range spans {
-		if t := m.Table(p); t == nil {
+		if t := m.Table(p); t == nil || slices.Contains(m.standby, p) {
 			delete(spans, p)
 		} else {
 			next, _ := t.Position()
