@@ -20,7 +20,9 @@ type Header = formats.Header
 // Unframe returns the JSON text of a payload, without a schema registry's prefix or a byte-order mark.
 func Unframe(payload []byte) []byte { return formats.Unframe(payload) }
 
-// Refusal says why a record cannot be used: its Reason is a stable code, and its Message is for people.
+// Refusal says why a record cannot be used: its Reason is a stable code, and its Message is for people. If
+// Transient is true, the schema registry gave no answer, and the record is to be read again. Its method Err returns it
+// as a handler's error.
 type Refusal = selectors.Refusal
 
 // AppendOrderKey appends the table key of an order. With an empty tenant it is also the prefix of the

@@ -18,7 +18,7 @@ const None = "none"
 
 // Schema says how to read a source's events. A zero field has the default that its flag has.
 type Schema struct {
-	TenantField  string     `json:"tenant_field" group:"Events" default:"tenant_id" placeholder:"PLACE" help:"Where the tenant is: a dotted JSON path, @key or @header:NAME, or several with commas; none for one tenant (default: tenant_id)."`
+	TenantField  string     `json:"tenant_field" group:"Events" default:"tenant_id" placeholder:"PLACE" help:"Where the tenant is: a dotted path, @key, @key.PATH, @header:NAME or @all:A+B, or several with commas; none for one tenant (default: tenant_id)."`
 	OrderField   string     `json:"order_field" group:"Events" default:"order_id" placeholder:"PLACE" help:"Where the order id is (default: order_id)."`
 	VersionField string     `json:"version_field" group:"Events" default:"version" placeholder:"PLACE" help:"Where the version is (default: version)."`
 	EventIDField string     `json:"event_id_field" group:"Events" name:"event-id-field" default:"event_id" placeholder:"PLACE" help:"Where the optional event id is, or none (default: event_id)."`
@@ -31,6 +31,8 @@ type Schema struct {
 	FinalTypes []string `json:"final_types,omitempty" group:"Events" placeholder:"TYPE" help:"Types of event that finish an order, for --expire-finished."`
 	Tombstones string   `json:"tombstones" group:"Events" enum:"quarantine,skip" default:"quarantine" help:"What to do with a record whose value is null: quarantine, or count and skip."`
 	Duplicates string   `json:"duplicates" group:"Events" enum:"content,id" default:"content" help:"What to do with a repeated event id whose bytes differ: content quarantines it, and id drops and counts it."`
+
+	decoder *Decoder
 }
 
 // The values of --duplicates.
@@ -110,14 +112,17 @@ func (s Schema) Parser() (*Parser, error) {
 	fields, err := selectors.NewExtractor(
 		selectors.Field{Name: "order_id", Flag: "--order-field", Selector: s.OrderField},
 		selectors.Field{Name: "tenant", Flag: "--tenant-field", Selector: unless(s.TenantField == None, s.TenantField)},
-		selectors.Field{Name: "version", Flag: "--version-field", Selector: unless(s.Versions == order.Arrival, s.VersionField)},
+		selectors.Field{Name: "version", Flag: "--version-field", Selector: unless(s.Versions == order.Arrival, s.VersionField), Integer: true},
 		selectors.Field{Name: "event_id", Flag: "--event-id-field", Selector: unless(s.EventIDField == None, s.EventIDField), Optional: true},
 		kind,
 	)
-	return &Parser{s, fields, typeField}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Parser{s, fields.Using(s.decoder), typeField.Using(s.decoder)}, nil
 }
 
-// JSON reports whether the payloads are read as JSON.
+// JSON reports whether the payloads are read as JSON, as Avro and Protobuf are.
 func (p *Parser) JSON() bool { return p.fields.NeedsJSON() }
 
 // Parse fills e from a source record, or says why it cannot. Even then e has the fields that could be read.
@@ -134,7 +139,7 @@ func (p *Parser) Parse(r *Record, e *Event) *Refusal {
 	e.Origin = r.AppendOrigin(origin)
 	e.readReplay()
 	e.Final = found[4] != nil && slices.Contains(p.FinalTypes, string(found[4]))
-	if r.Value == nil {
+	if r.Value == nil && (refusal == nil || !refusal.Transient) {
 		return &Refusal{Reason: reasons.Tombstone, Message: "the value is null; --tombstones skip counts such records and passes over them"}
 	}
 	if refusal != nil || p.Versions == order.Arrival {

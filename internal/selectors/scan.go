@@ -8,47 +8,20 @@ import (
 	"math/bits"
 	"strconv"
 	"strings"
+
+	"github.com/orderly/orderly/internal/payloads"
 )
 
-// node is one step of the JSON paths that a scan looks for.
-type node struct {
-	name     string
-	slot     int // where this value is kept, or -1
-	children []*node
-}
-
-func (n *node) child(name []byte) *node {
-	for _, c := range n.children {
-		if c.name == string(name) {
-			return c
-		}
-	}
-	return nil
-}
-
-// add returns the slot of path, which is next if the path is new.
-func (n *node) add(path []string, next int) int {
-	for _, name := range path {
-		c := n.child([]byte(name))
-		if c == nil {
-			c = &node{name: name, slot: -1}
-			n.children = append(n.children, c)
-		}
-		n = c
-	}
-	if n.slot < 0 {
-		n.slot = next
-	}
-	return n.slot
-}
+// node is one step of the paths that a scan looks for.
+type node = payloads.Path
 
 // forget drops what an earlier member of the same name gave, since the last one counts.
-func (n *node) forget(values [][]byte) {
-	for _, c := range n.children {
-		if c.slot >= 0 {
-			values[c.slot] = nil
+func forget(n *node, values [][]byte) {
+	for _, c := range n.Children {
+		if c.Slot >= 0 {
+			values[c.Slot] = nil
 		}
-		c.forget(values)
+		forget(c, values)
 	}
 }
 
@@ -95,13 +68,16 @@ func at(text []byte, i int) byte {
 }
 
 func (s *scan) value(n *node, i, depth int) (end int) {
-	if n != nil && len(n.children) > 0 && depth > 0 {
-		n.forget(s.values)
+	if n != nil && len(n.Children) > 0 && depth > 0 {
+		forget(n, s.values)
 	}
 	text := s.text
 	switch at(text, i) {
 	case '"':
 		end, _ = quoted(text, i)
+		if n != nil && len(n.Children) > 0 && end >= 0 {
+			s.embedded(n, text[i:end])
+		}
 	case '{', '[':
 		end = s.container(n, i, depth+1)
 	case 't':
@@ -113,10 +89,23 @@ func (s *scan) value(n *node, i, depth int) (end int) {
 	default:
 		end = number(text, i)
 	}
-	if n != nil && n.slot >= 0 && end >= 0 {
-		s.values[n.slot] = text[i:end]
+	if n != nil && n.Slot >= 0 && end >= 0 {
+		s.values[n.Slot] = text[i:end]
 	}
 	return end
+}
+
+// embedded looks for the steps below n in a string that holds a JSON object or array.
+func (s *scan) embedded(n *node, raw []byte) {
+	text, ok := scalar(raw)
+	start := space(text, 0)
+	if opener := at(text, start); !ok || opener != '{' && opener != '[' {
+		return
+	}
+	inner := scan{text: text, values: s.values}
+	if end := inner.container(n, start, 1); end < 0 || space(text, end) != len(text) {
+		forget(n, s.values)
+	}
 }
 
 func (s *scan) container(n *node, i, depth int) int {
@@ -140,9 +129,9 @@ func (s *scan) container(n *node, i, depth int) int {
 				return end
 			} else if n != nil && escaped {
 				name, _ := scalar(text[i:end])
-				child = n.child(name)
+				child = n.Child(name)
 			} else if n != nil {
-				child = n.child(text[i+1 : end-1])
+				child = n.Child(text[i+1 : end-1])
 			}
 			i = space(text, end)
 			if at(text, i) != ':' {
@@ -151,7 +140,7 @@ func (s *scan) container(n *node, i, depth int) int {
 			i = space(text, i+1)
 		} else if n != nil {
 			var name [20]byte
-			child = n.child(strconv.AppendInt(name[:0], index, 10))
+			child = n.Child(strconv.AppendInt(name[:0], index, 10))
 		}
 		if child == nil && at(text, i) == '"' {
 			i, _ = quoted(text, i) // the commonest value, without the cost of a call

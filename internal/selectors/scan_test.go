@@ -28,23 +28,23 @@ func (s *jxScan) value(d *jx.Decoder, n *node) error {
 	if n == nil {
 		return d.Skip()
 	}
-	n.forget(s.values)
-	if n.slot >= 0 {
+	forget(n, s.values)
+	if n.Slot >= 0 {
 		raw, err := d.Raw()
-		s.values[n.slot] = bytes.TrimSpace(raw)
-		if err != nil || len(n.children) == 0 {
+		s.values[n.Slot] = bytes.TrimSpace(raw)
+		if err != nil || len(n.Children) == 0 {
 			return err
 		}
 		d = jx.DecodeBytes(raw)
 	}
 	switch d.Next() {
 	case jx.Object:
-		return d.ObjBytes(func(d *jx.Decoder, name []byte) error { return s.value(d, n.child(name)) })
+		return d.ObjBytes(func(d *jx.Decoder, name []byte) error { return s.value(d, n.Child(name)) })
 	case jx.Array:
 		index := int64(-1)
 		return d.Arr(func(d *jx.Decoder) error {
 			index++
-			return s.value(d, n.child(strconv.AppendInt(nil, index, 10)))
+			return s.value(d, n.Child(strconv.AppendInt(nil, index, 10)))
 		})
 	default:
 		return d.Skip()
@@ -52,9 +52,9 @@ func (s *jxScan) value(d *jx.Decoder, n *node) error {
 }
 
 func scanPaths(paths ...[]string) (*node, int) {
-	root := &node{slot: -1}
+	root := &node{Slot: -1}
 	for i, path := range paths {
-		root.add(path, i)
+		root.Add(path, i)
 	}
 	return root, len(paths)
 }

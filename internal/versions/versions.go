@@ -13,7 +13,24 @@ func isTime(version []byte) bool { return len(version) > 0 && version[len(versio
 func SameKind(a, b []byte) bool { return isTime(a) == isTime(b) }
 
 // Compare orders two canonical versions of one kind. Times all have one length.
-func Compare(a, b []byte) int { return cmp.Or(cmp.Compare(len(a), len(b)), bytes.Compare(a, b)) }
+func Compare(a, b []byte) int { return cmp.Or(cmp.Compare(Width(a), Width(b)), bytes.Compare(a, b)) }
+
+// Width returns a canonical version's length, without the decimals of a number. Versions of one width sort bytewise.
+func Width(version []byte) int {
+	if len(version) > FewestEpochDigits && !isTime(version) {
+		if point := bytes.IndexByte(version, '.'); point >= 0 {
+			return point
+		}
+	}
+	return len(version)
+}
+
+// A version may have decimals only if its whole part is as long as an epoch time in seconds or milliseconds. A
+// shorter one, such as 1.10, may not be a number at all.
+const (
+	FewestEpochDigits = 9
+	MostEpochDigits   = 15
+)
 
 // EraMark starts the rank of a version in a later era than the first. It sorts above every digit.
 const EraMark = "E"

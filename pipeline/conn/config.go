@@ -66,6 +66,8 @@ type Config struct {
 	KerberosService string `group:"Connection" placeholder:"NAME" help:"First part of the brokers' principals. The default is kafka."`
 
 	AllowCleartextSecrets bool `group:"Connection" help:"Allow a password, token or client secret to leave this machine without TLS."`
+
+	Registry Registry `embed:""`
 }
 
 // Check reports the first missing or contradictory setting by its flag. It opens no file and no connection.
@@ -106,7 +108,7 @@ func (c Config) check() error {
 	if _, err := c.extensions(); err != nil {
 		return err
 	}
-	return c.validateTokenURL()
+	return cmp.Or(c.validateTokenURL(), c.checkRegistry())
 }
 
 func (c Config) validateCombination() error {

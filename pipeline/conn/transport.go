@@ -58,39 +58,51 @@ func (c Config) tlsConfig() (*tls.Config, error) {
 	if !c.TLS {
 		return nil, nil
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: c.TLSServerName}
-	if c.TLSCAFile != "" {
-		pem, err := os.ReadFile(c.TLSCAFile)
+	config, err := tlsFiles{flags: "--tls", ca: c.TLSCAFile, cert: c.TLSCertFile, key: c.TLSKeyFile}.config()
+	if err != nil {
+		return nil, err
+	}
+	config.ServerName = c.TLSServerName
+	return config, nil
+}
+
+// tlsFiles are the PEM files of one kind of connection, whose flags start alike.
+type tlsFiles struct{ flags, ca, cert, key string }
+
+func (f tlsFiles) config() (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if f.ca != "" {
+		pem, err := os.ReadFile(f.ca)
 		if err != nil {
-			return nil, fileError("--tls-ca-file", err)
+			return nil, fileError(f.flags+"-ca-file", err)
 		}
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--tls-ca-file: %q holds no PEM certificate", c.TLSCAFile)
+			return nil, fmt.Errorf("%s-ca-file: %q holds no PEM certificate", f.flags, f.ca)
 		}
 	}
-	if c.TLSCertFile != "" {
-		if _, err := c.certificate(nil); err != nil {
+	if f.cert != "" {
+		if _, err := f.certificate(nil); err != nil {
 			return nil, err
 		}
-		config.GetClientCertificate = c.certificate
+		config.GetClientCertificate = f.certificate
 	}
 	return config, nil
 }
 
 // certificate reads the files at every handshake, so a renewed certificate needs no restart.
-func (c Config) certificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-	cert, err := os.ReadFile(c.TLSCertFile)
+func (f tlsFiles) certificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	cert, err := os.ReadFile(f.cert)
 	if err != nil {
-		return nil, fileError("--tls-cert-file", err)
+		return nil, fileError(f.flags+"-cert-file", err)
 	}
-	key, err := os.ReadFile(c.TLSKeyFile)
+	key, err := os.ReadFile(f.key)
 	if err != nil {
-		return nil, fileError("--tls-key-file", err)
+		return nil, fileError(f.flags+"-key-file", err)
 	}
 	pair, err := tls.X509KeyPair(cert, key)
 	if err != nil {
-		return nil, fmt.Errorf("--tls-cert-file and --tls-key-file must be a PEM certificate and its unencrypted key: %w", err)
+		return nil, fmt.Errorf("%s-cert-file and %[1]s-key-file must be a PEM certificate and its unencrypted key: %w", f.flags, err)
 	}
 	return &pair, nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,11 +32,15 @@ const (
 	timeLayout  = "2006-01-02T15:04:05.000000000Z"
 )
 
-// Canonical returns the one spelling of a version: a whole number without leading zeros, or a time in UTC
-// with nine decimals. The result may share text's bytes.
+// Canonical returns the one spelling of a version: a whole number without leading zeros, an epoch time without
+// trailing ones, or a time in UTC with nine decimals. The result may share text's bytes.
 func (m Mode) Canonical(text []byte) ([]byte, error) {
-	number, ok := wholeNumber(text)
-	if ok && (m != Dense || len(number) <= denseDigits) {
+	number, fraction, ok := decimal(text)
+	if ok && len(fraction) > 0 {
+		ok = len(number) >= versions.FewestEpochDigits && len(number) <= versions.MostEpochDigits
+		number = slices.Concat(number, []byte{'.'}, fraction)
+	}
+	if ok && (m != Dense || len(number) <= denseDigits && len(fraction) == 0) {
 		return number, nil
 	}
 	at, isTime := parseTime(string(text))
@@ -47,7 +52,7 @@ func (m Mode) Canonical(text []byte) ([]byte, error) {
 	case m == Dense:
 		return nil, errors.New("is not a whole number of zero or more; see --version-field and --versions")
 	default:
-		return nil, errors.New("is not a whole number of zero or more, or a time in RFC 3339 or SQL style; see --version-field")
+		return nil, errors.New("is not a whole number of zero or more, an epoch time with decimals, or a time in RFC 3339 or SQL style; see --version-field")
 	}
 }
 
@@ -60,27 +65,24 @@ func allDigits(text []byte) bool {
 	return len(text) > 0
 }
 
-// wholeNumber reads a decimal number exactly, since floats lose digits.
-func wholeNumber(text []byte) ([]byte, bool) {
+// decimal reads a number exactly, since floats lose digits. Neither part has a zero to spare.
+func decimal(text []byte) (whole, fraction []byte, ok bool) {
 	if !allDigits(text) {
 		mantissa, exponent, scaled := strings.Cut(strings.ToLower(string(text)), "e")
-		whole, fraction, _ := strings.Cut(mantissa, ".")
+		before, after, _ := strings.Cut(mantissa, ".")
 		shift, err := strconv.ParseInt(exponent, 10, 16)
-		text = []byte(whole + fraction)
-		if whole == "" || !allDigits(text) || scaled && err != nil || shift > maxDigits {
-			return nil, false
+		text = []byte(before + after)
+		if before == "" || !allDigits(text) || scaled && err != nil || shift > maxDigits {
+			return nil, nil, false
 		}
-		point := max(len(whole)+int(shift), 0)
+		point := max(len(before)+int(shift), 0)
 		text = append(text, bytes.Repeat([]byte{'0'}, max(point-len(text), 0))...)
-		if len(bytes.Trim(text[point:], "0")) > 0 {
-			return nil, false
-		}
-		text = append([]byte{'0'}, text[:point]...)
+		text, fraction = append([]byte{'0'}, text[:point]...), bytes.TrimRight(text[point:], "0")
 	}
 	for len(text) > 1 && text[0] == '0' {
 		text = text[1:]
 	}
-	return text, len(text) <= maxDigits
+	return text, fraction, len(text)+len(fraction) <= maxDigits
 }
 
 func parseTime(text string) (time.Time, bool) {
@@ -100,7 +102,7 @@ func (m Mode) Rank(version []byte) string {
 	if m == Arrival {
 		return ""
 	}
-	n := len(version)
+	n := versions.Width(version)
 	return string([]byte{'0' + byte(n/1000), '0' + byte(n/100%10), '0' + byte(n/10%10), '0' + byte(n%10)}) + string(version)
 }
 

@@ -3,6 +3,8 @@ package audit
 import (
 	"cmp"
 	"slices"
+
+	"github.com/orderly/orderly/internal/versions"
 )
 
 // kind says what a fact is about. Facts sort by it, so its order matters.
@@ -121,6 +123,18 @@ func versionOf(text []byte) (v version) {
 	}
 	v[0] += uint64(len(text)) * 1e15
 	return v
+}
+
+// increasingOf is [versionOf] where a number may have decimals. One that is short enough for them has its whole part
+// in the first word, and the first 19 decimals in the second.
+func increasingOf(text []byte) (v version) {
+	width := versions.Width(text)
+	if width > versions.MostEpochDigits {
+		return versionOf(text)
+	}
+	decimals := []byte("0000000000000000000")
+	copy(decimals, text[min(width+1, len(text)):])
+	return version{uint64(width)*1e15 + versions.Number(text[:width]), versions.Number(decimals)}
 }
 
 func (v version) compare(other version) int { return slices.Compare(v[:], other[:]) }

@@ -236,7 +236,9 @@ func (p *pass) describe(r *codecs.Record, k kind) fact {
 func (p *pass) factOf(e *codecs.Event, from origin, k kind) fact {
 	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), stored: p.hashStored(e), era: e.Era}
 	versioned := p.parser.Versions != order.Arrival
-	if versioned {
+	if p.parser.Versions == order.Increasing {
+		f.version = increasingOf(e.Version)
+	} else if versioned {
 		f.version = versionOf(e.Version)
 	}
 	f.identified = versioned || e.ID != nil
