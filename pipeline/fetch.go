@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/parallel"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -15,21 +16,30 @@ const stallAfter = 50 * time.Millisecond
 
 // fetch feeds the lanes' inboxes until ctx ends.
 func (s *session) fetch(ctx context.Context) error {
-	var chunks []kafka.Chunk
+	parallel.Name(ctx, "fetcher")
+	var batches []*kafka.Batch
 	for {
 		s.awaitInboxes(ctx)
 		var err error
-		chunks, err = s.reader.Poll(ctx, chunks[:0])
+		batches, err = s.reader.PollBatches(ctx, batches[:0])
 		if errors.Is(err, kafka.ErrGone) {
 			// CheckRange names the offsets that the reader has missed.
 			return cmp.Or(s.stage.topics.CheckRange(ctx, s.reader.Next()), fault.Fatal(err))
 		} else if err != nil {
 			return err
 		}
-		for _, chunk := range chunks {
-			s.lanes.Lane(chunk.Partition).Receive(s.stage.shape.layout.Input(chunk.Topic), chunk.Records, chunk.Stable)
+		for _, b := range batches {
+			s.lanes.Lane(b.Partition).ReceiveBatch(s.stage.shape.layout.Input(b.Topic), b)
 		}
-		clear(chunks)
+		clear(batches)
+	}
+}
+
+// selectFrom runs an input's Select on a batch.
+func (s *session) selectFrom(b *kafka.Batch) {
+	shape := s.stage.shape
+	if i := shape.layout.Input(b.Topic); i < len(shape.inputs) && shape.inputs[i].Select != nil {
+		b.Select(shape.inputs[i].Select)
 	}
 }
 

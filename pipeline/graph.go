@@ -117,10 +117,19 @@ func (s *session) laneGraph() lane.Graph {
 		Wake: s.adapt(main.Wake), WakeAfter: main.WakeAfter, Command: s.adapt(main.Command),
 	}
 	for _, in := range shape.inputs {
-		g.Inputs = append(g.Inputs, lane.Input{Topic: in.Topic, Handle: s.adapt(in.Handle), OrderBy: in.OrderBy, Stateless: in.Stateless, Gated: in.Gate != nil})
+		g.Inputs = append(g.Inputs, lane.Input{Topic: in.Topic, Handle: s.adapt(in.Handle), OrderBy: in.OrderBy, Stateless: in.Stateless, Gated: in.Gate != nil, Forward: s.forward(in.Forward)})
 	}
 	g.Inputs = append(g.Inputs, lane.RepairInput(catalog.RepairTopic(shape.group)))
 	return g
+}
+
+// forward returns nil unless f names one of the graph's own outputs.
+func (s *session) forward(f Forward) *lane.Forward {
+	output := slices.IndexFunc(s.outputs, func(out lane.Output) bool { return out.Topic == f.Topic })
+	if f.Match == nil || output < lane.GraphOutputs {
+		return nil
+	}
+	return &lane.Forward{Output: output, Match: f.Match, Placement: s.stage.placement}
 }
 
 // Need is a topic that a stage must have.

@@ -3,7 +3,9 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"runtime/pprof"
 	"slices"
 	"sync"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/parallel"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/internal/committer"
 	"github.com/orderly/orderly/pipeline/internal/lane"
@@ -40,6 +43,8 @@ type session struct {
 
 // serve runs the stage's share of one generation.
 func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
+	ctx = pprof.WithLabels(ctx, pprof.Labels("stage", st.shape.group))
+	parallel.Name(ctx, "session")
 	if err := st.topics.Refresh(ctx); err != nil {
 		return err
 	}
@@ -69,7 +74,7 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 		return err
 	}
 	if len(s.partitions) > 0 {
-		if s.reader, err = st.cluster.NewReader(offsets); err != nil {
+		if s.reader, err = st.cluster.NewBatchReader(offsets, s.selectFrom); err != nil {
 			return err
 		}
 		defer s.reader.Close()
@@ -159,6 +164,7 @@ func (s *session) run(generation context.Context) error {
 		s.drain(generation)
 	}()
 
+	parallel.Name(generation, "committer")
 	err := s.commit(drained)
 	if err != nil {
 		s.shutdown.Fail(err)
@@ -195,6 +201,7 @@ func (s *session) backgroundJobs() []func(context.Context) error {
 
 // admit is a lane's goroutine.
 func (s *session) admit(l *lane.Lane) {
+	parallel.Name(s.shutdown.Admitting, fmt.Sprint("lane ", l.Partition()))
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for s.shutdown.Admitting.Err() == nil {

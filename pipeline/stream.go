@@ -27,6 +27,12 @@ type Stream struct {
 	// key run one at a time in offset order, share a table row, and wait together behind a failure. They must
 	// all be in one partition.
 	OrderBy func(dst []byte, r *formats.Record) []byte
+	// Select, if set, does costly reading of a record once, ahead of OrderBy and Handle, and on several cores even
+	// for one partition. What it appends to dst becomes the record's Selected. That is nil for a record that has
+	// waited in a queue, so both must work without it. Select must not wait, or have any other effect.
+	Select func(dst []byte, r *formats.Record) []byte
+	// Forward lets a stage that mostly copies its input do so a batch at a time.
+	Forward Forward
 	// Scope, if set, appends a wider key for an ordering key. Records then run one at a time, and wait behind
 	// a failure, by that key, while each ordering key still has its own row and held queue.
 	Scope func(dst, key []byte) []byte
@@ -56,6 +62,14 @@ type Stream struct {
 	Command Handler
 	// Sweep visits the table's rows from time to time.
 	Sweep Sweep
+}
+
+// Forward declares that for a record that Match accepts, Handle does nothing but send it unchanged to Topic. A batch
+// of such records may then go there without a call of Handle, and without being compressed again. Match must not wait,
+// or have any effect.
+type Forward struct {
+	Topic string
+	Match func(r *formats.Record) bool
 }
 
 // Sweep is a periodic pass over a table. Handle runs for each row that Match accepted, in order with its key's records.

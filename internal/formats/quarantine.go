@@ -121,7 +121,7 @@ func (qr *QuarantineReader) Read(r *Record) (*Quarantined, error) {
 		ID: string(own.Header(HeaderID)), Stage: string(own.Header(HeaderStage)),
 		Reason: string(own.Header(HeaderReason)), Message: string(own.Header(HeaderMessage)),
 		Repair: Action(own.Header(HeaderRepair)), Row: own.Header(HeaderRow), At: r.Timestamp,
-		Record: Record{input, r.Key, r.Value, r.Headers[:first:first]},
+		Record: Record{input, r.Key, r.Value, r.Headers[:first:first], nil},
 	}
 	part := own.Header(HeaderPart)
 	if part == nil {

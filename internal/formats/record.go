@@ -98,11 +98,13 @@ type Record struct {
 	Position
 	Key, Value []byte
 	Headers    []Header
+	// Selected is what the input's Select found in the record, or nil. It is never stored.
+	Selected []byte `json:"-"`
 }
 
 // FromKafka returns a record that shares r's bytes.
 func FromKafka(r *kgo.Record) Record {
-	return Record{Position{r.Topic, r.Partition, r.Offset, r.Timestamp}, r.Key, r.Value, r.Headers}
+	return Record{Position{r.Topic, r.Partition, r.Offset, r.Timestamp}, r.Key, r.Value, r.Headers, nil}
 }
 
 // Header returns the value of the last header with that name, or nil.

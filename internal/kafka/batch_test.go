@@ -70,16 +70,15 @@ func sealAll(t *testing.T, compression string, limit int, sequence int32, record
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := &Writer{producer: producer, flow: NewFlow(0), id: 1 << 40, epoch: 7}
+	w := &Writer{labels: t.Context(), producer: producer, flow: NewFlow(0), id: 1 << 40, epoch: 7}
 	p := &w.partitions[0][0]
 	p.sequence = sequence
 	for _, r := range records {
 		p.add(formats.AppendContent(nil, r.Key, r.Value, r.Headers))
 	}
-	for rest := records; len(rest) > 0 || len(p.runs) > 0; {
-		w.seal(p, sealedAt)
-		raw := bytes.Clone(p.batch)
-		p.written(p.next)
+	w.seal([]*partition{p}, sealedAt)
+	for rest := records; len(rest) > 0 || len(p.runs) > 0; p.runs = p.runs[1:] {
+		raw := p.runs[0].batch
 
 		var batch kmsg.RecordBatch
 		if err := batch.ReadFrom(raw); err != nil {

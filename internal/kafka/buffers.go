@@ -44,15 +44,17 @@ var (
 
 // GetDecompressBytes guesses the size from the last batch's, since franz-go grows a buffer that is too small.
 func (b *fetchBuffers) GetDecompressBytes(compressed []byte, _ kgo.CompressionCodecType) []byte {
-	return byteSlices.get(min(len(compressed)*int(b.ratio.Load()+ratioOne/4)/ratioOne+1<<10, wholeBatchBytes))
+	return byteSlices.get(min(b.expanded(len(compressed))+len(compressed)/4+1<<10, wholeBatchBytes))
 }
 
 const ratioOne = 64
 
-func (b *fetchBuffers) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
-	if m.CompressionType != 0 && m.CompressedBytes > 0 {
-		b.ratio.Store(int64(min(m.UncompressedBytes*ratioOne/m.CompressedBytes, 32*ratioOne)))
-	}
+func (b *fetchBuffers) expanded(compressed int) int {
+	return compressed * int(b.ratio.Load()) / ratioOne
+}
+
+func (b *fetchBuffers) learn(compressed, expanded int) {
+	b.ratio.Store(int64(min(expanded*ratioOne/compressed, 32*ratioOne)))
 }
 
 func (*fetchBuffers) PutDecompressBytes(s []byte)   { byteSlices.put(s) }

@@ -99,10 +99,22 @@ var (
 
 // Partition returns where key belongs among n partitions.
 func (p Placement) Partition(key []byte, n int32) int32 {
+	return (&Placer{Placement: p}).Partition(key, n)
+}
+
+// Placer places many keys without an allocation for each. One goroutine uses it.
+type Placer struct {
+	Placement Placement
+	record    kgo.Record
+}
+
+// Partition is [Placement.Partition].
+func (p *Placer) Partition(key []byte, n int32) int32 {
 	if key == nil {
 		key = []byte{}
 	}
-	return int32(p.rule.Partition(&kgo.Record{Key: key}, int(n)))
+	p.record.Key = key
+	return int32(p.Placement.rule.Partition(&p.record, int(n)))
 }
 
 // Denied reports whether err is a refusal that only an operator can lift.

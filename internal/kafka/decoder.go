@@ -35,7 +35,6 @@ type Damage struct {
 
 // Range returns the records from first to last, with transaction markers. It goes on behind a damaged batch.
 func (d *Decoder) Range(topic string, partition int32, batches []byte, first, last int64) (records []*kgo.Record, damaged []Damage) {
-	const magicAt = crcAt - 1
 	for len(batches) > magicAt {
 		size := lengthAt + 4 + int(binary.BigEndian.Uint32(batches[lengthAt:]))
 		if size > len(batches) || size <= magicAt {
@@ -81,13 +80,10 @@ func (d *Decoder) load(topic string, partition int32, raw []byte, first int64) {
 	fetched.Partition, fetched.RecordBatches = partition, raw
 	opts := kgo.ProcessFetchPartitionOpts{Topic: topic, Partition: partition, KeepControlRecords: true}
 	d.piece, _ = kgo.ProcessFetchPartition(opts, &fetched, decompressor, nil)
-	tooLarge, ok := errors.AsType[*kgo.ErrDecompressTooLarge](d.piece.Err)
-	if !ok {
-		return
+	if _, tooLarge := errors.AsType[*kgo.ErrDecompressTooLarge](d.piece.Err); tooLarge {
+		d.rest, d.from = new(oversize), first
+		d.piece = kgo.FetchPartition{Err: d.rest.read(topic, &fetched)}
 	}
-	tooLarge.Topic, tooLarge.Partition = topic, partition
-	d.rest, d.from = &oversize{ErrDecompressTooLarge: tooLarge}, first
-	d.piece = kgo.FetchPartition{Err: d.rest.read(&fetched)}
 }
 
 func (d *Decoder) appendRange(records []*kgo.Record, first, last int64) []*kgo.Record {

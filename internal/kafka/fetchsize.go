@@ -16,11 +16,13 @@ const (
 	pollBytes = 16 << 20
 	// recordOverhead is the size of a kgo.Record and its headers.
 	recordOverhead = 256
+	// selectedOverhead is about what [Batch.Select] keeps of a record.
+	selectedOverhead = 64
 
 	firstFetchLimit, minFetchLimit = fetchBytes / 16, 1 << 10
 )
 
-// errPollFull makes franz-go leave a batch for a later fetch.
+// errPollFull makes franz-go leave a message set from before Kafka 0.11 for a later fetch.
 var errPollFull = errors.New("enough is decompressed for now")
 
 // fetchSizer keeps a reader's fetches small enough for its memory and for its quota. Kafka limits a fetch by its
@@ -28,7 +30,8 @@ var errPollFull = errors.New("enough is decompressed for now")
 type fetchSizer struct {
 	decompressor kgo.Decompressor
 	client       atomic.Pointer[kgo.Client]
-	unpolled     atomic.Int64
+	// unpolled is what has been decompressed of old message sets since the last poll.
+	unpolled atomic.Int64
 
 	mu               sync.Mutex
 	fetched, decoded int64 // since forMemory was set
@@ -56,24 +59,36 @@ func boundedDecompressor(opts ...kgo.Opt) (kgo.Decompressor, error) {
 	return client.OptValue(kgo.WithDecompressor).(kgo.Decompressor), nil
 }
 
+// Decompress puts a batch into a carrier. Only a message set from before Kafka 0.11 is decompressed here.
 func (s *fetchSizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if batch := enclosingBatch(src); batch != nil {
+		return appendCarrier(byteSlices.get(len(batch) + carrierOverhead)[:0], batch), nil
+	}
 	if s.unpolled.Load() >= pollBytes {
 		return nil, errPollFull
 	}
-	return s.decompressor.Decompress(src, codec)
+	data, err := s.decompressor.Decompress(src, codec)
+	if errors.Is(err, kgo.ErrMaxDecompress) {
+		data, err = kgo.DefaultDecompressor().Decompress(src, codec) // that format cannot be read in pieces
+	}
+	s.unpolled.Add(int64(len(data)))
+	s.expanded(len(src), 2*len(data)) // with the records' objects
+	return data, err
 }
 
 func (s *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
-	if m.NumRecords == 0 {
-		return // it was not decompressed
+	if m.CompressionType == 0 && m.NumRecords > 0 {
+		s.expanded(m.CompressedBytes, m.UncompressedBytes+recordOverhead*m.NumRecords)
 	}
-	decoded := int64(m.UncompressedBytes + recordOverhead*m.NumRecords)
-	s.unpolled.Add(decoded)
+}
+
+// expanded notes what a batch took on the wire, and what it takes in memory.
+func (s *fetchSizer) expanded(fetched, decoded int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.fetched += int64(m.CompressedBytes)
-	s.decoded += decoded
-	s.forQuota = min(s.forQuota+int64(m.CompressedBytes)/4, fetchBytes)
+	s.fetched += int64(fetched)
+	s.decoded += int64(decoded)
+	s.forQuota = min(s.forQuota+int64(fetched)/4, fetchBytes)
 }
 
 func (s *fetchSizer) OnBrokerThrottle(kgo.BrokerMetadata, time.Duration, bool) {

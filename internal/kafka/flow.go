@@ -58,6 +58,9 @@ func (f *Flow) Throttle() time.Duration {
 // throttle that one part earns would use up the transaction's time.
 func (f *Flow) Ample() bool { return f.Allowance() >= batchBytes && !f.underQuota() }
 
+// proven reports whether the cluster has taken so much unthrottled that several requests can be on their way at once.
+func (f *Flow) proven() bool { return f.Allowance() >= 4*batchBytes && !f.underQuota() }
+
 func (f *Flow) underQuota() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -33,7 +33,7 @@ func (p *Packed) Add(topic int, partition int32, key, value []byte, headers []fo
 
 // Each unpacks the records in order.
 func (p *Packed) Each(visit func(topic int, r formats.Record)) {
-	(&Outbox{[][]byte{p.bytes}}).each(func(topic int, _ int32, content []byte) { visit(topic, unpack(content)) })
+	eachPacked(p.bytes, func(topic int, _ int32, content []byte) { visit(topic, unpack(content)) })
 }
 
 func unpack(content []byte) (r formats.Record) {
@@ -43,7 +43,7 @@ func unpack(content []byte) (r formats.Record) {
 
 // OverridesKeys reports whether a record that has a key was given its partition.
 func (p *Packed) OverridesKeys() (found bool) {
-	(&Outbox{[][]byte{p.bytes}}).each(func(_ int, partition int32, content []byte) {
+	eachPacked(p.bytes, func(_ int, partition int32, content []byte) {
 		found = found || partition != ByKey && (&kbin.Reader{Src: content}).VarintBytes() != nil
 	})
 	return found
@@ -67,7 +67,30 @@ var pages = sync.Pool{New: func() any { return new([pageSize]byte) }}
 // Outbox holds the records that wait for a commit. Its pages are shared by all lanes, so memory follows
 // the stage's backlog and not each lane's largest.
 type Outbox struct {
+	// Weight is what the records count for against the flow's allowance.
+	Weight int64
+
 	pages [][]byte
+	// forwarded has a batch for each record with no content, which holds its place.
+	forwarded []*Batch
+}
+
+// Forward adds all the records of a batch that was found [Cursor.Forwardable], and takes the batch over.
+func (o *Outbox) Forward(topic int, partition int32, b *Batch) {
+	var place [packedPrefix]byte
+	binary.LittleEndian.PutUint32(place[:], uint32(topic))
+	binary.LittleEndian.PutUint32(place[4:], uint32(partition))
+	o.Append(&Packed{place[:]})
+	o.forwarded = append(o.forwarded, b)
+}
+
+// eachContent visits the records of a batch that was found [Cursor.Forwardable].
+func (b *Batch) eachContent(visit func(content []byte)) {
+	for data := b.compressed.data; len(data) > 0; {
+		_, _, content, rest, _ := cutRecord(data)
+		visit(content)
+		data = rest
+	}
 }
 
 // Append copies records in, after those that are there.
@@ -86,7 +109,10 @@ func (o *Outbox) Append(p *Packed) {
 
 // Drain unpacks the records in order, and empties the outbox. It is for writers that stand in for Kafka.
 func (o *Outbox) Drain(visit func(topic int, partition int32, r formats.Record)) {
-	o.each(func(topic int, partition int32, content []byte) { visit(topic, partition, unpack(content)) })
+	one := func(topic int, partition int32, content []byte) { visit(topic, partition, unpack(content)) }
+	o.each(one, func(topic int, partition int32, b *Batch) {
+		b.eachContent(func(content []byte) { one(topic, partition, content) })
+	})
 	o.release()
 }
 
@@ -99,12 +125,24 @@ func (o *Outbox) release() {
 	*o = Outbox{}
 }
 
-func (o *Outbox) each(visit func(topic int, partition int32, content []byte)) {
+func (o *Outbox) each(record func(topic int, partition int32, content []byte), batch func(topic int, partition int32, b *Batch)) {
+	forwarded := o.forwarded
 	for _, page := range o.pages {
-		for len(page) > 0 {
-			end := packedPrefix + binary.LittleEndian.Uint32(page[8:])
-			visit(int(binary.LittleEndian.Uint32(page)), int32(binary.LittleEndian.Uint32(page[4:])), page[packedPrefix:end])
-			page = page[end:]
-		}
+		eachPacked(page, func(topic int, partition int32, content []byte) {
+			if len(content) > 0 {
+				record(topic, partition, content)
+				return
+			}
+			batch(topic, partition, forwarded[0])
+			forwarded = forwarded[1:]
+		})
+	}
+}
+
+func eachPacked(page []byte, visit func(topic int, partition int32, content []byte)) {
+	for len(page) > 0 {
+		end := packedPrefix + binary.LittleEndian.Uint32(page[8:])
+		visit(int(binary.LittleEndian.Uint32(page)), int32(binary.LittleEndian.Uint32(page[4:])), page[packedPrefix:end])
+		page = page[end:]
 	}
 }

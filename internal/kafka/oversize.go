@@ -3,9 +3,7 @@ package kafka
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -27,11 +25,9 @@ const (
 	longestRecord = 1 << 30
 )
 
-// oversize is a batch that franz-go has stopped at. It is fetched again, and decompressed a piece at a time.
+// oversize is a batch that is decompressed a piece at a time. The zero value is closed.
 type oversize struct {
-	*kgo.ErrDecompressTooLarge
-
-	// The rest is set while it is open.
+	topic   string
 	fetched *kmsg.FetchResponseTopicPartition
 	batch   kmsg.RecordBatch
 	// records is nil if the batch's format cannot be read in pieces.
@@ -46,22 +42,14 @@ func (o *oversize) close() {
 	if o.closeCodec != nil {
 		o.closeCodec()
 	}
-	*o = oversize{ErrDecompressTooLarge: o.ErrDecompressTooLarge}
-}
-
-func (o *oversize) open(ctx context.Context, c *Cluster) error {
-	fetched, err := c.fetchBatch(ctx, o.Topic, o.Partition, o.Offset)
-	if err != nil {
-		return err
-	}
-	return o.read(fetched)
+	*o = oversize{}
 }
 
 // read opens the batch with which an answer starts.
-func (o *oversize) read(fetched *kmsg.FetchResponseTopicPartition) (err error) {
-	o.fetched = fetched
+func (o *oversize) read(topic string, fetched *kmsg.FetchResponseTopicPartition) (err error) {
+	o.topic, o.fetched = topic, fetched
 	raw := fetched.RecordBatches
-	if raw[crcAt-1] != 2 {
+	if raw[magicAt] != 2 {
 		return nil // a message set from before Kafka 0.11
 	}
 	if err := o.batch.ReadFrom(raw); err != nil {
@@ -87,53 +75,18 @@ func (o *oversize) read(fetched *kmsg.FetchResponseTopicPartition) (err error) {
 	return err
 }
 
-// fetchBatch returns an answer that starts with the batch that holds an offset.
-func (c *Cluster) fetchBatch(ctx context.Context, topic string, partition int32, offset int64) (fetched *kmsg.FetchResponseTopicPartition, err error) {
-	err = retry(ctx, func() error {
-		found, err := c.Find(ctx, topic)
-		if err != nil {
-			return err
-		}
-		t := found[topic]
-		if t == nil || partition >= t.Partitions || t.Leaders[partition] < 0 {
-			return kerr.LeaderNotAvailable
-		}
-		wanted := kmsg.NewFetchRequestTopicPartition()
-		wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = partition, offset, 1 // the first batch always comes whole
-		req := kmsg.NewPtrFetchRequest()
-		req.IsolationLevel = 1
-		req.Topics = []kmsg.FetchRequestTopic{{Topic: topic, TopicID: t.ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
-		resp, err := req.RequestWith(ctx, c.Client.Broker(int(t.Leaders[partition])))
-		if err != nil {
-			return errors.Join(err, kerr.NetworkException)
-		}
-		if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
-			return err
-		}
-		if len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
-			return kerr.ThrottlingQuotaExceeded
-		}
-		fetched = &resp.Topics[0].Partitions[0]
-		if fetched.ErrorCode == 0 && len(fetched.RecordBatches) < crcAt {
-			return kerr.OffsetNotAvailable
-		}
-		return kerr.ErrorForCode(fetched.ErrorCode)
-	})
-	return fetched, err
-}
-
 // piece returns the batch's next records, without those before from, and whether they were its last.
 // It hands them to franz-go as an uncompressed batch, which then drops an aborted transaction's as usual.
 func (o *oversize) piece(from int64) (piece kgo.FetchPartition, last bool) {
 	opts := kgo.ProcessFetchPartitionOpts{
-		Topic: o.Topic, Partition: o.Partition, Offset: from,
+		Topic: o.topic, Partition: o.fetched.Partition, Offset: from,
 		IsolationLevel: kgo.ReadCommitted(), KeepControlRecords: true, DisableCRCValidation: o.records != nil,
 	}
 	answer := *o.fetched
 	if o.records != nil {
 		batch, err := o.nextRecords(from)
 		if err != nil {
-			return kgo.FetchPartition{Partition: o.Partition, Err: fmt.Errorf("the batch at offset %d: %w", o.Offset, err)}, false
+			return kgo.FetchPartition{Partition: o.fetched.Partition, Err: fmt.Errorf("the batch at offset %d: %w", o.batch.FirstOffset, err)}, false
 		}
 		answer.RecordBatches = batch
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -13,34 +12,47 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/orderly/orderly/internal/parallel"
 )
 
-// producer is the part of a writer that gets records to their partitions. A partition has one batch in flight,
-// and sends those very bytes until the broker has them, so a retry neither reorders nor repeats.
+// producer is the part of a writer that gets records to their partitions. A batch is sealed with its sequence number,
+// and those very bytes are sent until the broker has them, so a retry neither reorders nor repeats.
 type producer struct {
 	topics     []*Topic
 	partitions [][]partition // by topic
-	placement  Placement
+	placer     Placer
 	compressor kgo.Compressor
-	// leaders is nil when it must be looked up again.
+	codec      kgo.CompressionCodecType
+	// flight is the write that is on its way while the next is prepared, or nil. It alone uses leaders, which is nil
+	// when it must be looked up again.
+	flight  *flight
 	leaders map[string]*Topic
+}
+
+type flight struct {
+	cancel context.CancelFunc
+	result chan error
 }
 
 type partition struct {
 	topic  *Topic
 	number int32
 	limit  int
-	// runs are the records still to write, a batch's worth each. batch holds the first run once it is sealed.
+	// runs are the records of the write that is being prepared, a batch's worth each.
 	runs     []run
-	batch    []byte
-	usual    int // the size of the last run
+	usual    int // the size of the last write's largest run
 	sequence int32
-	added    bool  // to the open transaction
-	next     int64 // the offset after the last record written
+	added    bool // to the open transaction
+
+	// While there is a flight, only that uses these. queue has the batches that the broker has not acknowledged,
+	// and next is the offset after the last one that it has.
+	queue []run
+	next  int64
 }
 
 func newProducer(topics []*Topic, placement Placement, compression string) (p producer, err error) {
-	p = producer{topics: topics, placement: placement}
+	p = producer{topics: topics, placer: Placer{Placement: placement}, codec: compressions[compression].code}
 	for _, t := range topics {
 		partitions := make([]partition, t.Partitions)
 		for i := range partitions {
@@ -52,7 +64,7 @@ func newProducer(topics []*Topic, placement Placement, compression string) (p pr
 	return p, err
 }
 
-// Next returns the offset after the last record written to a partition, or zero.
+// Next returns, after a commit, the offset after the last record written to a partition, or zero.
 func (p *producer) Next(topic int, partition int32) int64 { return p.partitions[topic][partition].next }
 
 func (p *producer) endTransaction(newEpoch bool) {
@@ -66,7 +78,8 @@ func (p *producer) endTransaction(newEpoch bool) {
 	}
 }
 
-// Write moves the outboxes' records to the transaction, which it opens if need be, and waits for the brokers.
+// Write moves the outboxes' records to the transaction, which it opens if need be. A large write to a cluster
+// that keeps up does not wait for the brokers, and its error comes from the next Write or Commit.
 func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
 	if w.failure == nil {
 		w.failure = w.write(ctx, outboxes)
@@ -75,40 +88,88 @@ func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
 }
 
 func (w *Writer) write(ctx context.Context, outboxes []*Outbox) error {
-	var pending []*partition
-	var keyed kgo.Record
-	var size int64
-	for _, o := range outboxes {
-		o.each(func(topic int, number int32, content []byte) {
-			if number == ByKey {
-				keyed.Key = (&kbin.Reader{Src: content}).VarintBytes()
-				number = int32(w.placement.rule.Partition(&keyed, len(w.partitions[topic])))
-			}
-			p := &w.partitions[topic][number]
-			if len(p.runs) == 0 {
-				pending = append(pending, p)
-			}
-			p.add(content)
-			size += int64(len(content))
-		})
-		o.release()
-	}
+	pending, size, weight := w.sort(outboxes)
 	if len(pending) == 0 {
 		return nil
 	}
 	if err := w.begin(ctx); err != nil {
 		return err
 	}
+	w.seal(pending, time.Now())
+	if err := w.land(); err != nil {
+		return err
+	}
+	for _, p := range pending {
+		p.queue, p.runs = p.runs, nil
+	}
 	w.lastWrite = size
 	ctx, cancel := context.WithDeadline(ctx, w.deadline)
-	defer cancel()
+	if size < batchBytes/2 || !w.flow.proven() {
+		defer cancel()
+		return w.deliver(ctx, pending, weight)
+	}
+	result := make(chan error, 1)
+	w.flight = &flight{cancel, result}
+	go func() {
+		defer cancel()
+		parallel.Name(w.labels, "sender")
+		result <- w.deliver(ctx, pending, weight)
+	}()
+	return nil
+}
+
+// sort moves the outboxes' records to their partitions' runs. It returns those partitions, and the records' bytes
+// and weight.
+func (w *Writer) sort(outboxes []*Outbox) (pending []*partition, size, weight int64) {
+	find := func(topic int, number int32) *partition {
+		p := &w.partitions[topic][number]
+		if len(p.runs) == 0 {
+			pending = append(pending, p)
+		}
+		return p
+	}
+	record := func(topic int, number int32, content []byte) {
+		if number == ByKey {
+			number = w.placer.Partition((&kbin.Reader{Src: content}).VarintBytes(), w.topics[topic].Partitions)
+		}
+		size += int64(len(content))
+		find(topic, number).add(content)
+	}
+	batch := func(topic int, number int32, b *Batch) {
+		size += int64(len(b.compressed.data))
+		w.forward(find(topic, number), b)
+	}
+	for _, o := range outboxes {
+		weight += o.Weight
+		o.each(record, batch)
+		o.release()
+	}
+	return pending, size, max(size, weight)
+}
+
+// land waits for the write that is on its way, if there is one.
+func (w *Writer) land() error {
+	if w.flight == nil {
+		return nil
+	}
+	err := <-w.flight.result
+	w.flight = nil
+	return err
+}
+
+// deliver sends the partitions' queues until the brokers have them all, and tells the flow how that went.
+func (w *Writer) deliver(ctx context.Context, pending []*partition, weight int64) error {
+	began := time.Now()
 	err := w.addPartitions(ctx, pending)
 	for err == nil && len(pending) > 0 {
 		err = retry(ctx, func() error {
 			err := w.round(ctx, pending)
-			pending = slices.DeleteFunc(pending, func(p *partition) bool { return len(p.runs) == 0 })
+			pending = slices.DeleteFunc(pending, func(p *partition) bool { return len(p.queue) == 0 })
 			return err
 		})
+	}
+	if err == nil {
+		w.flow.Wrote(weight, time.Since(began))
 	}
 	return w.explainOverrun(err)
 }
@@ -144,7 +205,7 @@ func (w *Writer) addPartitions(ctx context.Context, partitions []*partition) err
 	})
 }
 
-// round sends each partition's next batch to its leader.
+// round sends each partition's next batches to its leader.
 func (w *Writer) round(ctx context.Context, partitions []*partition) (err error) {
 	if throttle := w.flow.Throttle(); throttle > 0 && throttle > time.Until(w.deadline) {
 		return errThrottled
@@ -175,48 +236,4 @@ func (w *Writer) round(ctx context.Context, partitions []*partition) (err error)
 		w.leaders = nil
 	}
 	return err
-}
-
-func (w *Writer) send(ctx context.Context, leader int32, partitions []*partition) error {
-	req := kmsg.NewPtrProduceRequest()
-	req.TransactionID, req.Acks, req.TimeoutMillis = &w.member.Instance, -1, int32(w.timeout.Milliseconds())
-	var size int
-	for i, now := 0, time.Now(); i < len(partitions) && size < 16*batchBytes; i++ { // the broker limits a request too
-		p := partitions[i]
-		if p.batch == nil {
-			w.seal(p, now)
-		}
-		t := slices.IndexFunc(req.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == p.topic.Name })
-		if t < 0 {
-			t, req.Topics = len(req.Topics), append(req.Topics, kmsg.ProduceRequestTopic{Topic: p.topic.Name, TopicID: p.topic.ID})
-		}
-		req.Topics[t].Partitions = append(req.Topics[t].Partitions, kmsg.ProduceRequestTopicPartition{Partition: p.number, Records: p.batch})
-		size += len(p.batch)
-	}
-	resp, err := req.RequestWith(ctx, w.client.Broker(int(leader)))
-	if err != nil {
-		return fmt.Errorf("write to broker %d: %w", leader, errors.Join(err, kerr.NetworkException))
-	}
-	w.flow.throttled(time.Duration(resp.ThrottleMillis) * time.Millisecond)
-	for _, t := range resp.Topics {
-		// An answer names a topic by id or by name, depending on its version.
-		topic := slices.IndexFunc(w.topics, func(known *Topic) bool { return known.Name == t.Topic || t.Topic == "" && known.ID == t.TopicID })
-		for _, answer := range t.Partitions {
-			if cause := kerr.ErrorForCode(answer.ErrorCode); topic < 0 {
-				return fmt.Errorf("broker %d answered for a topic that was not written", leader)
-			} else if cause == nil {
-				w.partitions[topic][answer.Partition].written(answer.BaseOffset)
-			} else if err == nil || kerr.IsRetriable(err) {
-				err = fmt.Errorf("write to %s/%d: %w", w.topics[topic].Name, answer.Partition, cause)
-			}
-		}
-	}
-	return err
-}
-
-func (p *partition) written(at int64) {
-	n := p.runs[0].count
-	p.next, p.sequence = at+int64(n), (p.sequence+n)&math.MaxInt32
-	byteSlices.put(p.batch)
-	p.runs, p.batch = slices.Delete(p.runs, 0, 1), nil
 }

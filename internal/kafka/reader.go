@@ -1,7 +1,9 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,21 +16,20 @@ import (
 // ErrGone reports records that Kafka deleted, or lost, before they were read.
 var ErrGone = errors.New("unread records are gone")
 
-const (
-	// maxOpenBatches bounds the oversize batches that paused partitions keep half read.
-	maxOpenBatches = 16
-	// fetchWait bounds how long a resumed partition waits for a fetch of idle ones to return.
-	fetchWait = 200 * time.Millisecond
-)
+// fetchWait bounds how long a resumed partition waits for a fetch of idle ones to return.
+const fetchWait = 200 * time.Millisecond
 
 // Reader reads committed records from given offsets, and never jumps over missing ones.
 type Reader struct {
-	client   *kgo.Client
-	next     Offsets
-	buffers  fetchBuffers
-	cluster  *Cluster
-	sizer    *fetchSizer
-	oversize []*oversize
+	client  *kgo.Client
+	next    Offsets
+	buffers fetchBuffers
+	pools   []kgo.Pool
+	sizer   *fetchSizer
+	// arrivals are in the order of their offsets within each partition.
+	arrivals []*arrival
+	// prepare is nil unless records are read through cursors.
+	prepare func(*Batch)
 }
 
 // Chunk is a run of records of one partition. Transaction markers are among them, so that a reader's
@@ -46,6 +47,16 @@ func (c *Cluster) NewReader(from Offsets) (*Reader, error) {
 	return c.newReader(from, true)
 }
 
+// NewBatchReader is NewReader for a caller of [Reader.PollBatches]. prepare gets each batch before that returns it,
+// on several goroutines at once.
+func (c *Cluster) NewBatchReader(from Offsets, prepare func(*Batch)) (*Reader, error) {
+	r, err := c.newReader(from, true)
+	if err == nil {
+		r.prepare = prepare
+	}
+	return r, err
+}
+
 func (c *Cluster) newReader(from Offsets, recycled bool) (*Reader, error) {
 	partitions := map[string]map[int32]kgo.Offset{}
 	for topic, offsets := range from {
@@ -54,10 +65,11 @@ func (c *Cluster) newReader(from Offsets, recycled bool) (*Reader, error) {
 			partitions[topic][p] = kgo.NewOffset().At(offset)
 		}
 	}
-	r := &Reader{next: from, cluster: c}
+	r := &Reader{next: from}
 	var opts []kgo.Opt
 	if recycled {
-		opts = append(opts, kgo.WithPools(&r.buffers))
+		r.pools = []kgo.Pool{&r.buffers}
+		opts = append(opts, kgo.WithPools(r.pools...))
 	}
 	var err error
 	if r.sizer, err = newFetchSizer(opts...); err != nil {
@@ -71,7 +83,7 @@ func (c *Cluster) newReader(from Offsets, recycled bool) (*Reader, error) {
 		kgo.FetchMaxWait(fetchWait),
 		kgo.FetchMaxBytes(firstFetchLimit),
 		kgo.WithDecompressor(r.sizer),
-		kgo.WithHooks(&r.buffers, r.sizer),
+		kgo.WithHooks(r.sizer),
 	)...)
 	r.sizer.client.Store(r.client)
 	return r, err
@@ -79,41 +91,46 @@ func (c *Cluster) newReader(from Offsets, recycled bool) (*Reader, error) {
 
 // Poll waits for records and appends them to dst. It may return none.
 func (r *Reader) Poll(ctx context.Context, dst []Chunk) ([]Chunk, error) {
-	batch := r.nextOversize()
-	fetches := r.fetch(ctx, batch != nil)
-	if ctx.Err() != nil {
-		return dst, context.Cause(ctx)
-	}
-	r.sizer.polled()
-	var err error
-	keep := func(p kgo.FetchTopicPartition) {
-		if failure := r.check(p); failure != nil {
-			err = failure
-		} else if len(p.Records) > 0 {
-			r.next[p.Topic][p.Partition] = p.Records[len(p.Records)-1].Offset + 1
-			dst = append(dst, Chunk{p.Topic, p.Partition, p.Records, p.LastStableOffset})
+	batches, err := r.PollBatches(ctx, nil)
+	for i, b := range batches {
+		if i > 0 && batches[i-1].Partition == b.Partition && batches[i-1].Topic == b.Topic {
+			last := &dst[len(dst)-1]
+			last.Records, last.Stable = append(last.Records, b.records...), b.Stable
+		} else {
+			dst = append(dst, Chunk{b.Topic, b.Partition, b.records, b.Stable})
 		}
-	}
-	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		if tooLarge, ok := errors.AsType[*kgo.ErrDecompressTooLarge](p.Err); ok {
-			r.oversize = append(r.oversize, &oversize{ErrDecompressTooLarge: tooLarge})
-		} else if !errors.Is(p.Err, errPollFull) {
-			keep(p)
-		}
-	})
-	if batch != nil {
-		keep(kgo.FetchTopicPartition{Topic: batch.Topic, FetchPartition: r.readOversize(ctx, batch)})
 	}
 	return dst, err
 }
 
-// fetch returns what franz-go has. It does not wait if there is other work, and only briefly while an oversize
-// batch may be resumed at any time.
-func (r *Reader) fetch(ctx context.Context, busy bool) kgo.Fetches {
-	if busy {
-		return r.client.PollFetches(nil) //nolint:staticcheck // franz-go's way to poll without waiting
+// PollBatches waits for batches and appends them to dst. It may return none. The caller should release each.
+func (r *Reader) PollBatches(ctx context.Context, dst []*Batch) ([]*Batch, error) {
+	due := r.due()
+	var failure error
+	if len(due) == 0 {
+		r.fetch(ctx).EachPartition(func(p kgo.FetchTopicPartition) {
+			if errors.Is(p.Err, errPollFull) {
+				return
+			}
+			if err := r.check(p); err != nil {
+				failure = err
+			} else {
+				r.receive(p)
+			}
+		})
+		due = r.due()
 	}
-	if len(r.oversize) == 0 {
+	if ctx.Err() != nil {
+		return dst, context.Cause(ctx)
+	}
+	dst, err := r.unpack(ctx, dst, due)
+	r.sizer.polled()
+	return dst, cmp.Or(failure, err)
+}
+
+// fetch returns what franz-go has. It waits only briefly while a partition that has arrivals may be resumed at any time.
+func (r *Reader) fetch(ctx context.Context) kgo.Fetches {
+	if len(r.arrivals) == 0 {
 		return r.client.PollFetches(ctx)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
@@ -126,7 +143,7 @@ func (r *Reader) fetch(ctx context.Context, busy bool) kgo.Fetches {
 func (r *Reader) check(p kgo.FetchTopicPartition) error {
 	next := r.next[p.Topic][p.Partition]
 	_, truncated := errors.AsType[*kgo.ErrDataLoss](p.Err)
-	jumped := len(p.Records) > 0 && p.Records[0].Offset > next && p.LogStartOffset > next
+	jumped := len(p.Records) > 0 && firstOffset(p.Records[0]) > next && p.LogStartOffset > next
 	if truncated || jumped || errors.Is(p.Err, kerr.OffsetOutOfRange) {
 		return fmt.Errorf("%s/%d at offset %d: %w", p.Topic, p.Partition, next, errors.Join(ErrGone, p.Err))
 	} else if p.Err != nil {
@@ -135,50 +152,11 @@ func (r *Reader) check(p kgo.FetchTopicPartition) error {
 	return nil
 }
 
-// nextOversize returns the oversize batch to read on in, if one's partition is not paused. It prefers one that
-// is open, since each holds a decompressor's window.
-func (r *Reader) nextOversize() *oversize {
-	if len(r.oversize) == 0 {
-		return nil
+func firstOffset(r *kgo.Record) int64 {
+	if isCarrier(r) {
+		return int64(binary.BigEndian.Uint64(r.Value))
 	}
-	paused := r.client.PauseFetchPartitions(nil)
-	var waiting *oversize
-	var idle []*oversize
-	for _, o := range r.oversize {
-		switch isPaused := slices.Contains(paused[o.Topic], o.Partition); {
-		case !isPaused && o.isOpen():
-			return o
-		case !isPaused && waiting == nil:
-			waiting = o
-		case o.isOpen():
-			idle = append(idle, o)
-		}
-	}
-	if waiting != nil && len(idle) >= maxOpenBatches {
-		idle[0].close()
-	}
-	return waiting
-}
-
-// readOversize returns a batch's next piece. After the last, franz-go takes the partition over again.
-func (r *Reader) readOversize(ctx context.Context, o *oversize) kgo.FetchPartition {
-	if !o.isOpen() {
-		if err := o.open(ctx, r.cluster); err != nil {
-			o.close()
-			return kgo.FetchPartition{Partition: o.Partition, Err: err}
-		}
-	}
-	next := r.next[o.Topic][o.Partition]
-	piece, last := o.piece(next)
-	if last && piece.Err == nil {
-		if n := len(piece.Records); n > 0 {
-			next = piece.Records[n-1].Offset + 1
-		}
-		o.close()
-		r.oversize = slices.DeleteFunc(r.oversize, func(other *oversize) bool { return other == o })
-		r.client.SetOffsets(map[string]map[int32]kgo.EpochOffset{o.Topic: {o.Partition: {Epoch: o.Epoch, Offset: max(o.NextOffset, next)}}})
-	}
-	return piece
+	return r.Offset
 }
 
 // Pause stops fetching partitions.
@@ -190,10 +168,12 @@ func (r *Reader) Resume(partitions map[string][]int32) { r.client.ResumeFetchPar
 // Close ends the reader.
 func (r *Reader) Close() {
 	r.client.Close()
-	for _, o := range r.oversize {
-		o.close()
+	for _, a := range r.arrivals {
+		if a.rest != nil {
+			a.rest.close()
+		}
 	}
 }
 
-// Next returns the offsets that Poll goes on from.
+// Next returns the offsets that the next fetch goes on from.
 func (r *Reader) Next() Offsets { return r.next }

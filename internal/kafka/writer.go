@@ -36,6 +36,8 @@ type Writer struct {
 
 	client *kgo.Client
 	member Generation
+	// labels name the writer's goroutines in a profile.
+	labels context.Context
 	// implicit is transaction.version 2: a new epoch per transaction, and no requests to add to one.
 	implicit bool
 	stray    strayWatch
@@ -67,7 +69,7 @@ func (c *Cluster) NewWriter(ctx context.Context, member Generation, topics []*To
 	if err != nil {
 		return nil, fmt.Errorf("read the cluster's features: %w", err)
 	}
-	w := &Writer{member: member, flow: flow, id: -1, epoch: -1}
+	w := &Writer{labels: ctx, member: member, flow: flow, id: -1, epoch: -1}
 	for _, f := range features.FinalizedFeatures {
 		w.implicit = w.implicit || f.Name == "transaction.version" && f.MaxVersionLevel >= 2
 	}
@@ -167,6 +169,9 @@ func (w *Writer) Instance() string { return w.member.Instance }
 // Commit commits what was written together with the offsets. The offsets
 // must cover every partition that the records were made for, since they alone carry the generation check.
 func (w *Writer) Commit(ctx context.Context, offsets Offsets) (err error) {
+	if w.failure == nil {
+		w.failure = w.land()
+	}
 	if w.failure != nil {
 		return w.failure
 	}
@@ -215,6 +220,10 @@ func (w *Writer) end(ctx context.Context, commit bool) error {
 
 // Close ends the writer. It tries to abort an open transaction, so that readers need not wait for its timeout.
 func (w *Writer) Close() {
+	if w.flight != nil {
+		w.flight.cancel()
+		_ = w.land() // its transaction is aborted anyway
+	}
 	if w.open {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()

@@ -50,7 +50,7 @@ type target struct {
 
 // sequencedGraph returns the applier that reads the released events from input.
 func sequencedGraph(name, id, input string, to target, admission *admitter) *goka.GroupGraph {
-	return to.graph(name, id, admission.before(pipeline.Stream{Topic: input, OrderBy: orderkey.Of, Handle: func(c *pipeline.Context) error {
+	return to.graph(name, id, admission.before(pipeline.Stream{Topic: input, OrderBy: orderkey.Of, Forward: to.forward(admission), Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !e.Read(c.Record()) || e.Version == nil {
 			c.Quarantine("foreign_record", "the sequence stage did not write this record; produce to the source instead")
@@ -63,11 +63,29 @@ func sequencedGraph(name, id, input string, to target, admission *admitter) *gok
 	}}))
 }
 
+// forward says which records the handler of sequencedGraph copies as they are. It must follow any change to that.
+func (t *target) forward(admission *admitter) pipeline.Forward {
+	if t.Topic == "" || t.OutputKey == KeyTenantOrder {
+		return pipeline.Forward{}
+	}
+	return pipeline.Forward{Topic: t.Topic, Match: func(r *codecs.Record) bool {
+		var e codecs.Event
+		return e.Read(r) && e.Version != nil && (admission == nil || !admission.limits.Load().typed)
+	}}
+}
+
 // inPlaceGraph returns the applier that reads the source itself, and sequences each order before its target.
 // With tenantWide set, a tenant's events go one at a time.
 func inPlaceGraph(name, id string, s sequencer.Sequencer, to target, admission *admitter, tenantWide bool) *goka.GroupGraph {
 	s.OneByOne, s.Coalesce, to.inLane = true, admission.superseding, tenantWide
-	s.Release = func(c *pipeline.Context, e codecs.Event) { to.send(c, &e, e.AppendHeaders(nil)) }
+	s.Release = func(c *pipeline.Context, e codecs.Event) {
+		if to.Topic == "" {
+			to.send(c, &e, e.AppendHeaders(nil))
+			return
+		}
+		var scratch [8]codecs.Header // a topic's records are copied at once, so this stays off the heap
+		to.sendToTopic(c, &e, e.AppendHeaders(scratch[:0]))
+	}
 	input := admission.before(s.Stream(s.Source.Topic()))
 	if tenantWide {
 		input.Scope = orderkey.TenantScope
@@ -77,7 +95,7 @@ func inPlaceGraph(name, id string, s sequencer.Sequencer, to target, admission *
 
 // noTopicsGraph returns the applier that has no state: it delivers each order's events in source order.
 func noTopicsGraph(name, id string, source *ingest.Source, to target, tenantWide bool) *goka.GroupGraph {
-	input := pipeline.Stream{Topic: source.Topic(), OrderBy: (&blockage{source: source, at: map[int32]int64{}}).orderOf, Stateless: true, Handle: func(c *pipeline.Context) error {
+	input := pipeline.Stream{Topic: source.Topic(), OrderBy: (&blockage{source: source, at: map[int32]int64{}}).orderOf, Select: source.Select, Stateless: true, Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
 		if !source.Read(c, &e) {
 			return nil
@@ -114,20 +132,25 @@ func (t *target) graph(name, id string, input pipeline.Stream, edges ...goka.Edg
 }
 
 func (t *target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Header) {
+	if t.Topic != "" {
+		t.sendToTopic(c, e, headers)
+		return
+	}
+	delivered := codecs.Record{Position: codecs.Position{Partition: c.Partition()}, Key: e.Order, Value: e.Payload, Headers: headers}
+	c.Deliver(delivered)
+	if t.Journal {
+		t.tracker.journal.add(c, &delivered)
+	}
+}
+
+func (t *target) sendToTopic(c *pipeline.Context, e *codecs.Event, headers []codecs.Header) {
 	key := e.Order
 	if t.OutputKey == KeyTenantOrder {
 		key = orderkey.Text(e.Tenant, e.Order)
 	}
-	switch {
-	case t.Topic == "":
-		delivered := codecs.Record{Position: codecs.Position{Partition: c.Partition()}, Key: e.Order, Value: e.Payload, Headers: headers}
-		c.Deliver(delivered)
-		if t.Journal {
-			t.tracker.journal.add(c, &delivered)
-		}
-	case t.inLane:
+	if t.inLane {
 		c.SendInLane(t.Topic, key, e.Payload, headers)
-	default:
+	} else {
 		c.Send(t.Topic, key, e.Payload, headers)
 	}
 }

@@ -56,7 +56,7 @@ func (s *Source) Topics() []string { return s.recorded.Topics() }
 
 // Parse fills e from a record of the source, or says why it cannot.
 func (s *Source) Parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
-	refusal := s.Parser.Parse(r, e)
+	refusal := s.parse(r, e)
 	if s.recorded.RouteTo != "" {
 		e.NewRoute, e.Handover = r.Topic == s.recorded.RouteTo, r.Header(codecs.HeaderHandover) != nil
 	} else if s.recorded.Retired != "" {

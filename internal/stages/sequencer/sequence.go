@@ -54,7 +54,7 @@ type Sequencer struct {
 func (s *Sequencer) Stream(topic string) pipeline.Stream {
 	stream := pipeline.Stream{Topic: topic, Handle: s.offer, OrderBy: orderkey.Of, Command: s.command}
 	if s.Source != nil {
-		stream.OrderBy = s.Source.OrderOf
+		stream.OrderBy, stream.Select = s.Source.OrderOf, s.Source.Select
 		stream.WhenGrown = toRekey
 		s.placement = &placement{source: s.Source}
 	}

@@ -92,10 +92,23 @@ func NewCommittable(backlog *Backlog, table *store.Table, committed []int64) Com
 
 // Add takes in a task that the watermark has passed: its records, and the size of the rows it has made ready.
 func (c *Committable) Add(out *kafka.Packed, rowBytes int) {
-	b := c.backlog
 	c.out.Append(out)
+	c.grow(out.Size(), rowBytes)
+}
+
+// Forward takes in a fetched batch whose records all go, unchanged, to one partition of an output.
+func (c *Committable) Forward(output int, partition int32, batch *kafka.Batch) {
+	c.out.Forward(output, partition, batch)
+	c.grow(batch.Size(), 0)
+}
+
+// Takes reports whether so many bytes are a small part of what one transaction can take.
+func (b *Backlog) Takes(bytes int) bool { return int64(bytes) <= b.allowance.Load()/2 }
+
+func (c *Committable) grow(outBytes, rowBytes int) {
+	b := c.backlog
 	step := min(maxStep, b.allowance.Load()>>7)
-	sentOut := c.outBytes.add(out.Size(), step, &b.unsent)
+	sentOut := c.outBytes.add(outBytes, step, &b.unsent)
 	sentRows := c.rowBytes.add(rowBytes, step, &b.unsentRows)
 	sentTasks := c.taskBytes.add(taskBytes+rowBytes, maxStep, &b.uncommitted)
 	if !c.needed || (sentOut || sentRows || sentTasks) && (b.writeDue() || b.commitDue()) {
@@ -104,7 +117,7 @@ func (c *Committable) Add(out *kafka.Packed, rowBytes int) {
 	c.needed = true
 }
 
-// Reach moves an input's offset. It goes with a call of Add.
+// Reach moves an input's offset. It goes with a call of Add or Forward.
 func (c *Committable) Reach(input int, next int64) { c.next[input] = next }
 
 // Request asks for a commit although no task has finished.

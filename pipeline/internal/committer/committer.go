@@ -19,14 +19,15 @@ const TableOutput = 0
 
 // Writer is a transactional producer in one generation of a consumer group.
 type Writer interface {
-	// Write moves the records to the transaction, which it opens if need be, and empties the outboxes.
+	// Write moves the records to the transaction, which it opens if need be, and empties the outboxes. It may
+	// return before the brokers have them, and leave its error to the next call.
 	Write(ctx context.Context, outboxes []*kafka.Outbox) error
 	// Commit makes what was written and the offsets visible together. It refuses offsets of an old generation.
 	// Records carry no generation, so a transaction with no offsets would not be fenced.
 	Commit(ctx context.Context, offsets kafka.Offsets) error
 	// Open reports whether records have been written since the last commit.
 	Open() bool
-	// Next returns the offset after the last record written to a partition, or zero.
+	// Next returns, after a commit, the offset after the last record written to a partition, or zero.
 	Next(output int, partition int32) int64
 }
 
@@ -35,7 +36,6 @@ type Flow interface {
 	Allowance() int64
 	Throttle() time.Duration
 	Ample() bool
-	Wrote(size int64, took time.Duration)
 }
 
 // Lane is the committer's view of a lane, which guards a [Committable] with its lock.
@@ -171,17 +171,15 @@ func (c *Committer) prepare(parts []*part) kafka.Offsets {
 
 func (c *Committer) write(parts []*part) error {
 	var outboxes []*kafka.Outbox
-	var size int64
 	for _, p := range parts {
-		outboxes, size = append(outboxes, &p.snapshot.out), size+p.snapshot.size
+		p.snapshot.out.Weight = p.snapshot.size
+		outboxes = append(outboxes, &p.snapshot.out)
 	}
 	c.nudgeLanes() // they fill the next transaction while this one is written
-	began := c.config.Now()
 	// A stop does not interrupt a write or a commit, which have their own time limit.
 	if err := c.config.Writer.Write(context.Background(), outboxes); err != nil {
 		return err
 	}
-	c.config.Flow.Wrote(size, c.config.Now().Sub(began))
 	allowance := c.config.Flow.Allowance()
 	before := c.config.Backlog.allowance.Swap(allowance)
 	if allowance > before {

@@ -35,12 +35,11 @@ func (r *recorder) Commit(_ context.Context, offsets kafka.Offsets) error {
 	return r.refusal
 }
 
-func (r *recorder) Open() bool               { return r.open }
-func (*recorder) Next(int, int32) int64      { return 9 }
-func (*recorder) Allowance() int64           { return 100 }
-func (*recorder) Throttle() time.Duration    { return 0 }
-func (*recorder) Ample() bool                { return true }
-func (*recorder) Wrote(int64, time.Duration) {}
+func (r *recorder) Open() bool            { return r.open }
+func (*recorder) Next(int, int32) int64   { return 9 }
+func (*recorder) Allowance() int64        { return 100 }
+func (*recorder) Throttle() time.Duration { return 0 }
+func (*recorder) Ample() bool             { return true }
 
 type testLane struct {
 	partition    int32

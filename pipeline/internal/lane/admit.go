@@ -82,16 +82,44 @@ func (a *admission) startSince(before int) {
 
 func (a *admission) records() {
 	l, before := a.lane, a.admitted
-	input, records := l.peekInbox()
-	gated := l.gated(input)
-	n, reached := 0, int64(0)
-	for ; n < min(len(records), admitSlice) && a.open(); n++ {
-		r := records[n]
-		reached = r.Offset + 1
-		t := l.newTask(idleTask)
-		t.source.input, t.source.next, t.source.fetched = input, reached, r
-		if !r.Attrs.IsControl() {
-			t.source.kind, t.Record = inputTask, formats.FromKafka(r)
+	for a.admitted-before < admitSlice && a.open() {
+		c, end, ok := l.peekInbox()
+		if !ok {
+			break
+		}
+		reached := a.forward(&c, end)
+		if reached == 0 {
+			reached = a.chunk(&c, end, before+admitSlice)
+		}
+		if reached == 0 {
+			break
+		}
+		l.consume(c.unread, reached)
+	}
+	a.startSince(before)
+}
+
+// chunk admits records before offset end, until the count of admitted tasks is most. It returns the offset after the
+// last, or zero if there was none.
+func (a *admission) chunk(c *chunk, end int64, most int) (reached int64) {
+	l := a.lane
+	gated := l.gated(c.input)
+	for c.unread.Left() > 0 && a.admitted < most && a.open() {
+		t, unread := l.newTask(idleTask), c.unread
+		marker, err := unread.Next(&t.Record, &t.headers)
+		if err != nil {
+			l.set.config.Shutdown.Stop(err)
+		}
+		if err != nil || t.Record.Offset >= end {
+			t.recycle()
+			break
+		}
+		c.unread, reached = unread, t.Record.Offset+1
+		t.source.input, t.source.next, t.source.fetched, t.source.last = c.input, reached, c.batch, unread.Left() == 0
+		if marker {
+			t.Record = formats.Record{}
+		} else {
+			t.source.kind = inputTask
 			if gated {
 				l.passGate(t)
 			}
@@ -101,10 +129,7 @@ func (a *admission) records() {
 		}
 		a.admit(t)
 	}
-	a.startSince(before)
-	if n > 0 {
-		l.consume(n, reached)
-	}
+	return reached
 }
 
 func (a *admission) timers() {

@@ -46,7 +46,8 @@ type Input struct {
 	OrderBy   func(dst []byte, r *formats.Record) []byte
 	Stateless bool
 	// Gated is true if the input's records pass the graph's gate.
-	Gated bool
+	Gated   bool
+	Forward *Forward
 }
 
 // Output is a topic that handlers or the runtime write.

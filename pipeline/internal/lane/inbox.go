@@ -1,11 +1,11 @@
 package lane
 
 import (
-	"sort"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/kafka"
 )
 
 // inboxBytes is about how much is fetched ahead of all the windows.
@@ -22,11 +22,12 @@ type inbox struct {
 	limit        *Limit
 }
 
-// chunk is a run of records of one input.
+// chunk is what is left of a batch of one input.
 type chunk struct {
-	input   int
-	records []*kgo.Record
-	bytes   int
+	input  int
+	batch  *kafka.Batch
+	unread kafka.Cursor
+	bytes  int
 }
 
 // Limit keeps a lane from admitting the records of an input from an offset on.
@@ -39,13 +40,15 @@ func (b *inbox) waiting() bool { return len(b.chunks) > 0 }
 
 // Receive adds fetched records of an input, which could be read up to offset stable.
 func (l *Lane) Receive(input int, records []*kgo.Record, stable int64) {
-	c := chunk{input: input, records: records}
-	for _, r := range records {
-		c.bytes += formats.Size(r.Key, r.Value, r.Headers)
-	}
+	l.ReceiveBatch(input, kafka.NewBatch(records, stable))
+}
+
+// ReceiveBatch adds a fetched batch of an input. The lane releases it.
+func (l *Lane) ReceiveBatch(input int, batch *kafka.Batch) {
+	c := chunk{input: input, batch: batch, unread: batch.Cursor(), bytes: batch.Size()}
 	l.mu.Lock()
 	b := &l.inbox
-	b.chunks, b.bytes, b.stable[input] = append(b.chunks, c), b.bytes+c.bytes, stable
+	b.chunks, b.bytes, b.stable[input] = append(b.chunks, c), b.bytes+c.bytes, batch.Stable
 	if !b.paused {
 		l.set.inboxed.Add(int64(c.bytes))
 	}
@@ -64,32 +67,31 @@ func (l *Lane) SetLimit(limit *Limit) {
 	l.inbox.limit = limit
 }
 
-// peekInbox returns the records of the first chunk that may be admitted.
-func (l *Lane) peekInbox() (input int, records []*kgo.Record) {
+// peekInbox returns the first chunk, and the offset from which its records may not be admitted.
+func (l *Lane) peekInbox() (c chunk, end int64, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.inbox.waiting() {
-		return 0, nil
+		return c, 0, false
 	}
-	input, records = l.inbox.chunks[0].input, l.inbox.chunks[0].records
-	if limit := l.inbox.limit; limit != nil && limit.Input == input {
-		records = records[:sort.Search(len(records), func(i int) bool { return records[i].Offset >= limit.End })]
+	c, end = l.inbox.chunks[0], math.MaxInt64
+	if limit := l.inbox.limit; limit != nil && limit.Input == c.input {
+		end = limit.End
 	}
-	return input, records
+	return c, end, true
 }
 
-// consume drops the first n records of the inbox, which end before offset reached.
-func (l *Lane) consume(n int, reached int64) {
+// consume drops the records of the first chunk that are before unread. They end before offset reached.
+func (l *Lane) consume(unread kafka.Cursor, reached int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	b := &l.inbox
 	c := &b.chunks[0]
-	freed := c.bytes * n / len(c.records)
+	freed := c.bytes * (c.unread.Left() - unread.Left()) / c.unread.Left()
 	more := reached < b.stable[c.input]
-	clear(c.records[:n])
-	c.records, c.bytes, b.bytes = c.records[n:], c.bytes-freed, b.bytes-freed
-	if len(c.records) == 0 {
-		b.chunks = b.chunks[1:]
+	c.unread, c.bytes, b.bytes = unread, c.bytes-freed, b.bytes-freed
+	if unread.Left() == 0 {
+		*c, b.chunks = chunk{}, b.chunks[1:]
 	}
 	l.setBehind(more || b.waiting())
 	switch {

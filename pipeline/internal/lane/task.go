@@ -7,9 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/panics"
 	"github.com/orderly/orderly/pipeline/internal/effects"
 	"github.com/orderly/orderly/pipeline/internal/queue"
@@ -27,6 +26,8 @@ type Task struct {
 	View any
 
 	lane *Lane
+	// headers is room for those of a fetched record.
+	headers []formats.Header
 	// key is the ordering key. scope is the key that the task runs and is blocked under, by default the same.
 	key, scope []byte
 	queues     [formats.QueueKinds]*queue.Queue
@@ -54,9 +55,11 @@ const (
 type source struct {
 	kind kind
 	// input and next are the offset that finishing the task reaches, if it came from Kafka.
-	input   int
-	next    int64
-	fetched *kgo.Record
+	input int
+	next  int64
+	// fetched has the record's bytes. Tasks are recycled in order, so the last of a batch releases it.
+	fetched *kafka.Batch
+	last    bool
 	visit   *Visit
 	retrial *scheduler.Retrial
 	// keyErr says why the record has no usable ordering key.
@@ -107,10 +110,13 @@ func (l *Lane) newTask(k kind) *Task {
 
 func (t *Task) recycle() {
 	if t.progress.kept {
+		if t.source.fetched != nil {
+			t.source.fetched.Keep()
+		}
 		return
 	}
-	if t.source.fetched != nil {
-		t.source.fetched.Recycle()
+	if t.source.last {
+		t.source.fetched.Release()
 	}
 	t.undo()
 	t.lane, t.Effects.Table, t.Effects.Earlier, t.key, t.scope = nil, nil, nil, t.key[:0], t.scope[:0]
@@ -175,11 +181,12 @@ func (t *Task) findKey() {
 		}
 	}()
 	t.setKey(t.lane.graph.Inputs[t.source.input].orderingKey(t.key[:0], &t.Record))
-	reserved := bytes.HasPrefix(t.key, []byte(formats.RuntimePrefix)) && !t.isRepair()
-	if reserved || len(t.key) > maxOrderingKey {
+	if len(t.key) > maxOrderingKey || reservedKey(t.key) && !t.isRepair() {
 		t.source.keyErr = fmt.Errorf("an ordering key must have at most %d bytes, and not start with %q", maxOrderingKey, formats.RuntimePrefix)
 	}
 }
+
+func reservedKey(key []byte) bool { return bytes.HasPrefix(key, []byte(formats.RuntimePrefix)) }
 
 func (t *Task) isRepair() bool { return t.source.input == t.lane.graph.repairs() }
 

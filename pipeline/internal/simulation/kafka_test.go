@@ -286,7 +286,6 @@ func (c *cluster) show(r logged) {
 // flow is a cluster that always takes the same amount. It implements committer.Flow.
 type flow int64
 
-func (f flow) Allowance() int64         { return int64(f) }
-func (flow) Throttle() time.Duration    { return 0 }
-func (flow) Ample() bool                { return true }
-func (flow) Wrote(int64, time.Duration) {}
+func (f flow) Allowance() int64      { return int64(f) }
+func (flow) Throttle() time.Duration { return 0 }
+func (flow) Ample() bool             { return true }
