@@ -70,6 +70,8 @@ func (c *Cluster) options(opts ...kgo.Opt) []kgo.Opt {
 	return slices.Concat(opts, brisk, []kgo.Opt{
 		kgo.Dialer(c.dialer.DialContext),
 		kgo.WithHooks(c.dialer.monitor),
+		// Dial has shown that TLS and SASL are right, so a connection that closes at once is a broker that restarts.
+		kgo.AlwaysRetryEOF(),
 		// The monitor ends a request that makes no progress, so one that crawls may go on.
 		kgo.RequestTimeoutOverhead(longestTimeout),
 	})
