@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/internal/aggregate"
 	"github.com/orderly/orderly/pipeline/internal/lane"
 	"github.com/orderly/orderly/pipeline/internal/topics"
 )
@@ -25,11 +26,12 @@ type shape struct {
 	layout topics.Layout
 	// inputs go with the layout's, but lack the repair topic.
 	inputs []*Stream
-	// main is the input whose Scope, Gate, Deliver, Wake, Command and Sweep serve the stage.
+	// main is the input whose Scope, Gate, Deliver, Wake, Command, Sweep and Timer serve the stage.
 	main *Stream
 	// codecs go with the layout's outputs, and foreignCodecs with its joins and lookups.
 	codecs        []goka.Codec
 	foreignCodecs map[string]goka.Codec
+	aggregates    []aggregate.Spec
 	// replaced has the declared name of each input that is read from another topic, by that topic.
 	replaced map[string]string
 }
@@ -64,6 +66,9 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 		s.addOutput(topics.Output{Topic: loop.Topic(), Own: true}, loop.Codec())
 	}
 	for _, edge := range edges {
+		if err, refused := gokabridge.NoteOf[error](edge); refused {
+			return nil, fmt.Errorf("graph %s: %w", s.group, err)
+		}
 		in := &Stream{Topic: edge.Topic(), Handle: callThroughGoka}
 		if stream, ok := gokabridge.NoteOf[Stream](edge); ok {
 			in = &stream
@@ -73,6 +78,9 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 		}
 	}
 	s.main = cmp.Or(s.main, s.inputs[0])
+	if err := cmp.Or(s.addAggregates(), s.checkTime()); err != nil {
+		return nil, fmt.Errorf("graph %s: %w", s.group, err)
+	}
 	s.layout.Main = s.main.Topic
 	s.layout.Inputs = append(s.layout.Inputs, topics.Input{Topic: catalog.RepairTopic(s.group)})
 	return s, nil
@@ -88,9 +96,9 @@ func (s *shape) addInput(in *Stream) error {
 		return errors.New("it has no handler")
 	case in.Stateless && (s.graph.GroupTable() != nil || len(s.graph.JointTables()) > 0):
 		return errors.New("it is Stateless, but the graph has a table or a join")
-	case in.Deliver != nil || in.Wake != nil || in.Command != nil || in.Sweep.Handle != nil || in.Scope != nil || in.Gate != nil:
+	case in.Deliver != nil || in.Wake != nil || in.Command != nil || in.Sweep.Handle != nil || in.Scope != nil || in.Gate != nil || in.Timer != nil:
 		if s.main != nil {
-			return errors.New("only one input may set Scope, Gate, Deliver, Wake, Command and Sweep")
+			return errors.New("only one input may set Scope, Gate, Deliver, Wake, Command, Sweep and Timer")
 		}
 		s.main = in
 	}
@@ -120,6 +128,7 @@ func (s *session) laneGraph() lane.Graph {
 		g.Inputs = append(g.Inputs, lane.Input{Topic: in.Topic, Handle: s.adapt(in.Handle), OrderBy: in.OrderBy, Stateless: in.Stateless, Gated: in.Gate != nil, Forward: s.forward(in.Forward)})
 	}
 	g.Inputs = append(g.Inputs, lane.RepairInput(catalog.RepairTopic(shape.group)))
+	s.addTime(&g)
 	return g
 }
 

@@ -8,6 +8,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lovoo/goka"
@@ -17,6 +18,7 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/parallel"
 	"github.com/orderly/orderly/internal/wait"
+	"github.com/orderly/orderly/pipeline/internal/aggregate"
 	"github.com/orderly/orderly/pipeline/internal/committer"
 	"github.com/orderly/orderly/pipeline/internal/lane"
 	"github.com/orderly/orderly/pipeline/internal/lifecycle"
@@ -39,6 +41,12 @@ type session struct {
 	bridges map[int32]*gokabridge.Runner
 	// host is set when goka's own processor runs the handler.
 	host goka.Context
+	// lookup is set in a Tester, and stands in for the tables of joins and lookups.
+	lookup func(topic string, key []byte) []byte
+
+	aggregates aggregate.Set
+	// timeStatus is nil in a stage with no timers or windows.
+	timeStatus atomic.Pointer[TimeStatus]
 }
 
 // serve runs the stage's share of one generation.
@@ -125,10 +133,10 @@ func (s *session) restore(ctx context.Context) (offsets kafka.Offsets, err error
 		}
 		partitions = append(partitions, p)
 	}
-	return offsets, s.makeLanes(partitions, !st.topics.Own.Exists())
+	return offsets, s.makeLanes(partitions, !st.topics.Own.Exists(), lane.RealEnv())
 }
 
-func (s *session) makeLanes(partitions []lane.Partition, noQuarantine bool) (err error) {
+func (s *session) makeLanes(partitions []lane.Partition, noQuarantine bool, env lane.Env) (err error) {
 	s.bridges = map[int32]*gokabridge.Runner{}
 	for _, p := range partitions {
 		s.bridges[p.Number] = new(gokabridge.Runner)
@@ -137,7 +145,7 @@ func (s *session) makeLanes(partitions []lane.Partition, noQuarantine bool) (err
 	s.lanes, err = lane.NewSet(lane.Config{
 		Graph: s.laneGraph(), Workers: config.Workers, NoQuarantine: noQuarantine, OutageLimit: config.OutageLimit,
 		WindowRecords: int64(config.WindowRecords), WindowBytes: int64(config.WindowMiB) << 20,
-		Env: lane.RealEnv(), Shutdown: s.shutdown, Backlog: s.backlog, Counters: &s.stage.counters, Log: s.stage.log,
+		Env: env, Shutdown: s.shutdown, Backlog: s.backlog, Counters: &s.stage.counters, Log: s.stage.log,
 		SetPaused: s.setPaused, Trace: config.Observer.Trace, Latency: config.Observer.Latency,
 	}, partitions)
 	return err
@@ -189,6 +197,9 @@ func (s *session) backgroundJobs() []func(context.Context) error {
 	}
 	if tracker := st.shape.main.Tracker; tracker != nil && len(s.partitions) > 0 {
 		jobs = append(jobs, tracker.Watch)
+	}
+	if st.shape.timed() && len(s.partitions) > 0 {
+		jobs = append(jobs, s.keepTime)
 	}
 	if st.shape.main.Sweep.Handle != nil {
 		jobs = append(jobs, s.sweep)

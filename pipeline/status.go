@@ -32,6 +32,8 @@ type Status struct {
 	// Standby are the partitions of other instances that this one keeps copies of, and Warm the copies that are current.
 	Standby []int32 `json:"standby,omitempty"`
 	Warm    []int32 `json:"warm,omitempty"`
+	// Time is set while a stage with timers or windows runs.
+	Time *TimeStatus `json:"time,omitempty"`
 }
 
 // LaneStatus is one partition number that an instance owns.
@@ -73,7 +75,7 @@ func (st *Stage) Status() Status {
 	if s := st.current.Load(); s != nil {
 		copies, warm := st.standbys.status()
 		status.Standby, status.Warm = slices.Clone(copies.Standby), warm
-		status.Paused = errorText(s.lanes.PauseCause())
+		status.Paused, status.Time = errorText(s.lanes.PauseCause()), s.timeStatus.Load()
 		for _, l := range s.lanes.Lanes() {
 			status.Lanes = append(status.Lanes, laneStatus(l, records[l.Partition()]))
 		}

@@ -62,6 +62,10 @@ type Stream struct {
 	Command Handler
 	// Sweep visits the table's rows from time to time.
 	Sweep Sweep
+
+	// Timer runs when a timer of [Context.SetTimer] fires, in order with its key's records. It fails as Handle does.
+	Timer Handler
+	Clock Clock
 }
 
 // Forward declares that for a record that Match accepts, Handle does nothing but send it unchanged to Topic. A batch
@@ -83,7 +87,7 @@ type Sweep struct {
 //
 // goka's own processor and tester can run it too, at least once and one record at a time. They stop at any failure
 // or quarantine, and at what goka has no means for: queues, side rows, a row under another key than the record's,
-// [Context.SendInLane], and a Gate, Tracker, Wake or Sweep.
+// [Context.SendInLane], and a Gate, Tracker, Wake, Sweep or Timer.
 func (s Stream) Edge() goka.Edge {
 	return gokabridge.WithNote(goka.Input(goka.Stream(s.Topic), new(codec.Bytes), s.runUnderGoka), s)
 }

@@ -27,8 +27,8 @@ func unsupported(what string) error {
 }
 
 func (s *Stream) handleUnderGoka(host goka.Context, value []byte) error {
-	if s.Gate != nil || s.Tracker != nil || s.Wake != nil || s.Sweep.Handle != nil {
-		return unsupported("a Gate, Tracker, Wake or Sweep")
+	if s.Gate != nil || s.Tracker != nil || s.Wake != nil || s.Sweep.Handle != nil || s.Timer != nil {
+		return unsupported("a Gate, Tracker, Wake, Sweep or Timer")
 	}
 	graph, record, err := gokabridge.Inspect(host, value)
 	if err != nil {
@@ -39,7 +39,7 @@ func (s *Stream) handleUnderGoka(host goka.Context, value []byte) error {
 		return err
 	}
 	// goka's producer has the real limit of a record's size. There is no quarantine, so a bad record fails.
-	lone, err := loneSession(host.Context(), shape, record.Partition, math.MaxInt32, true)
+	lone, err := loneSession(host.Context(), shape, lonePlace{partition: record.Partition, limit: math.MaxInt32, noQuarantine: true, env: lane.RealEnv()})
 	if err != nil {
 		return err
 	}

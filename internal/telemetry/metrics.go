@@ -66,6 +66,7 @@ func (t *Telemetry) measureStatus() error {
 		delivering  = in.counter("sink.time", "s", "Time spent in the sink, summed over the workers.")
 		throttled   = in.counter("throttled", "s", "Time for which a Kafka quota has delayed reads or writes.")
 		paused      = in.gauge("sink.paused", "", "1 while the destination rejects every order, and is only probed.")
+		stalled     = in.gauge("event_time.stalled", "s", "Time for which timers and windows have waited for the stages to catch up.")
 		counted     = in.counter("counted", "", "Other counts, by name.")
 		records     = in.counter("records", "{record}", "Input records committed.")
 		lag         = in.gauge("lag", "{offset}", "Offsets known to be readable and not committed.")
@@ -93,6 +94,9 @@ func (t *Telemetry) measureStatus() error {
 			o.ObserveFloat64(delivering, s.Delivering.Seconds(), of)
 			o.ObserveFloat64(throttled, s.Throttled.Seconds(), of)
 			o.ObserveFloat64(paused, float64(min(len(s.Paused), 1)), of)
+			if s.Time != nil {
+				o.ObserveFloat64(stalled, time.Since(s.Time.Checked).Seconds(), of)
+			}
 			for name, counter := range named {
 				o.ObserveFloat64(counter, float64(s.Counts[name]), of)
 			}

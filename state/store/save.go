@@ -15,6 +15,7 @@ var errClosed = errors.New("the table is closed")
 
 // Options describe the partition that a directory caches.
 type Options struct {
+	// Dir is empty for a table that is only in memory.
 	Dir string
 	// TopicID ties the directory to one life of the topic.
 	TopicID [16]byte
@@ -67,6 +68,9 @@ func (t *Table) awaitSave() {
 }
 
 func (t *Table) save() {
+	if t.disk.Dir == "" {
+		return
+	}
 	// Under load a save is due at half of the cache.
 	rows := slices.AppendSeq(make([]entry, 0, len(t.cache.index)*2/3), t.cache.written(t.saved))
 	m, page, done := t.mark, t.cache.turnPage(), make(chan struct{})

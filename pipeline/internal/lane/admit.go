@@ -19,6 +19,7 @@ var timerTasks = [formats.QueueKinds]kind{formats.Held: wakeTask, formats.Blocke
 func (l *Lane) Admit() bool {
 	a := admission{lane: l}
 	a.timers()
+	a.namedTimers()
 	a.injected()
 	a.records()
 	return a.admitted > 0

@@ -30,6 +30,10 @@ func (l *Lane) RunAlone(r formats.Record) (*effects.Buffer, error) {
 		return nil, err
 	}
 	t.seal()
-	t.Effects.Publish()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.publish(t)
+	l.gatherShares(t)
+	l.combineShares()
 	return &t.Effects, nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/internal/committer"
 	"github.com/orderly/orderly/pipeline/internal/lifecycle"
@@ -37,6 +38,10 @@ type Graph struct {
 	Wake      Handler
 	WakeAfter time.Duration
 	Command   Handler
+	// Combine turns the shares of a partition into records, and cannot fail. The lane is locked during the call.
+	Combine func(partition int32, shares []Share, out *kafka.Packed)
+
+	timing *Timing
 }
 
 // Input is a topic with its handler.
@@ -45,6 +50,8 @@ type Input struct {
 	Handle    Handler
 	OrderBy   func(dst []byte, r *formats.Record) []byte
 	Stateless bool
+	// Time, if set, returns a record's event time.
+	Time func(r *formats.Record) (time.Time, error)
 	// Gated is true if the input's records pass the graph's gate.
 	Gated   bool
 	Forward *Forward

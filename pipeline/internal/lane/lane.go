@@ -45,6 +45,8 @@ type Lane struct {
 	// committed are the offsets that Kafka has, by input.
 	committed []int64
 	holdup    holdup
+	due       dueTimers
+	shares    shares
 }
 
 // load measures one window, or all of them.
@@ -134,6 +136,9 @@ func (l *Lane) finish(t *Task) {
 // the queue heads that the task has read or written.
 func (l *Lane) publish(t *Task) (size int) {
 	size = t.Effects.Publish()
+	if t.timed.set {
+		l.noteTimers(t)
+	}
 	for _, q := range &t.queues {
 		if q != nil {
 			// In this order the count never shows zero to another key that is blocked.
@@ -193,6 +198,9 @@ func (l *Lane) collect(t *Task) {
 		l.committable.Reach(t.source.input, t.source.next)
 	}
 	l.committable.Add(&t.Effects.Out, rowBytes)
+	if len(t.timed.shares) > 0 {
+		l.gatherShares(t)
+	}
 	l.collected.add(t, l.set.config.Latency != nil)
 	t.recycle()
 }
@@ -219,6 +227,7 @@ func (l *Lane) Snapshot(into *committer.Snapshot) bool {
 	if !l.committable.Needed() {
 		return false
 	}
+	l.combineShares()
 	l.committable.TakeAll(into)
 	l.committing = l.collected.take()
 	l.advance()

@@ -25,7 +25,7 @@ func (t *Task) quarantine(reason, message string, row []byte) string {
 		t.Effects.Fail(fault.Permanent(reason, errors.New(message)))
 	}
 	id := formats.NewID()
-	t.writeEntry(formats.Quarantined{ID: id, Reason: reason, Message: message, Row: row, Record: t.Record})
+	t.writeEntry(formats.Quarantined{ID: id, Reason: reason, Message: message, Row: row, Record: t.leavingRecord()})
 	t.Count("quarantined")
 	return id
 }

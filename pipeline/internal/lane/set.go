@@ -59,6 +59,7 @@ func NewSet(config Config, partitions []Partition) (*Set, error) {
 			committed:   p.Next,
 			inbox:       inbox{ends: slices.Clone(p.Next), stable: slices.Clone(p.Next)},
 		}
+		l.due.init()
 		if config.Workers == 0 {
 			l.pool = s.newPool(1)
 		}

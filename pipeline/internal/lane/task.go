@@ -34,6 +34,7 @@ type Task struct {
 
 	source   source
 	attempt  attempt
+	timed    timed
 	progress progress
 	slot     window.Slot[*Task]
 	job      scheduler.Job[*Task]
@@ -133,6 +134,7 @@ func (t *Task) recycle() {
 // undo drops what the attempt has done.
 func (t *Task) undo() {
 	t.Effects.Reset()
+	t.timed = timed{shares: t.timed.shares[:0]}
 	t.queues, t.attempt.deferral = [formats.QueueKinds]*queue.Queue{}, nil
 }
 

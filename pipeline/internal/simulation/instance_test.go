@@ -124,8 +124,11 @@ func (p *process) serve() {
 	s.restore(partitions, counters)
 	s.spawn(func() { s.followGroup(generation) })
 	s.spawn(s.drain)
+	if w.shop != nil {
+		s.spawn(func() { w.shop.keepTime(s) })
+	}
 	for _, l := range s.lanes.Lanes() {
-		next := w.kafka.partitions[l.Partition()].offsets
+		next := slices.Clone(w.kafka.partitions[l.Partition()].offsets)
 		s.spawn(func() { s.fetch(l, next) })
 		s.lanes.Go(func() { s.admit(l) })
 	}
@@ -153,11 +156,15 @@ func (s *session) restore(numbers []int32, counters *stats.Counters) {
 	w := s.world
 	var partitions []lane.Partition
 	for _, n := range numbers {
-		offsets := w.kafka.partitions[n].offsets
-		partitions = append(partitions, lane.Partition{Number: n, Table: s.restoreTable(n), Next: offsets[:]})
+		offsets := slices.Clone(w.kafka.partitions[n].offsets)
+		partitions = append(partitions, lane.Partition{Number: n, Table: s.restoreTable(n), Next: offsets})
+	}
+	graph := w.workload.graph()
+	if w.shop != nil {
+		graph = w.shop.graph()
 	}
 	lanes, err := lane.NewSet(lane.Config{
-		Graph: w.workload.graph(), Workers: w.settings.workers, WindowRecords: w.settings.window, WindowBytes: math.MaxInt32,
+		Graph: graph, Workers: w.settings.workers, WindowRecords: w.settings.window, WindowBytes: math.MaxInt32,
 		Env: s.env(), Shutdown: s.shutdown, Backlog: s.backlog, Counters: counters, Log: slog.New(slog.DiscardHandler),
 	}, partitions)
 	if err != nil {
@@ -224,18 +231,18 @@ func (s *session) followGroup(generation int) {
 	s.shutdown.Stop(errors.New("rebalance"))
 }
 
-func (s *session) fetch(l *lane.Lane, next [2]int64) {
+func (s *session) fetch(l *lane.Lane, next []int64) {
 	w := s.world
-	inputs := &w.kafka.partitions[l.Partition()].inputs
+	inputs := w.kafka.partitions[l.Partition()].inputs
 	unread := func(input int) int { return len(inputs[input]) - int(next[input]) }
 	for {
-		w.awaitTrue(func() bool { return s.stopping() || unread(sourceInput)+unread(repairInput) > 0 })
+		w.awaitTrue(func() bool { return s.stopping() || unread(sourceInput)+unread(1) > 0 })
 		if s.stopping() {
 			return
 		}
 		input := sourceInput
-		if unread(repairInput) > 0 {
-			input = repairInput
+		if unread(1) > 0 {
+			input = 1 // repairs, or the shop's partial sums
 		}
 		n := unread(input)
 		if !w.ordered {
@@ -277,7 +284,7 @@ func (s *session) commit(counters *stats.Counters) error {
 	w := s.world
 	c := committer.New(committer.Config{
 		Writer: s.writer, Flow: flow(w.settings.allowance), Backlog: s.backlog, Lanes: s.lanes.Committables(),
-		Inputs: inputTopics, Counters: counters, Now: func() time.Time { return w.now },
+		Inputs: w.inputs, Counters: counters, Now: func() time.Time { return w.now },
 	})
 	for {
 		w.awaitTrue(func() bool { return s.drained || len(s.backlog.Woken()) > 0 })

@@ -47,8 +47,8 @@ type cluster struct {
 // partition is one partition number of every topic.
 type partition struct {
 	world   *world
-	inputs  [2][]formats.Record
-	offsets [2]int64
+	inputs  [][]formats.Record
+	offsets []int64
 	// table is the table's log, with records of open and aborted transactions.
 	table []logged
 	// unstable counts the open transactions that hold an offset for the partition.
@@ -75,7 +75,7 @@ type transaction struct {
 func newCluster(w *world) *cluster {
 	c := &cluster{world: w, writers: map[string]*writer{}}
 	for range w.settings.partitions {
-		c.partitions = append(c.partitions, &partition{world: w, rows: map[string][]byte{}})
+		c.partitions = append(c.partitions, &partition{world: w, rows: map[string][]byte{}, inputs: make([][]formats.Record, len(w.inputs)), offsets: make([]int64, len(w.inputs))})
 	}
 	return c
 }
@@ -86,10 +86,17 @@ func (p *partition) settled() bool {
 }
 
 func (c *cluster) produce(input, number int, key, value []byte) {
+	c.produceAt(c.world.now, input, number, key, value)
+}
+
+func (c *cluster) produceAt(at time.Time, input, number int, key, value []byte) {
 	log := &c.partitions[number].inputs[input]
-	position := formats.Position{Topic: inputTopics[input], Partition: int32(number), Offset: int64(len(*log)), Timestamp: c.world.now}
+	position := formats.Position{Topic: c.world.inputs[input], Partition: int32(number), Offset: int64(len(*log)), Timestamp: at}
 	*log = append(*log, formats.Record{Position: position, Key: key, Value: value})
 }
+
+// place returns the partition of a key, which is a letter.
+func (c *cluster) place(key byte) int { return int(key-'a') % len(c.partitions) }
 
 // join waits for the next generation, and returns it with the member's partitions.
 func (c *cluster) join(p *process) (generation int, partitions []int32) {
@@ -171,6 +178,9 @@ func (w *writer) Write(_ context.Context, outboxes []*kafka.Outbox) error {
 	var records []logged
 	for _, o := range outboxes {
 		o.Drain(func(output int, partition int32, r formats.Record) {
+			if partition == kafka.ByKey {
+				partition = int32(w.cluster.place(r.Key[0]))
+			}
 			records = append(records, logged{record: r, output: output, partition: int(partition)})
 		})
 	}
@@ -230,12 +240,14 @@ func (w *writer) Commit(_ context.Context, offsets kafka.Offsets) error {
 	}
 	w.end(true)
 	c.world.event("%s commits: %v", w.process, c)
-	c.world.checkCommitted()
+	if c.world.shop == nil {
+		c.world.checkCommitted()
+	}
 	return w.reach("reply")
 }
 
 func (c *cluster) eachOffset(offsets kafka.Offsets, visit func(p *partition, input int, next int64)) {
-	for input, topic := range inputTopics {
+	for input, topic := range c.world.inputs {
 		for number, next := range offsets[topic] {
 			visit(c.partitions[number], input, next)
 		}
@@ -266,6 +278,8 @@ func (w *writer) end(commit bool) {
 func (c *cluster) show(r logged) {
 	p := c.partitions[r.partition]
 	switch {
+	case c.world.shop != nil && r.output >= lane.GraphOutputs:
+		c.world.shop.show(r)
 	case r.output == resultOutput:
 		p.results = append(p.results, r.record)
 	case r.output == lane.QuarantineOutput:

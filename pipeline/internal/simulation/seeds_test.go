@@ -44,7 +44,7 @@ func simulate(seed int64, log func(string)) *world {
 	for _, name := range []string{"A", "B", "C"}[:pick(w, 1, 2, 2, 3)] {
 		w.instance(name).start()
 	}
-	c.run()
+	c.run(24, 300)
 	c.heal()
 	w.runFor(time.Hour)
 	w.checkFinished()
@@ -52,10 +52,11 @@ func simulate(seed int64, log func(string)) *world {
 	return w
 }
 
-func (c *chaos) run() {
+// run takes some steps, and produces up to so many of the workload's events.
+func (c *chaos) run(events, steps int) {
 	w := c.world
 	used, odd := keys[:pick(w, 1, 3, 6)], pick(w, 2, 4, 100)
-	for events, steps := 24, 0; steps < 300 && w.violation == nil; steps++ {
+	for ; steps > 0 && w.violation == nil; steps-- {
 		idle := !w.step()
 		switch {
 		case c.aimed != nil:

@@ -59,7 +59,7 @@ func newWorkload(w *world) *workload {
 
 // produce adds an event. Keys are single letters, spread over the partitions.
 func (l *workload) produce(key byte, behaviour string) {
-	l.world.kafka.produce(sourceInput, int(key-'a')%l.world.settings.partitions, []byte{key}, []byte(behaviour))
+	l.world.kafka.produce(sourceInput, l.world.kafka.place(key), []byte{key}, []byte(behaviour))
 }
 
 func (l *workload) graph() lane.Graph {

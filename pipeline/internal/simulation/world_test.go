@@ -25,8 +25,11 @@ type world struct {
 	// atPoint is called when an instance reaches a named point, and returns what must be true for it to go on.
 	atPoint func(p *process, point string) (proceed func() bool)
 
-	kafka     *cluster
-	workload  *workload
+	kafka    *cluster
+	workload *workload
+	// shop, if set, is the stage's graph in place of the workload's. inputs are the topics that it reads.
+	shop      *shop
+	inputs    []string
 	instances []*instance
 
 	// log, if set, gets the events. seen counts them by format, to show what the seeds cover.
@@ -48,7 +51,7 @@ type settings struct {
 }
 
 func newWorld(seed uint64) *world {
-	return &world{random: rand.New(rand.NewPCG(seed, 0)), now: epoch, seen: map[string]int{}}
+	return &world{random: rand.New(rand.NewPCG(seed, 0)), now: epoch, inputs: inputTopics, seen: map[string]int{}}
 }
 
 func (w *world) setUp(s settings) {
