@@ -31,6 +31,8 @@ type Schema struct {
 	FinalTypes []string `json:"final_types,omitempty" group:"Events" placeholder:"TYPE" help:"Types of event that finish an order, for --expire-finished."`
 	Tombstones string   `json:"tombstones" group:"Events" enum:"quarantine,skip" default:"quarantine" help:"What to do with a record whose value is null: quarantine, or count and skip."`
 	Duplicates string   `json:"duplicates" group:"Events" enum:"content,id" default:"content" help:"What to do with a repeated event id whose bytes differ: content quarantines it, and id drops and counts it."`
+	// OldKeyTopic is the topic on which @key reads [HeaderOldKey]. The pipeline sets it when a migration begins.
+	OldKeyTopic string `json:"old_key_topic,omitempty" kong:"-"`
 
 	decoder *Decoder
 }
@@ -133,7 +135,11 @@ func (p *Parser) Parse(r *Record, e *Event) *Refusal {
 		origin = make([]byte, 0, len(r.Topic)+32)
 	}
 	var found [5][]byte
+	r, keyed := p.withOldKey(r)
 	refusal := p.fields.Extract(r, found[:])
+	if !keyed {
+		refusal = oldKeyMissing()
+	}
 	*e = Event{}
 	e.Order, e.Tenant, e.ID, e.Payload, e.Headers = found[0], found[1], found[3], r.Value, r.Headers
 	e.Origin = r.AppendOrigin(origin)
@@ -155,6 +161,7 @@ func (p *Parser) Parse(r *Record, e *Event) *Refusal {
 // Identify returns a source record's order id and tenant, as far as they can be read.
 func (p *Parser) Identify(r *Record) (order, tenant []byte) {
 	var found [5][]byte
+	r, _ = p.withOldKey(r)
 	p.fields.Extract(r, found[:])
 	return found[0], found[1]
 }
@@ -162,6 +169,7 @@ func (p *Parser) Identify(r *Record) (order, tenant []byte) {
 // Type returns the type of an event, or nil.
 func (p *Parser) Type(r *Record) []byte {
 	var found [1][]byte
+	r, _ = p.withOldKey(r)
 	p.typeField.Extract(r, found[:])
 	return found[0]
 }

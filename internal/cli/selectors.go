@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"reflect"
@@ -30,6 +31,9 @@ func refuseEmptySelectors(command *kong.Context, file *configFile) error {
 	for _, path := range command.Path {
 		if path.Positional != nil && isEmpty(path.Positional.Target) {
 			return EmptySelector(path.Positional.Summary())
+		}
+		if given[path.Flag] && path.Flag != nil && path.Flag.Name == "source" && !path.Resolved {
+			return errors.New("--source is given twice, and only the last would be read; where several topics are allowed, join them with commas")
 		}
 		given[path.Flag] = !path.Resolved
 	}

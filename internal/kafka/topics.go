@@ -56,6 +56,9 @@ func (c *Cluster) Find(ctx context.Context, names ...string) (topics map[string]
 	req := kmsg.NewPtrMetadataRequest()
 	req.Topics = make([]kmsg.MetadataRequestTopic, len(names))
 	for i := range names {
+		if strings.Contains(names[i], ",") {
+			return nil, fmt.Errorf("%q names several topics, and this command takes one at a time; `rekey --source` takes several", names[i])
+		}
 		req.Topics[i].Topic = &names[i]
 	}
 	err = retry(ctx, func() error {

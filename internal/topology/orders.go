@@ -29,9 +29,10 @@ func RouteGroup(name string) string { return name + ".route" }
 
 // Source is what decides the meaning of a pipeline's order state.
 type Source struct {
+	// Topic is the source's name, or several with commas, sorted.
 	Topic  string        `json:"topic"`
 	Schema codecs.Schema `json:"schema"`
-	// Start is the --start of the first run. Records of the original topic below Cutoffs, by partition, only seed
+	// Start is the --start of the first run. Records of the original topic below Cutoffs, by [Source.Slot], only seed
 	// their orders.
 	Start   string          `json:"start"`
 	Cutoffs map[int32]int64 `json:"cutoffs,omitempty"`
@@ -53,10 +54,14 @@ type Source struct {
 
 // Seed returns the mark for the source record at a position, which is empty from the start on.
 func (s *Source) Seed(at *codecs.Position) codecs.Seed {
-	switch {
-	case len(s.Cutoffs) == 0 || at.Topic != s.Original() || at.Offset >= s.Cutoffs[at.Partition]:
+	if len(s.Cutoffs) == 0 {
 		return ""
-	case s.Expired:
+	}
+	slot, original := s.Slot(at.Topic, at.Partition)
+	switch {
+	case !original || at.Offset >= s.Cutoffs[slot]:
+		return ""
+	case s.Expired && !s.Several(): // with several topics, a version that seems expired may be unread in another
 		return codecs.PartialPast
 	default:
 		return codecs.WholePast
@@ -66,7 +71,7 @@ func (s *Source) Seed(at *codecs.Position) codecs.Seed {
 // Original returns the topic that the pipeline started on.
 func (s *Source) Original() string { return cmp.Or(s.Retired, s.Topic) }
 
-// Routes returns the original topic, and then the order-keyed one if a migration has ever begun.
+// Routes returns the original topics, and then the order-keyed one if a migration has ever begun.
 func (s *Source) Routes() []string {
 	if s.Retired != "" {
 		return []string{s.Retired, s.Topic}
@@ -77,7 +82,7 @@ func (s *Source) Routes() []string {
 // Topics returns the topics that have the pipeline's events.
 func (s *Source) Topics() []string {
 	if s.RouteTo == "" {
-		return []string{s.Topic}
+		return SplitTopics(s.Topic)
 	}
 	return []string{s.Topic, s.RouteTo}
 }

@@ -131,7 +131,8 @@ func (c *Catalog) checkRecords(ctx context.Context, topic string, source *Source
 		origin, err := formats.ParseOrigin(r.Header(codecs.HeaderOrigin))
 		if err == nil {
 			delivered = true
-			repeated = repeated || origin.Topic == source.Original() && source.Seed(&origin) == ""
+			_, original := source.Slot(origin.Topic, origin.Partition)
+			repeated = repeated || original && source.Seed(&origin) == ""
 		}
 	})
 	if kafka.Denied(err) {

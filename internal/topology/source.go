@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
@@ -14,14 +15,22 @@ import (
 // RecordSource records a pipeline's source. Until the pipeline has committed a record, each start may replace it.
 // After that it refuses one that would misread the state. It returns the source that is then recorded.
 func RecordSource(ctx context.Context, creation catalog.Creation, cluster *kafka.Cluster, name string, want Source) (*Source, error) {
-	topic, err := cluster.Describe(ctx, want.Topic)
-	if err != nil {
-		return nil, fmt.Errorf("--source: %w", err)
+	if err := want.CheckTopics(); err != nil {
+		return nil, err
 	}
-	want.Schema = want.Schema.WithDefaults()
+	names := SplitTopics(want.Topic)
+	var topics []*kafka.Topic
+	for _, name := range names {
+		topic, err := cluster.Describe(ctx, name)
+		if err != nil {
+			return nil, fmt.Errorf("--source: %w", err)
+		}
+		topics = append(topics, topic)
+	}
+	want.Topic, want.Schema = strings.Join(names, ","), want.Schema.WithDefaults()
 	// A first start that is refused should leave no topic behind.
 	if _, err := cluster.Describe(ctx, catalog.SettingsTopic(name)); errors.Is(err, kafka.ErrNoTopic) {
-		if _, err := firstStart(ctx, cluster, topic, want); err != nil {
+		if _, err := firstStart(ctx, cluster, topics, want); err != nil {
 			return nil, err
 		}
 	}
@@ -29,16 +38,29 @@ func RecordSource(ctx context.Context, creation catalog.Creation, cluster *kafka
 	if err != nil {
 		return nil, err
 	}
-	return kafka.Update(ctx, records.Settings, sourceKey, func(recorded *Source) (*Source, error) {
+	return kafka.Update(ctx, records.Settings, sourceKey, func(recorded *Source) (next *Source, err error) {
 		switch {
 		case recorded == nil:
-			return firstStart(ctx, cluster, topic, want)
+			next, err = firstStart(ctx, cluster, topics, want)
 		case recorded.Trial == nil:
-			return records.continued(want, recorded)
+			next, err = records.continued(want, recorded)
 		default:
-			return records.retried(ctx, topic, want, recorded)
+			next, err = records.retried(ctx, topics, want, recorded)
 		}
+		if err != nil {
+			return nil, err
+		}
+		next.markOldKeys()
+		return next, nil
 	})
+}
+
+// markOldKeys tells every reader of the schema on which topic the selectors find the key in a header.
+func (s *Source) markOldKeys() {
+	s.Schema.OldKeyTopic = ""
+	if routes := s.Routes(); !s.Several() && len(routes) > 1 && s.Schema.NeedsOldKey() {
+		s.Schema.OldKeyTopic = routes[1]
+	}
 }
 
 // continued returns the record for a start that keeps the recorded start point.
@@ -53,7 +75,7 @@ func (c *Catalog) continued(want Source, recorded *Source) (*Source, error) {
 }
 
 // retried returns the record for a start that follows one which may have committed nothing.
-func (c *Catalog) retried(ctx context.Context, topic *kafka.Topic, want Source, recorded *Source) (*Source, error) {
+func (c *Catalog) retried(ctx context.Context, topics []*kafka.Topic, want Source, recorded *Source) (*Source, error) {
 	// Members are asked for first: with none, the offsets that are read next are final.
 	running := c.Cluster.RequireStopped(ctx, recorded.Group(c.Name))
 	if running != nil && !errors.Is(running, kafka.ErrMembers) {
@@ -77,7 +99,7 @@ func (c *Catalog) retried(ctx context.Context, topic *kafka.Topic, want Source, 
 	default:
 		want.Start = cmp.Or(want.Start, recorded.Start)
 	}
-	next, err := firstStart(ctx, c.Cluster, topic, want)
+	next, err := firstStart(ctx, c.Cluster, topics, want)
 	if err != nil {
 		return nil, err
 	}
@@ -164,10 +186,12 @@ func (c *Catalog) progress(ctx context.Context, source *Source, stable bool) (pr
 			return 0, err
 		} else if !advanced {
 			continue
-		} else if name != source.Topic || source.Cutoffs == nil {
+		}
+		cutoffs := source.CutoffsIn(name)
+		if cutoffs == nil {
 			return delivering, nil
 		}
-		advanced, err = c.AdvancedPast(ctx, group, topic, began, source.Cutoffs, stable)
+		advanced, err = c.AdvancedPast(ctx, group, topic, began, cutoffs, stable)
 		if err != nil || advanced {
 			return delivering, err
 		}
@@ -230,26 +254,36 @@ func (s Source) follows(recorded *Source) error {
 	return err
 }
 
-func firstStart(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic, source Source) (*Source, error) {
-	spans, err := cluster.Spans(ctx, topic.Name)
-	if err != nil {
-		return nil, err
-	}
+func firstStart(ctx context.Context, cluster *kafka.Cluster, topics []*kafka.Topic, source Source) (*Source, error) {
 	source.Trial = new(catalog.Trial)
-	var records int64
-	for _, span := range spans {
-		records += span.To - span.From
-		source.Expired = source.Expired || span.From > 0
+	for _, topic := range topics {
+		spans, err := cluster.Spans(ctx, topic.Name)
+		if err != nil {
+			return nil, err
+		}
+		var records int64
+		for _, span := range spans {
+			records += span.To - span.From
+			source.Expired = source.Expired || span.From > 0
+		}
+		if source.Start == "" && records > 0 {
+			return nil, fmt.Errorf("topic %s already has about %d records, so the first start needs --start: "+
+				"oldest to deliver them all, group:GROUP to take over from a consumer group, or time:TIME", topic.Name, records)
+		}
 	}
-	switch {
-	case source.Start == "" && records > 0:
-		return nil, fmt.Errorf("topic %s already has about %d records, so the first start needs --start: "+
-			"oldest to deliver them all, group:GROUP to take over from a consumer group, or time:TIME", topic.Name, records)
-	case source.Start == "" || source.Start == "oldest":
-		source.Start = "oldest"
-	default:
-		if source.Cutoffs, err = catalog.Point(source.Start).Resolve(ctx, cluster, topic); err != nil {
+	source.Start = cmp.Or(source.Start, "oldest")
+	if source.Start == "oldest" {
+		return &source, nil
+	}
+	source.Cutoffs = map[int32]int64{}
+	for _, topic := range topics {
+		offsets, err := catalog.Point(source.Start).Resolve(ctx, cluster, topic)
+		if err != nil {
 			return nil, fmt.Errorf("--start: %w", err)
+		}
+		for partition, offset := range offsets {
+			slot, _ := source.Slot(topic.Name, partition)
+			source.Cutoffs[slot] = offset
 		}
 	}
 	return &source, nil

@@ -4,6 +4,7 @@ package topology
 
 import (
 	"context"
+	"maps"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
@@ -33,8 +34,15 @@ func wrap(records *catalog.Catalog, err error) (*Catalog, error) {
 // AcceptInput is [catalog.Catalog.AcceptInput] that also drops the source's cutoffs, which mean nothing in a new topic.
 func (c *Catalog) AcceptInput(ctx context.Context, group string, topic *kafka.Topic, start catalog.Point, from catalog.Position) error {
 	_, err := kafka.Update(ctx, c.Settings, sourceKey, func(source *Source) (*Source, error) {
-		if source != nil && source.Original() == topic.Name {
-			source.Cutoffs, source.Trial = nil, nil
+		if source == nil {
+			return nil, nil
+		}
+		if _, original := source.Slot(topic.Name, 0); original {
+			source.Trial = nil
+			maps.DeleteFunc(source.Cutoffs, func(slot int32, _ int64) bool {
+				name, _ := source.Place(slot)
+				return name == topic.Name
+			})
 		}
 		return source, nil
 	})

@@ -56,16 +56,21 @@ func checkTakeOver(ctx context.Context, records *topology.Catalog) error {
 	if !tookOver || len(source.Cutoffs) == 0 {
 		return nil
 	}
-	partitions := (&kafka.Topic{Partitions: int32(len(source.Cutoffs))}).All()
-	committed, err := records.Cluster.Committed(ctx, old, map[string][]int32{source.Original(): partitions}, false)
+	partitions := map[string][]int32{}
+	for slot := range source.Cutoffs {
+		topic, partition := source.Place(slot)
+		partitions[topic] = append(partitions[topic], partition)
+	}
+	committed, err := records.Cluster.Committed(ctx, old, partitions, false)
 	if kafka.Denied(err) {
 		return nil // only the rekey needs to see that group
 	} else if err != nil {
 		return err
 	}
 	var repeats int64
-	for p, next := range committed[source.Original()] {
-		repeats += max(next-source.Cutoffs[p], 0)
+	for slot, cutoff := range source.Cutoffs {
+		topic, partition := source.Place(slot)
+		repeats += max(committed[topic][partition]-cutoff, 0)
 	}
 	if repeats == 0 {
 		return nil

@@ -10,7 +10,7 @@ import (
 
 // Config says which topic is the source, and how to read it.
 type Config struct {
-	Source string `group:"Events" placeholder:"TOPIC" help:"The topic that has the events."`
+	Source string `group:"Events" placeholder:"TOPIC" help:"The topic that has the events. A rekey with dense versions takes several, with commas."`
 	Start  string `group:"Events" placeholder:"POINT" help:"Where to begin: oldest, newest, group:GROUP or time:TIME. It is ignored after the first commit."`
 	// NewestSuffices accepts a compacted source whose keys each belong to one order.
 	NewestSuffices bool `group:"Events" help:"Accept a compacted source that is keyed by order: each event has the order's whole state, so older ones may be lost."`

@@ -30,7 +30,7 @@ func (c Config) validateOutput() error {
 	case c.OutputKey != "" && c.OutputKey != topology.KeyOrder && c.OutputKey != topology.KeyTenantOrder:
 		return fmt.Errorf("--output-key is %q, and must be order or tenant-order", c.OutputKey)
 	}
-	return topology.CheckOutput(c.Stage.Pipeline(), c.ToTopic, []string{c.Events.Source, c.RouteTo})
+	return topology.CheckOutput(c.Stage.Pipeline(), c.ToTopic, append(topology.SplitTopics(c.Events.Source), c.RouteTo))
 }
 
 // openOutput checks the recorded output, if there is one, and decides at the first start whether it replaces

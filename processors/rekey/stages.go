@@ -37,7 +37,7 @@ func (c Config) Validate() error {
 		return errors.New("--source is required")
 	} else if c.RouteTo == c.Events.Source {
 		return errors.New("--route-to must be another topic than --source")
-	} else if err := routing.CheckSchema(c.Events.Schema); err != nil && c.RouteTo != "" {
+	} else if err := (&topology.Source{Topic: c.Events.Source, RouteTo: c.RouteTo, Schema: c.Events.Schema}).CheckTopics(); err != nil {
 		return err
 	} else if c.Partitions < 0 || c.Partitions > maxPartitions {
 		return fmt.Errorf("--partitions is %d, and must be from 1 to %d", c.Partitions, maxPartitions)
@@ -91,7 +91,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 		group.Add(ingest.Reader(c.Events, c.Stage, records, source), graph(name, source, partitions)),
 		group.Add(later, sequencer.Graph(name, source.Recorded(), c.Timeouts, horizon)),
 	)
-	if err == nil && len(source.Topics()) > 1 {
+	if err == nil && source.Recorded().RouteTo != "" {
 		err = routing.Add(ctx, group, cluster, later)
 	}
 	return err

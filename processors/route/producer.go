@@ -53,7 +53,7 @@ type Producer struct {
 
 // Event is a source record. Its tenant, order and version are read by the pipeline's selectors.
 type Event struct {
-	// Key is the key on the old topic; the default is the tenant.
+	// Key is the key on the old topic; the default is the tenant. Set it if a selector reads @key.
 	Key     []byte
 	Value   []byte
 	Headers []codecs.Header

@@ -24,6 +24,8 @@ type outgoing struct {
 	Event
 	fields codecs.Event
 	key    string // in the routing table
+	// oldKey is the header that the order-keyed topic needs if the selectors read the key.
+	oldKey []codecs.Header
 }
 
 // Send returns once Kafka has the events, each order's in the order given. It waits for the router when an order
@@ -35,6 +37,9 @@ func (p *Producer) Send(ctx context.Context, events ...Event) error {
 		o := &outgoing{Event: event}
 		if refusal := p.parser.Parse(&codecs.Record{Key: event.Key, Value: event.Value, Headers: event.Headers}, &o.fields); refusal != nil {
 			return fmt.Errorf("event %d, so none was sent: %s: %s", i, refusal.Reason, refusal.Message)
+		}
+		if p.parser.OldKeyTopic != "" {
+			o.oldKey = []codecs.Header{{Key: codecs.HeaderOldKey, Value: o.keyOnOld()}}
 		}
 		// The client would fail only this record, and the order's later events would overtake it.
 		if size := o.size(); size > p.maxBytes {
@@ -56,7 +61,7 @@ func (p *Producer) Send(ctx context.Context, events ...Event) error {
 	}
 	records := make([]*kgo.Record, len(pending))
 	for i, o := range pending {
-		records[i] = o.record(p.to, o.fields.Order, new(routing.Entry))
+		records[i] = o.moved(p.to, new(routing.Entry))
 	}
 	return p.keyed.ProduceSync(ctx, records...).FirstErr()
 }
@@ -124,11 +129,9 @@ func (p *Producer) round(ctx context.Context, pending []*outgoing, asked map[str
 			}
 			rest, waiting[o.key] = append(rest, o), true
 		case entry.Route == routing.New:
-			keyed = append(keyed, o.record(p.to, o.fields.Order, entry))
-		case o.Key == nil:
-			old = append(old, o.record(p.from, o.fields.Tenant, entry))
+			keyed = append(keyed, o.moved(p.to, entry))
 		default:
-			old = append(old, o.record(p.from, o.Key, entry))
+			old = append(old, o.record(p.from, o.keyOnOld(), entry))
 		}
 	}
 	var routes errgroup.Group
@@ -165,7 +168,21 @@ func (p *Producer) decide(o *outgoing, entry *routing.Entry) (routing.Request, b
 // size bounds the event's record on either route.
 func (o *outgoing) size() int {
 	const handover = len(codecs.HeaderHandover) + 32
-	return formats.Size(nil, o.Value, o.Headers) + max(len(o.Key), len(o.fields.Tenant), len(o.fields.Order)) + handover
+	return formats.Size(nil, o.Value, slices.Concat(o.Headers, o.oldKey)) + max(len(o.Key), len(o.fields.Tenant), len(o.fields.Order)) + handover
+}
+
+func (o *outgoing) keyOnOld() []byte {
+	if o.Key == nil {
+		return o.fields.Tenant
+	}
+	return o.Key
+}
+
+// moved returns the event's record on the order-keyed topic.
+func (o *outgoing) moved(topic string, entry *routing.Entry) *kgo.Record {
+	r := o.record(topic, o.fields.Order, entry)
+	r.Headers = append(slices.Clip(r.Headers), o.oldKey...)
+	return r
 }
 
 func (o *outgoing) record(topic string, key []byte, entry *routing.Entry) *kgo.Record {

@@ -111,11 +111,12 @@ func (s *snapshot) exists(o *stored) bool {
 
 // origin returns the source record of the order's last release.
 func (s *snapshot) origin(o *stored) *codecs.Position {
-	from, topic := o.state.Source, s.source.Original()
+	from := o.state.Source
+	topic, partition := s.source.Place(from.Partition)
 	if o.state.NewRoute {
 		topic = cmp.Or(s.source.RouteTo, s.source.Topic)
 	}
-	return &codecs.Position{Topic: topic, Partition: from.Partition, Offset: from.Offset, Timestamp: timeOf(from.Millis)}
+	return &codecs.Position{Topic: topic, Partition: partition, Offset: from.Offset, Timestamp: timeOf(from.Millis)}
 }
 
 // explain reads an order for [snapshot.addWaits] to complete, and again if its rows disagree: a commit comes into the copy row by row.

@@ -51,5 +51,5 @@ func (o *stored) lastRelease() string {
 }
 
 func release(key, version []byte, tie int64, from order.Source) string {
-	return fmt.Sprintf("%d %d %d %s %s", from.Partition, from.Offset, tie, version, key)
+	return fmt.Sprintf("%d %d %d %s %s", topology.SlotPartition(from.Partition), from.Offset, tie, version, key)
 }

@@ -19,6 +19,9 @@ const releaseRoom = 1 << 10
 func Graph(name string, source *topology.Source, timeouts sequence.Timeouts, horizon *Horizon) *goka.GroupGraph {
 	released, output := source.Released(name), source.Output
 	s := &Sequencer{Rules: source.Schema.Rules(), Timeouts: timeouts, Horizon: horizon}
+	if source.Several() {
+		s.several = source
+	}
 	s.Release = func(c *pipeline.Context, e codecs.Event) {
 		var scratch [8]codecs.Header
 		headers := e.AppendHeaders(scratch[:0])

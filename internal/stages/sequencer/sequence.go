@@ -11,6 +11,7 @@ import (
 	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/stages/ingest"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/internal/versions"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/pipeline/fault"
@@ -45,6 +46,8 @@ type Sequencer struct {
 	Coalesce func(c *pipeline.Context) (formats.Entry, bool)
 
 	placement *placement
+	// several is set if the source has several topics. An order's row then says which its last event came from.
+	several *topology.Source
 	// mayNotFit, if set, reports whether the output may be too small for a held record. That then gets a task of
 	// its own, so that the event which filled the gap is not blamed.
 	mayNotFit func(c *pipeline.Context, r *formats.Record) bool
@@ -122,10 +125,13 @@ func (s *Sequencer) offer(c *pipeline.Context) error {
 	return nil
 }
 
-func stepOf(c *pipeline.Context, e *codecs.Event) order.Event {
-	_, origin, err := formats.SplitOrigin(e.Origin)
+func (s *Sequencer) stepOf(c *pipeline.Context, e *codecs.Event) order.Event {
+	topic, origin, err := formats.SplitOrigin(e.Origin)
 	if err != nil {
 		c.Fail(fault.Permanent("foreign_record", errors.New(err.Error()))) // not a stored format, so no reason to stop
+	}
+	if s.several != nil {
+		origin.Partition, _ = s.several.Slot(string(topic), origin.Partition)
 	}
 	source := order.Source{Partition: origin.Partition, Offset: origin.Offset, Millis: origin.Timestamp.UnixMilli()}
 	return order.Event{
@@ -136,7 +142,7 @@ func stepOf(c *pipeline.Context, e *codecs.Event) order.Event {
 
 // stepAgainst is stepOf with the earlier event that e may repeat, where the order's row does not have it.
 func (s *Sequencer) stepAgainst(c *pipeline.Context, state *order.State, e *codecs.Event) order.Event {
-	step := stepOf(c, e)
+	step := s.stepOf(c, e)
 	var rival order.Print
 	if state.Held > 0 {
 		rival = s.heldAt(c, e.Version)
@@ -210,7 +216,7 @@ func (s *Sequencer) drain(c *pipeline.Context, state *order.State, inThisTurn bo
 			return
 		}
 		e := s.reread(&entry)
-		s.Rules.Unhold(state, stepOf(c, &e), c.Now().UnixMicro())
+		s.Rules.Unhold(state, s.stepOf(c, &e), c.Now().UnixMicro())
 		s.release(c, state, e)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/stages/ingest"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/work"
 )
@@ -19,7 +20,7 @@ import (
 // topic checks the rights on a topic, and then its settings or that it can be created.
 func (c checker) topic(ctx context.Context, acl ACL) []Finding {
 	subject := "topic " + acl.Name
-	isSource := acl.Name == c.plan.Source || acl.Name == c.plan.RouteTo
+	isSource := slices.Contains(topology.SplitTopics(c.plan.Source), acl.Name) || acl.Name == c.plan.RouteTo
 	if isSource && c.plan.Group != "" {
 		return nil // the workers have their own rules for a source
 	}

@@ -32,7 +32,7 @@ import (
 // Command lists what a pipeline needs of a cluster.
 type Command struct {
 	pipeline.Address
-	Source     string        `required:"" placeholder:"TOPIC" help:"The topic that has the events."`
+	Source     string        `required:"" placeholder:"TOPIC" help:"The topic that has the events, or several with commas."`
 	Start      catalog.Point `placeholder:"POINT" help:"The first start's --start. Taking over from a group needs an ACL on it."`
 	ID         string        `default:"main" help:"The applier's id."`
 	ToTopic    string        `placeholder:"TOPIC" help:"The applier's output, if it is a topic."`
@@ -96,12 +96,16 @@ func (p *Command) validate() error {
 }
 
 func (p *Command) checkTopics() error {
-	err := catalog.CheckTopicName("--source", p.Source)
+	sources := topology.SplitTopics(p.Source)
+	if len(sources) > 1 && (p.InPlace || p.Group != "") {
+		return errors.New("only a rekey reads several topics")
+	}
+	err := cmp.Or((&topology.Source{Topic: p.Source, RouteTo: p.RouteTo}).CheckTopics(), catalog.CheckTopicName("--source", sources[0]))
 	if p.RouteTo != "" {
 		err = errors.Join(err, catalog.CheckTopicName("--route-to", p.RouteTo))
 	}
 	if p.ToTopic != "" {
-		err = errors.Join(err, topology.CheckOutput(p.Pipeline(), p.ToTopic, []string{p.Source, p.RouteTo, p.RekeyTo}))
+		err = errors.Join(err, topology.CheckOutput(p.Pipeline(), p.ToTopic, append(sources, p.RouteTo, p.RekeyTo)))
 	}
 	if err != nil || p.RekeyTo == "" && p.OutputKey == "" && p.Partitions == 0 {
 		return err
@@ -146,7 +150,7 @@ func (p *Command) Run(ctx context.Context, streams *cli.IO) error {
 		return err
 	}
 	defer cluster.Close()
-	source, err := cluster.Describe(ctx, p.Source)
+	source, err := p.describeSource(ctx, cluster)
 	unsized := kafka.Denied(err) || errors.Is(err, kafka.ErrNoTopic)
 	if p.Check && unsized {
 		source = &kafka.Topic{Name: p.Source, Partitions: 1} // the check reports it, and goes on to the rest
@@ -177,6 +181,23 @@ func (p *Command) Run(ctx context.Context, streams *cli.IO) error {
 	default:
 		return p.print(streams, needs)
 	}
+}
+
+// describeSource returns the source. Of several topics, it gives the most partitions and the largest records.
+func (p *Command) describeSource(ctx context.Context, cluster *kafka.Cluster) (largest *kafka.Topic, err error) {
+	var partitions int32
+	for _, name := range topology.SplitTopics(p.Source) {
+		topic, err := cluster.Describe(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if largest == nil || topic.MaxBytes() > largest.MaxBytes() {
+			largest = topic
+		}
+		partitions = max(partitions, topic.Partitions)
+	}
+	largest.Partitions = partitions
+	return largest, nil
 }
 
 func (p *Command) print(streams *cli.IO, needs *Needs) error {

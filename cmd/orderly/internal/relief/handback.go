@@ -76,6 +76,9 @@ func (h *Handback) prepare(ctx context.Context, streams *cli.IO, records *topolo
 	}
 	reader := source.Group(records.Name)
 	switch {
+	case source.Several():
+		return nil, fmt.Errorf("a handback takes a source of one topic, and this pipeline reads %s; stop the producers, run `orderly audit` until it is clean, "+
+			"stop the stages, and move group %s to the end of each topic", source.Topic, h.Group)
 	case len(source.Routes()) > 1:
 		return nil, fmt.Errorf("some orders may be on topic %s, which group %s does not read", source.Routes()[1], h.Group)
 	case records.Settings.Has(topology.HandedKey(reader)):

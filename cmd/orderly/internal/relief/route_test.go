@@ -244,18 +244,42 @@ func TestAProducersBatchesFitTheTopic(t *testing.T) {
 	}
 }
 
-func TestATenantThatIsReadFromTheKeyCannotChangeRoutes(t *testing.T) {
-	r := newRig(t, rekeyed, 1)
-	r.CreateTopic(r.keyed(), 1, nil)
-	r.events.TenantField = "tenant_id, @key"
-	r.Start(r.stages(r.Apply())[0]).Stop()
-	records, err := topology.Dial(t.Context(), r.Conn, r.Config.Name)
-	r.check(err)
-	defer records.Cluster.Close()
-	r.check(records.ChangeSource(t.Context(), func(s *topology.Source) { s.RouteTo = r.keyed() }))
-	r.run(cli.Failed, "route cutover", "--tenant-field reads @key")
-	_, err = route.NewProducer(t.Context(), route.ProducerConfig{Address: r.Config.Address})
-	stagetest.Refused(t, err, "--tenant-field reads @key")
+func TestATenantThatIsReadFromTheKeyFollowsItsOrderToTheNewTopic(t *testing.T) {
+	r := newRig(t, rekeyed, 2)
+	r.events.TenantField, r.events.FinalTypes = "@key", []string{"closed"}
+	event := func(tenant string, version int, kind string) route.Event {
+		return route.Event{Key: []byte(tenant), Value: fmt.Appendf(nil, `{"order_id":"a","version":%d,"type":%q}`, version, kind)}
+	}
+	for _, tenant := range []string{"t", "u"} {
+		r.Produce(r.Raw(tenant, string(event(tenant, 1, "created").Value)))
+	}
+	r.start(r.Apply()).Drain().Stop()
+	r.cutover("")
+	first, last := r.migrate().Drain(), r.Start(r.Apply())
+	producer := r.producer()
+	r.run(cli.Done, "route move a --tenant t --no-pause")
+	r.check(producer.Send(t.Context(), event("t", 2, "paid"), event("u", 2, "closed"), event("v", 1, "created")))
+	stagetest.Refused(t, producer.Send(t.Context(), route.Event{Value: event("t", 3, "paid").Value}), "none was sent")
+	if moved := r.ordersIn(r.keyed()); moved["a"] != 2 {
+		t.Errorf("the new route has %v", moved)
+	}
+
+	// Without the header, the order id would pass for a tenant.
+	r.Produce(&kgo.Record{Topic: r.keyed(), Key: []byte("a"), Value: event("", 1, "created").Value})
+	first.Drain()
+	if entries := r.Quarantine(); len(entries) != 1 || entries[0].Reason != "old_key_missing" {
+		t.Errorf("the quarantine has %+v", entries)
+	}
+	r.run(cli.Done, "quarantine discard --all")
+	first.Drain().Stop()
+
+	r.run(cli.Done, "route retire --quiet 1ms")
+	r.check(r.producer().Send(t.Context(), event("t", 3, "closed")))
+	r.events.Source = r.keyed()
+	r.Start(r.stages(r.Apply())[0]).Drain()
+	last.Drain()
+	r.awaitVersions("map[t/a:[1 2 3] u/a:[1 2] v/a:[1]]")
+	r.audit(engine.Counts{Records: 7, Delivered: 6, Discarded: 1})
 }
 
 func TestAnOrderThatNeverHadAnEventBecomesIdle(t *testing.T) {

@@ -44,7 +44,7 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.Source != "" && !slices.Contains(source.Routes(), c.Source) {
+	if c.Source != "" && !slices.Contains(source.Routes(), c.Source) && !slices.Equal(source.Routes(), topology.SplitTopics(c.Source)) {
 		return nil, fmt.Errorf("pipeline %q reads topic %s, not %q; check --source and --name", records.Name, source.Topic, c.Source)
 	}
 	appliers, err := c.appliers(ctx, records, source)

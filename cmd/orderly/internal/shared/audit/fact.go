@@ -80,12 +80,11 @@ type fact struct {
 	class uint16
 }
 
-// origin packs a partition and an offset. The order-keyed topic of a migration has the partitions from secondRoute on.
+// origin packs a partition and an offset. Each of the source's topics has a range of the partitions; see [pass.originOf].
 type origin uint64
 
 const (
-	offsetBits  = 46
-	secondRoute = 1 << (63 - offsetBits)
+	offsetBits = 46
 	// nowhere is the origin of an output that names no record of the source.
 	nowhere = ^origin(0)
 )
@@ -98,7 +97,6 @@ func at(partition int32, offset int64) origin {
 }
 
 func (o origin) partition() int32 { return int32(o >> offsetBits) }
-func (o origin) route() int       { return int(o.partition() / secondRoute) }
 func (o origin) offset() int64    { return int64(o & (1<<offsetBits - 1)) }
 
 // version sorts as a canonical version does, by its length and its first 34 digits. For up to 19 digits, the

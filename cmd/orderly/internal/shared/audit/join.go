@@ -84,7 +84,7 @@ func (p *pass) emitMatched(f fact) {
 func (p *pass) settle(t *trail) {
 	r, copied := t.record, t.copy.kind == inOutput
 	r.released = t.released.kind == released
-	r.gone = !t.inSource && (p.aged(r.origin) || p.routes[r.origin.route()].compacted)
+	r.gone = !t.inSource && (p.aged(r.origin) || p.routes[p.routeOf(r.origin)].compacted)
 	if r.gone && r.released && r.kind == inOutput {
 		// A row of a table has less to say.
 		r.identified, r.identity, r.content = t.released.identified, t.released.identity, t.released.content

@@ -3,13 +3,15 @@ package audit
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math/bits"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
-// route is one of the source's topics. A migration has two.
+// route is one of the source's topics. A migration adds one.
 type route struct {
 	topic string
 	// consumed is where the first stage stood before anything else was read, and starts are the oldest offsets.
@@ -20,10 +22,15 @@ type route struct {
 	retired, deleted, compacted bool
 }
 
+// routeWidth is how many of an origin's partition numbers each route has.
+func (p *pass) routeWidth() int32 { return 1 << (64 - offsetBits - bits.Len(uint(len(p.routes)-1))) }
+
+func (p *pass) routeOf(o origin) int { return int(o.partition() / p.routeWidth()) }
+
 func (p *pass) originOf(topic string, position *codecs.Position) origin {
 	for i := range p.routes {
-		if p.routes[i].topic == topic && position.Partition >= 0 && position.Partition < secondRoute {
-			return at(int32(i)*secondRoute+position.Partition, position.Offset)
+		if p.routes[i].topic == topic && position.Partition >= 0 && position.Partition < p.routeWidth() {
+			return at(int32(i)*p.routeWidth()+position.Partition, position.Offset)
 		}
 	}
 	return nowhere
@@ -39,37 +46,37 @@ func (p *pass) originIn(header []byte) (from origin, millis int64) {
 
 // position reverses originOf.
 func (p *pass) position(o origin) *codecs.Position {
-	return &codecs.Position{Topic: p.routes[o.route()].topic, Partition: o.partition() % secondRoute, Offset: o.offset()}
+	return &codecs.Position{Topic: p.routes[p.routeOf(o)].topic, Partition: o.partition() % p.routeWidth(), Offset: o.offset()}
 }
 
 // aged reports whether a position is before all that its topic has now.
 func (p *pass) aged(o origin) bool {
-	r := &p.routes[o.route()]
-	return r.deleted || o.offset() < r.starts[o.partition()%secondRoute]
+	r := &p.routes[p.routeOf(o)]
+	return r.deleted || o.offset() < r.starts[o.partition()%p.routeWidth()]
 }
 
 // ahead reports whether the first stage had yet to read a position, and will.
 func (p *pass) ahead(o origin) bool {
-	r := &p.routes[o.route()]
-	return !r.retired && o.offset() >= r.consumed[o.partition()%secondRoute]
+	r := &p.routes[p.routeOf(o)]
+	return !r.retired && o.offset() >= r.consumed[o.partition()%p.routeWidth()]
 }
 
 // stranded reports whether a position reached the retired topic too late to be read.
 func (p *pass) stranded(o origin) bool {
-	r := &p.routes[o.route()]
-	return r.retired && r.consumed != nil && o.offset() >= r.consumed[o.partition()%secondRoute]
+	r := &p.routes[p.routeOf(o)]
+	return r.retired && r.consumed != nil && o.offset() >= r.consumed[o.partition()%p.routeWidth()]
 }
 
 // newer reports whether a position was written after the audit began.
 func (p *pass) newer(o origin) bool {
-	r := &p.routes[o.route()]
-	return !r.retired && o.offset() >= r.begun[o.partition()%secondRoute]
+	r := &p.routes[p.routeOf(o)]
+	return !r.retired && o.offset() >= r.begun[o.partition()%p.routeWidth()]
 }
 
 // handedBack reports whether a position is the old group's again.
 func (p *pass) handedBack(o origin) bool {
-	r := &p.routes[o.route()]
-	return r.handed != nil && o.offset() >= r.handed[o.partition()%secondRoute]
+	r := &p.routes[p.routeOf(o)]
+	return r.handed != nil && o.offset() >= r.handed[o.partition()%p.routeWidth()]
 }
 
 // begin fixes which records the verdict is about, and gives running stages time to finish them.
@@ -85,6 +92,9 @@ func (p *pass) begin(ctx context.Context) error {
 			return err
 		}
 		r.begun = ends[r.topic]
+		if len(r.begun) > int(p.routeWidth()) {
+			return fmt.Errorf("topic %s has %d partitions, and the audit of this source takes at most %d", r.topic, len(r.begun), p.routeWidth())
+		}
 		hops = append(hops, kafka.Hop{Topic: r.topic, Group: p.source.Group(p.Pipeline())})
 	}
 	if p.Wait == 0 {

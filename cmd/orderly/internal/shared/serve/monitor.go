@@ -134,13 +134,16 @@ func (m *monitor) read(ctx context.Context) error {
 		}
 		point.Lag[stage.Group] = stage.Lag
 	}
-	load := func(topic string) *Load {
-		if now.ends[topic] == nil {
-			return nil
+	// The partitions of a source's several topics follow each other.
+	load := func(topics string) *Load {
+		l := &Load{Topic: topics}
+		for _, topic := range topology.SplitTopics(topics) {
+			for p := range int32(len(now.ends[topic])) {
+				l.Rates, l.Totals = append(l.Rates, rate(then.ends[topic], now.ends[topic], p)), append(l.Totals, now.ends[topic][p])
+			}
 		}
-		l := &Load{Topic: topic}
-		for p := range int32(len(now.ends[topic])) {
-			l.Rates, l.Totals = append(l.Rates, rate(then.ends[topic], now.ends[topic], p)), append(l.Totals, now.ends[topic][p])
+		if l.Totals == nil {
+			return nil
 		}
 		return l
 	}

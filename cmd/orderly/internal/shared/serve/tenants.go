@@ -69,6 +69,9 @@ var errSpent = errors.New("the sample's budget is spent")
 func (s *sampler) sample(ctx context.Context, cluster *kafka.Cluster, source *topology.Source) (Tenants, error) {
 	s.at = time.Now()
 	tenants := Tenants{At: s.at.UTC()}
+	if source.Several() {
+		return tenants, errors.New("the source has several topics; `orderly diagnose` shows the tenants of each")
+	}
 	parser, err := source.Schema.Parser()
 	if err != nil {
 		return tenants, err
