@@ -63,7 +63,8 @@ func (r *rig) javaCommand(ctx context.Context, peer string, options []string) ([
 	}
 	return slices.Concat([]string{java}, options, []string{
 		"--enable-native-access=ALL-UNNAMED", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-		"-Djava.io.tmpdir=" + r.dir, // where native libraries are unpacked
+		"-XX:-UseDynamicNumberOfCompilerThreads", // so that their CPU can be read
+		"-Djava.io.tmpdir=" + r.dir,              // where native libraries are unpacked
 		"-cp", filepath.Join(out, "classes") + string(os.PathListSeparator) + string(libraries),
 		"peers." + peer + ".Main",
 	}), err

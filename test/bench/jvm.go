@@ -2,11 +2,14 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +25,8 @@ type jvm struct {
 	log    *bufio.Scanner
 	dead   bool
 	warmed map[string]bool // by case
+
+	compilers []string // the stat files of its compiler threads
 }
 
 // jvmFor returns the JVM of a peer with its options, and starts it the first time.
@@ -74,6 +79,25 @@ func (j *jvm) startJob(words []string, running func(group string), failed func(e
 		}
 	}()
 	return p, nil
+}
+
+// compiling returns the CPU time that the JVM's compilers have taken.
+func (j *jvm) compiling() (total time.Duration) {
+	pid := j.cmd.Process.Pid
+	if j.compilers == nil {
+		names, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/comm", pid))
+		for _, file := range names {
+			name, _ := os.ReadFile(file) // a thread may have just ended
+			if bytes.Contains(name, []byte("CompilerThre")) {
+				j.compilers = append(j.compilers, filepath.Join("task", filepath.Base(filepath.Dir(file)), "stat"))
+			}
+		}
+	}
+	for _, file := range j.compilers {
+		cpu, _ := readCPU(pid, file) // the end of the JVM is reported elsewhere
+		total += cpu
+	}
+	return total
 }
 
 func (r *rig) stopJVMs() {

@@ -14,24 +14,25 @@ import (
 type metric string
 
 const (
-	count      metric = "events"
-	perSecond  metric = "events/s"
-	lagSlope   metric = "lag slope, events/s"
-	maxLag     metric = "highest lag"
-	p50        metric = "p50 ms"
-	p95        metric = "p95 ms"
-	p99        metric = "p99 ms"
-	coreShare  metric = "% of a core"
-	cpu        metric = "CPU µs/event"
-	brokerCPU  metric = "broker µs/event"
-	harnessCPU metric = "harness µs/event"
-	peakRSS    metric = "peak MiB/process"
-	eventBytes metric = "bytes/event"
-	quotaShare metric = "% of the quota"
-	stageShare metric = "% of the stage's CPU"
+	count       metric = "events"
+	perSecond   metric = "events/s"
+	lagSlope    metric = "lag slope, events/s"
+	maxLag      metric = "highest lag"
+	p50         metric = "p50 ms"
+	p95         metric = "p95 ms"
+	p99         metric = "p99 ms"
+	coreShare   metric = "% of a core"
+	cpu         metric = "CPU µs/event"
+	compilerCPU metric = "of it compiling"
+	brokerCPU   metric = "broker µs/event"
+	harnessCPU  metric = "harness µs/event"
+	peakRSS     metric = "peak MiB/process"
+	eventBytes  metric = "bytes/event"
+	quotaShare  metric = "% of the quota"
+	stageShare  metric = "% of the stage's CPU"
 )
 
-var metrics = []metric{count, perSecond, lagSlope, maxLag, p50, p95, p99, coreShare, cpu, brokerCPU, harnessCPU, peakRSS, eventBytes, quotaShare, stageShare}
+var metrics = []metric{count, perSecond, lagSlope, maxLag, p50, p95, p99, coreShare, cpu, compilerCPU, brokerCPU, harnessCPU, peakRSS, eventBytes, quotaShare, stageShare}
 
 // figures is the outcome of one run, or the medians of several.
 type figures map[metric]float64

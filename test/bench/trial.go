@@ -30,6 +30,7 @@ type trial struct {
 
 	fail      context.CancelCauseFunc
 	processes []*process
+	jvm       *jvm // of a Java peer
 	reader    *kgo.Client
 }
 
@@ -139,7 +140,7 @@ func (t *trial) launchJob(ctx context.Context, running func(group string)) (time
 	}
 	p, err := j.startJob(slices.Concat(t.contender.tuning, shared), running, t.fail)
 	if err == nil {
-		t.processes = append(t.processes, p)
+		t.jvm, t.processes = j, append(t.processes, p)
 	}
 	return launched, err
 }

@@ -20,8 +20,7 @@ type usage struct {
 func readUsage(pids []int) (usage, error) {
 	var u usage
 	for _, pid := range pids {
-		const userTime, systemTime = 11, 12 // counted from the end of the command's name
-		ticks, err := procNumbers(pid, "stat", ")", userTime, systemTime)
+		cpu, err := readCPU(pid, "stat")
 		if err != nil {
 			return u, err
 		}
@@ -29,10 +28,17 @@ func readUsage(pids []int) (usage, error) {
 		if err != nil {
 			return u, err
 		}
-		u.cpu += time.Duration(ticks) * clockTick
+		u.cpu += cpu
 		u.peakMiB = max(u.peakMiB, float64(peakKiB)/1024)
 	}
 	return u, nil
+}
+
+// readCPU reads the stat file of a process or of one of its threads.
+func readCPU(pid int, file string) (time.Duration, error) {
+	const userTime, systemTime = 11, 12 // counted from the end of the command's name
+	ticks, err := procNumbers(pid, file, ")", userTime, systemTime)
+	return time.Duration(ticks) * clockTick, err
 }
 
 // procNumbers adds up the given fields after the last marker in a file of /proc.

@@ -20,7 +20,8 @@ const sampleEvery = 50 * time.Millisecond
 type sample struct {
 	at                         time.Time
 	contender, broker, harness usage
-	offsets                    []int64 // of the output, by partition
+	compiling                  time.Duration // the part of the contender's CPU
+	offsets                    []int64       // of the output, by partition
 	total                      int64
 }
 
@@ -45,7 +46,11 @@ func (t *trial) sample() (sample, error) {
 	contender, err := readUsage(pids)
 	broker, brokerErr := readUsage(t.BrokerPids)
 	harness, harnessErr := readUsage([]int{os.Getpid()})
-	return sample{at: time.Now(), contender: contender, broker: broker, harness: harness}, errors.Join(err, brokerErr, harnessErr)
+	s := sample{at: time.Now(), contender: contender, broker: broker, harness: harness}
+	if t.jvm != nil {
+		s.compiling = t.jvm.compiling()
+	}
+	return s, errors.Join(err, brokerErr, harnessErr)
 }
 
 // watch samples the output's offsets, which costs far less than reading it, and audits it once it looks complete.
@@ -143,6 +148,9 @@ func cost(from, to sample, events int64) figures {
 		cpu:        perEvent(to.contender.cpu - from.contender.cpu),
 		harnessCPU: perEvent(to.harness.cpu - from.harness.cpu),
 		peakRSS:    to.contender.peakMiB,
+	}
+	if to.compiling > 0 {
+		f[compilerCPU] = perEvent(to.compiling - from.compiling)
 	}
 	if to.broker.cpu > 0 {
 		f[brokerCPU] = perEvent(to.broker.cpu - from.broker.cpu)

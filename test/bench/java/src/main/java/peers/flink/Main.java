@@ -8,6 +8,7 @@ import java.util.Properties;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.serialization.DeserializationSchema;
+import org.apache.flink.api.common.serialization.SerializationSchema;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.functions.KeySelector;
@@ -22,7 +23,6 @@ import org.apache.flink.runtime.minicluster.MiniCluster;
 import org.apache.flink.runtime.minicluster.MiniClusterConfiguration;
 import org.apache.flink.streaming.api.datastream.DataStreamUtils;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
-import org.apache.kafka.clients.producer.ProducerRecord;
 import peers.Fields;
 import peers.Peer;
 
@@ -101,9 +101,12 @@ public final class Main extends Peer {
   }
 
   private KafkaSink<Event> sink(String name) {
-    String topic = name + ".out";
     KafkaRecordSerializationSchema<Event> writer =
-        (event, context, time) -> new ProducerRecord<>(topic, event.key.substring(event.orderAt).getBytes(UTF_8), event.payload);
+        KafkaRecordSerializationSchema.<Event>builder()
+            .setTopic(name + ".out")
+            .setKeySerializationSchema(new OrderId())
+            .setValueSerializationSchema(new Payload())
+            .build();
     return KafkaSink.<Event>builder()
         .setKafkaProducerConfig(clientProperties("producer."))
         .setProperty("transaction.timeout.ms", "60000") // Flink's default is more than a broker allows
@@ -125,6 +128,20 @@ public final class Main extends Peer {
               }
             });
     return client;
+  }
+
+  private static final class OrderId implements SerializationSchema<Event> {
+    @Override
+    public byte[] serialize(Event event) {
+      return event.key.substring(event.orderAt).getBytes(UTF_8);
+    }
+  }
+
+  private static final class Payload implements SerializationSchema<Event> {
+    @Override
+    public byte[] serialize(Event event) {
+      return event.payload;
+    }
   }
 
   /** With a backlog the job runs from its first event. Live load is sent only once the job runs. */
