@@ -1,11 +1,21 @@
 package main
 
 import (
+	"fmt"
 	"math"
+	"net/netip"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/google/pprof/profile"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/orderly/orderly/cmd/orderly/embedded"
 )
 
 func TestReport(t *testing.T) {
@@ -65,6 +75,113 @@ func TestEveryScenarioIsListed(t *testing.T) {
 	for _, name := range names {
 		if scenarios[name] == nil || len(names) != len(scenarios) {
 			t.Fatalf("%s does not match the scenarios at %s", everyScenario, name)
+		}
+	}
+}
+
+func TestOnlyAndTryChooseContenders(t *testing.T) {
+	for _, c := range []struct {
+		flags flags
+		want  string
+	}{
+		{flags{}, "in-place flink"},
+		{flags{Only: []string{"orderly"}}, "in-place"},
+		{flags{Only: []string{"peers", "to-topic"}}, "to-topic flink"},
+		{flags{Only: []string{"flink"}, Try: []string{"flink", "streams a=1", "flink a=2"}}, "flink flink+a=2"},
+	} {
+		var got []string
+		for _, one := range []contender{inPlace(), toTopic().onRequest(), flink()} {
+			for _, variant := range c.flags.variants(one) {
+				got = append(got, strings.Join(append([]string{variant.name}, variant.tuning[len(one.tuning):]...), "+"))
+			}
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%+v runs %v, want %s", c.flags, got, c.want)
+		}
+	}
+}
+
+func TestSharesCountOnlyTheStagesSamples(t *testing.T) {
+	sample := func(stage, goroutine string, n int64) *profile.Sample {
+		return &profile.Sample{Value: []int64{n}, Label: map[string][]string{stageLabel: {stage}, goroutineLabel: {goroutine}}}
+	}
+	got := shares([]*profile.Sample{
+		sample("a", "fetcher", 1), sample("a", "lane 1", 2), sample("b", "fetcher", 50), sample("a", "lane 1", 1), {Value: []int64{9}},
+	}, "a")
+	if want := []goroutineShare{{"lane 1", 75}, {"fetcher", 25}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestARecordLagsFromWhenItIsDueUntilItIsCommitted(t *testing.T) {
+	var samples []sample
+	for i, committed := range []int64{0, 0, 1, 3} {
+		samples = append(samples, sample{at: time.UnixMicro(int64(10 * i)), offsets: []int64{committed}})
+	}
+	got := lagChanges(samples, [][]stamp{{{offset: 0, due: 3}, {offset: 2, due: 8}}})
+	if want := []float64{0, 2, -1, -1, 0}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func embeddedRig(t *testing.T, use func(*rig) error) error {
+	t.Helper()
+	broker, err := embedded.Start()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer broker.Close()
+	return (&rig{prefix: "test", dir: t.TempDir()}).on(t.Context(), broker.ListenAddrs()[0], nil, use)
+}
+
+func TestTheLinkDelaysRequestsAndNamesItselfAsTheBroker(t *testing.T) {
+	const roundTrip = 40 * time.Millisecond
+	err := embeddedRig(t, func(r *rig) error {
+		via, err := startLink(t.Context(), netip.MustParseAddrPort(r.Brokers), roundTrip)
+		if err != nil {
+			return err
+		}
+		client, err := kgo.NewClient(kgo.SeedBrokers(via))
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		for range 2 { // the first also opens the connection
+			began := time.Now()
+			answer, err := kmsg.NewPtrMetadataRequest().RequestWith(t.Context(), client.SeedBrokers()[0])
+			if err != nil {
+				return err
+			}
+			took := time.Since(began)
+			if named := fmt.Sprintf("%s:%d", answer.Brokers[0].Host, answer.Brokers[0].Port); named != via || took < roundTrip {
+				t.Errorf("after %v the answer names %s; the link is %s", took, named, via)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAWrongOutputGivesNoFigure(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("needs /proc")
+	}
+	for fault, duplicates := range map[string]float64{"": 0, "was repeated": 0.1} {
+		err := embeddedRig(t, func(r *rig) error {
+			w := r.paced(2000, time.Second/2)
+			w.KeyByOrder, w.Disorder, w.Duplicates = true, 0, duplicates
+			// Its output is its source, so it passes every duplicate on.
+			nothing := contender{output: ".source", commands: stages()}
+			f, err := r.measure(t.Context(), "case", 1, entry{nothing, w, live, timeLatency})
+			if measured := f[0].of(p99) > 0; measured != (fault == "") {
+				t.Errorf("with the fault %q the figures are %v", fault, f[0])
+			}
+			return err
+		})
+		if (err == nil) != (fault == "") || err != nil && !strings.Contains(err.Error(), fault) {
+			t.Errorf("got %v, want the fault %q", err, fault)
 		}
 	}
 }

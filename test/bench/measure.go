@@ -26,13 +26,18 @@ const (
 	compilerCPU metric = "of it compiling"
 	brokerCPU   metric = "broker µs/event"
 	harnessCPU  metric = "harness µs/event"
+	idleShare   metric = "% idle"
+	otherShare  metric = "% other work"
 	peakRSS     metric = "peak MiB/process"
 	eventBytes  metric = "bytes/event"
 	quotaShare  metric = "% of the quota"
 	stageShare  metric = "% of the stage's CPU"
 )
 
-var metrics = []metric{count, perSecond, lagSlope, maxLag, p50, p95, p99, coreShare, cpu, compilerCPU, brokerCPU, harnessCPU, peakRSS, eventBytes, quotaShare, stageShare}
+var metrics = []metric{
+	count, perSecond, lagSlope, maxLag, p50, p95, p99, coreShare, cpu, compilerCPU, brokerCPU, harnessCPU, idleShare, otherShare,
+	peakRSS, eventBytes, quotaShare, stageShare,
+}
 
 // figures is the outcome of one run, or the medians of several.
 type figures map[metric]float64

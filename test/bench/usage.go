@@ -41,9 +41,19 @@ func readCPU(pid int, file string) (time.Duration, error) {
 	return time.Duration(ticks) * clockTick, err
 }
 
-// procNumbers adds up the given fields after the last marker in a file of /proc.
+// readIdle returns how long the machine's cores have had nothing to run, together.
+func readIdle() (time.Duration, error) {
+	const idleTime, waitTime = 3, 4
+	ticks, err := fileNumbers("/proc/stat", "cpu ", idleTime, waitTime)
+	return time.Duration(ticks) * clockTick, err
+}
+
 func procNumbers(pid int, file, marker string, fields ...int) (sum int64, err error) {
-	path := fmt.Sprintf("/proc/%d/%s", pid, file)
+	return fileNumbers(fmt.Sprintf("/proc/%d/%s", pid, file), marker, fields...)
+}
+
+// fileNumbers adds up the given fields after the last marker in a file.
+func fileNumbers(path, marker string, fields ...int) (sum int64, err error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return 0, err

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -21,7 +23,8 @@ type sample struct {
 	at                         time.Time
 	contender, broker, harness usage
 	compiling                  time.Duration // the part of the contender's CPU
-	offsets                    []int64       // of the output, by partition
+	idle                       time.Duration
+	offsets                    []int64 // of the output, by partition
 	total                      int64
 }
 
@@ -46,11 +49,12 @@ func (t *trial) sample() (sample, error) {
 	contender, err := readUsage(pids)
 	broker, brokerErr := readUsage(t.BrokerPids)
 	harness, harnessErr := readUsage([]int{os.Getpid()})
-	s := sample{at: time.Now(), contender: contender, broker: broker, harness: harness}
+	idle, idleErr := readIdle()
+	s := sample{at: time.Now(), contender: contender, broker: broker, harness: harness, idle: idle}
 	if t.jvm != nil {
 		s.compiling = t.jvm.compiling()
 	}
-	return s, errors.Join(err, brokerErr, harnessErr)
+	return s, errors.Join(err, brokerErr, harnessErr, idleErr)
 }
 
 // watch samples the output's offsets, which costs far less than reading it, and audits it once it looks complete.
@@ -154,6 +158,10 @@ func cost(from, to sample, events int64) figures {
 	}
 	if to.broker.cpu > 0 {
 		f[brokerCPU] = perEvent(to.broker.cpu - from.broker.cpu)
+		// What is left shows whether something else ran on the machine.
+		all := float64(runtime.NumCPU()) * perEvent(to.at.Sub(from.at))
+		f[idleShare] = math.Round(100 * perEvent(to.idle-from.idle) / all)
+		f[otherShare] = max(0, math.Round(100-100*(f[cpu]+f[brokerCPU]+f[harnessCPU])/all)-f[idleShare])
 	}
 	return f
 }
