@@ -20,8 +20,10 @@ type Event struct {
 	Origin []byte
 	// Tie orders the releases of an order that share a version. It is zero with dense versions.
 	Tie int64
-	// Era is zero until an operator lowers the order's version, and rises each time.
+	// Era is zero until an operator or a snapshot lowers the order's version, and rises each time.
 	Era int64
+	// Marks is what the format knows of the event, until its release.
+	Marks order.Marks
 	// Replayed is true, until its release, for an event that an operator has sent again.
 	Replayed bool
 	// Final marks an event that finishes its order.

@@ -4,6 +4,7 @@ import (
 	"strconv"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/state/order"
 )
 
 // Headers that Orderly adds to an event, after the source's own. HeaderTenant is always the first.
@@ -15,6 +16,7 @@ const (
 	HeaderTie        = "orderly.tie"
 	headerEra        = "orderly.era"
 	headerReplayed   = "orderly.replayed"
+	headerMarks      = "orderly.marks"
 	headerFinal      = "orderly.final"
 	headerKey        = "orderly.key"
 	HeaderSeed       = "orderly.seed"
@@ -71,6 +73,9 @@ func (e *Event) appendRareHeaders(dst []Header) []Header {
 	if e.Replayed {
 		dst = append(dst, Header{Key: headerReplayed, Value: yes})
 	}
+	if e.Marks != 0 {
+		dst = append(dst, Header{Key: headerMarks, Value: strconv.AppendUint(nil, uint64(e.Marks), 10)})
+	}
 	if e.Final {
 		dst = append(dst, Header{Key: headerFinal, Value: yes})
 	}
@@ -126,6 +131,12 @@ func (e *Event) Read(r *Record) bool {
 			}
 		case headerReplayed:
 			e.Replayed = true
+		case headerMarks:
+			marks, _, ok := formats.CutNumber(value, formats.EndOfText)
+			if !ok {
+				return false
+			}
+			e.Marks = order.Marks(marks)
 		case headerFinal:
 			e.Final = true
 		case headerNewRoute:

@@ -3,6 +3,8 @@ package codecs
 import (
 	"slices"
 	"strings"
+
+	"github.com/orderly/orderly/internal/envelopes"
 )
 
 // HeaderOldKey has, on the order-keyed topic of a migration, the key that the record would have had on the old topic.
@@ -11,6 +13,9 @@ const HeaderOldKey = "orderly.old-key"
 // NeedsOldKey reports whether the selectors read something from a record's key that the order id does not say.
 func (s Schema) NeedsOldKey() bool {
 	s = s.WithDefaults()
+	if format := envelopes.Named(s.Format); format != nil && format.ReadsKey && s.OrderField == envelopes.Rule {
+		return true
+	}
 	places := strings.Split(s.OrderField, ",")
 	places = slices.DeleteFunc(places, func(place string) bool { return strings.TrimSpace(place) == "@key" })
 	places = append(places, s.TenantField, s.VersionField, s.EventIDField, s.TypeField)

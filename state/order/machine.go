@@ -27,6 +27,8 @@ type Rules struct {
 	First uint64
 	// ByID makes a repeated id a duplicate, whatever its digest.
 	ByID bool
+	// LongReplays keeps every increasing event's print, for a producer that may send more again than a row remembers.
+	LongReplays bool
 }
 
 // Event is what the rules need to know of an event.
@@ -42,6 +44,7 @@ type Event struct {
 	Rival       uint64
 	RivalDigest uint32
 	Final       bool
+	Marks       Marks
 	Source      Source
 	// Replayed is true for an event that an operator has sent again from the quarantine.
 	Replayed bool
@@ -155,7 +158,7 @@ func (r Rules) judge(s *State, e *Event) Verdict {
 	}
 	first, repeated := s.find(e)
 	switch {
-	case repeated && r.Mode == Increasing && e.Digest == 0:
+	case repeated && r.Mode == Increasing && (e.Digest == 0 || e.Marks&Inferred != 0):
 		return s.judgeSameBytes(e)
 	case repeated:
 		return r.judgeRepeat(first, e)
@@ -167,6 +170,8 @@ func (r Rules) judge(s *State, e *Event) Verdict {
 	switch ahead := versions.Compare(e.Version, s.Version); {
 	case ahead > 0:
 		return Release
+	case ahead < 0 && s.outruns(e):
+		return s.judgePlace(e)
 	case ahead < 0 || s.tied == 0: // the version that an order was lowered to is over
 		return Stale
 	default:
@@ -256,18 +261,24 @@ func (r Rules) release(s *State, e Event, now int64) {
 		if !bytes.Equal(e.Version, s.Version) {
 			s.tied = 0
 		}
+		if versions.Compare(e.Version, s.Version) < 0 {
+			s.Era++ // so that sinks rank it above the higher version
+		}
 		s.tied++
 	}
 	s.spill, s.doubt = Print{}, false
 	if e.Fingerprint != 0 {
 		// Any other event that leaves the row is below the order's version, which refuses it.
-		if s.seen.len() == Remembered && (r.Mode == Arrival || s.tied > Remembered || s.Era > 0) {
+		if s.seen.len() == Remembered && (r.Mode == Arrival || s.tied > Remembered || s.Era > 0 || r.LongReplays && r.Mode == Increasing) {
 			s.spill, s.Spilled = s.seen.at(0), true
 		}
 		s.seen.add(Print{e.Fingerprint, e.Digest})
 	}
 	s.Version, s.Floor, s.Final, s.Source, s.ReleasedAt = e.Version, 0, e.Final, e.Source, now/1000
 	s.NewRoute = e.NewRoute
+	if e.Marks&Snapshot != 0 {
+		s.Floor = afterSnapshot
+	}
 }
 
 // movesWith reports whether e comes from another partition of the same topic than the last release.

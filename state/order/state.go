@@ -27,7 +27,8 @@ type State struct {
 	// Version is the last released, in canonical form, or empty.
 	Version []byte
 	Tie     int64
-	// Floor is the version that a skip went on to, until that is released.
+	// Floor is the version that a skip went on to, until that is released. Only dense versions have skips: with
+	// increasing ones it is afterSnapshot or zero.
 	Floor uint64
 	// Held counts the events that wait for a missing version.
 	Held int
@@ -45,7 +46,7 @@ type State struct {
 	Alone bool
 	// Spilled is true once the order has had a [State.Spill].
 	Spilled bool
-	// Era is zero until an operator lowers the order's version, and rises each time.
+	// Era is zero until an operator or a snapshot lowers the order's version, and rises each time.
 	Era int64
 
 	// doubt is set by an [Unproven] verdict, until the next release.

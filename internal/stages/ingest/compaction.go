@@ -44,7 +44,7 @@ func checkCompaction(ctx context.Context, c intake.Config, cluster *kafka.Cluste
 	const remedy = "Set its cleanup.policy to delete; what Kafka has already removed stays lost"
 	unproven := fmt.Errorf("topic %s %w, so Kafka removes an event, read or not, once a later one has its key. %s. "+
 		"If it is keyed by order and each event has the order's whole state, give --newest-suffices", topic.Name, ErrCompacted, remedy)
-	changeStream := c.Tombstones == "skip" && c.Rules().Mode != order.Dense
+	changeStream := c.WithDefaults().Tombstones == "skip" && c.Rules().Mode != order.Dense
 	if !c.NewestSuffices && !changeStream {
 		return 0, unproven
 	}

@@ -4,14 +4,16 @@ import (
 	"encoding/binary"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/state/order"
 )
 
-// A record's Selected has the lengths of an event's origin, order, tenant, version and id, whether it is final, and
-// then those five. So the payload is parsed once, and not on the goroutine of its lane.
+// A record's Selected has the lengths of an event's origin, order, tenant, version and id, whether it is final, its
+// marks, and then those five. So the payload is parsed once, and not on the goroutine of its lane.
 const (
 	selectedFields = 5
 	selectedFinal  = 2 * selectedFields
-	selectedHead   = selectedFinal + 1
+	selectedMarks  = selectedFinal + 1
+	selectedHead   = selectedMarks + 1
 )
 
 // Select is the source's pipeline.Stream.Select. It leaves a refused or replayed record to be parsed by its handler.
@@ -19,9 +21,10 @@ func (s *Source) Select(dst []byte, r *codecs.Record) []byte {
 	start := len(dst)
 	dst = append(dst, make([]byte, selectedHead)...)
 	e := codecs.Event{Origin: dst[len(dst):]}
-	if s.Parser.Parse(r, &e) != nil || e.Replayed {
+	if s.Parser.Parse(r, &e) != nil || e.Replayed || r.Value == nil {
 		return dst[:start]
 	}
+	dst[start+selectedMarks] = byte(e.Marks)
 	if e.Final {
 		dst[start+selectedFinal] = 1
 	}
@@ -59,11 +62,12 @@ func (s *Source) parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
 	*e = codecs.Event{}
 	e.Origin, e.Order, e.Tenant, e.Version, e.ID = found.next(), found.next(), found.next(), found.next(), found.next()
 	e.Final, e.Payload, e.Headers = r.Selected[selectedFinal] == 1, r.Value, r.Headers
+	e.Marks = order.Marks(r.Selected[selectedMarks])
 	return nil
 }
 
 // Identify is [codecs.Parser.Identify], from what Select found if there is that.
-func (s *Source) Identify(r *codecs.Record) (order, tenant []byte) {
+func (s *Source) Identify(r *codecs.Record) (id, tenant []byte) {
 	if r.Selected == nil {
 		return s.Parser.Identify(r)
 	}

@@ -15,6 +15,7 @@ func TestASelectedRecordGivesTheEventThatParsingDoes(t *testing.T) {
 		{FinalTypes: []string{"done"}},
 		{TenantField: codecs.None, EventIDField: codecs.None, Versions: order.Arrival},
 		{OrderField: "@key", Versions: order.Increasing},
+		{Format: "debezium"},
 	} {
 		source, err := Of(&topology.Source{Topic: "s", Schema: schema})
 		if err != nil {
@@ -25,6 +26,7 @@ func TestASelectedRecordGivesTheEventThatParsingDoes(t *testing.T) {
 			`{"tenant_id":7,"order_id":"\u00e9\n","version":"2e1","event_id":"e","type":"done"}`,
 			`{"tenant_id":"t","order_id":"o","version":"2026-01-02 03:04:05"}`,
 			`{"tenant_id":"t","version":1}`, `{`,
+			`{"op":"r","after":{"id":1},"source":{"lsn":5}}`,
 		} {
 			for _, replay := range []bool{false, true} {
 				r := codecs.Record{Position: codecs.Position{Topic: "s", Offset: 9}, Key: []byte("k"), Value: []byte(value), Headers: []codecs.Header{{Key: "h"}}}
@@ -45,7 +47,7 @@ func TestASelectedRecordGivesTheEventThatParsingDoes(t *testing.T) {
 			}
 		}
 	}
-	if selected != 9 {
+	if selected != 10 {
 		t.Errorf("%d records were selected", selected)
 	}
 }
@@ -53,7 +55,7 @@ func TestASelectedRecordGivesTheEventThatParsingDoes(t *testing.T) {
 // A field that the parser fills must also go through Select, or a fetched record would lose it.
 func TestSelectKnowsEveryFieldOfAnEvent(t *testing.T) {
 	known := map[string]bool{
-		"Origin": true, "Order": true, "Tenant": true, "Version": true, "ID": true, "Final": true, "Payload": true, "Headers": true,
+		"Origin": true, "Order": true, "Tenant": true, "Version": true, "ID": true, "Final": true, "Marks": true, "Payload": true, "Headers": true,
 		"Replayed": true, "Key": true, "original": true, // only in replays, which are not selected
 		"Tie": true, "Era": true, "NewRoute": true, "Handover": true, "Seed": true, // set after parsing
 	}

@@ -135,7 +135,7 @@ func (s *Sequencer) stepOf(c *pipeline.Context, e *codecs.Event) order.Event {
 	}
 	source := order.Source{Partition: origin.Partition, Offset: origin.Offset, Millis: origin.Timestamp.UnixMilli()}
 	return order.Event{
-		Version: e.Version, Fingerprint: e.Fingerprint(), Digest: e.Digest(), Final: e.Final,
+		Version: e.Version, Fingerprint: e.Fingerprint(), Digest: e.Digest(), Final: e.Final, Marks: e.Marks,
 		Source: source, Replayed: e.Replayed, NewRoute: e.NewRoute, Handover: e.Handover,
 	}
 }
@@ -181,7 +181,7 @@ func (s *Sequencer) release(c *pipeline.Context, state *order.State, e codecs.Ev
 		c.Count(CountCoalesced)
 		return
 	}
-	e.Tie, e.Era, e.Replayed = state.Tie, state.Era, false
+	e.Tie, e.Era, e.Replayed, e.Marks = state.Tie, state.Era, false, 0
 	if e.Version == nil {
 		e.Version = []byte(string(state.Version)) // a copy keeps state off the heap
 	}

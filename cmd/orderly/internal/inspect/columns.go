@@ -1,126 +1,132 @@
 package inspect
 
 import (
-	"maps"
 	"slices"
 	"strings"
-	"unicode"
-
-	"github.com/go-faster/jx"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/envelopes"
+	"github.com/orderly/orderly/internal/payloads"
 	"github.com/orderly/orderly/internal/selectors"
 )
 
-const (
-	maxPlaces = 500
-	maxDepth  = 6
-)
-
-// column is what one selector finds in each record, with "" for nothing.
+// column is what one selector finds in each record.
 type column struct {
+	label
 	selector string
-	// name is the selector's first place in lower case, with only letters and digits; leaf is its last part.
-	name, leaf        string
-	depth             int
-	values            []string
-	present, distinct int
+	// values has an index into texts for each record, and 0 for nothing. They are numbered as they first come, so
+	// two columns that group the records alike have equal values.
+	values  []int32
+	texts   []string
+	present int
+
+	numbers map[string]int32
 }
 
-// columnsOf reads selectors as a pipeline would. They must be valid.
-func columnsOf(records []codecs.Record, texts ...string) []*column {
-	fields, columns := make([]selectors.Field, len(texts)), make([]*column, len(texts))
-	for i, selector := range texts {
-		first, _, _ := strings.Cut(selector, ",")
-		fields[i] = selectors.Field{Selector: selector, Optional: true}
-		columns[i] = &column{
-			selector: selector, name: plain(first), leaf: plain(first[strings.LastIndexAny(first, ".:")+1:]),
-			depth: strings.Count(first, "."), values: make([]string, len(records)),
-		}
+func newColumn(selector string, l label) *column {
+	return &column{label: l, selector: selector, texts: []string{""}, numbers: map[string]int32{"": 0}}
+}
+
+// add appends the next record's text.
+func (c *column) add(text []byte) {
+	number, known := c.numbers[string(text)]
+	if !known {
+		number = int32(len(c.texts))
+		c.texts = append(c.texts, string(text))
+		c.numbers[c.texts[number]] = number
+	}
+	c.values = append(c.values, number)
+	if number != 0 {
+		c.present++
+	}
+}
+
+func (c *column) text(row int) string { return c.texts[c.values[row]] }
+
+func (c *column) distinct() int { return len(c.texts) - 1 }
+
+// ruled reports whether the column is what a format's rule finds.
+func (c *column) ruled() bool { return c.selector == envelopes.Rule }
+
+// columnsOf reads places as a pipeline would. Their selectors must be valid.
+func columnsOf(records []codecs.Record, decoder *payloads.Decoder, places ...*place) []*column {
+	fields, columns := make([]selectors.Field, len(places)), make([]*column, len(places))
+	for i, p := range places {
+		fields[i] = selectors.Field{Selector: p.selector, Optional: true, Integer: p.header && p.versionScore() > 0}
+		columns[i] = newColumn(p.selector, p.label)
 	}
 	extractor, _ := selectors.NewExtractor(fields...)
+	extractor = extractor.Using(decoder)
 	found := make([][]byte, len(fields))
 	for row := range records {
 		extractor.Extract(&records[row], found)
 		for i, text := range found {
-			columns[i].values[row] = string(text)
+			columns[i].add(text)
 		}
-	}
-	for _, c := range columns {
-		seen := map[string]bool{}
-		for _, value := range c.values {
-			if value != "" {
-				c.present, seen[value] = c.present+1, true
-			}
-		}
-		c.distinct = len(seen)
 	}
 	return columns
 }
 
-func plain(name string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			return unicode.ToLower(r)
+// agrees reports whether two columns group the records that both have in the same way.
+func (c *column) agrees(other *column) bool { return c.determines(other) && other.determines(c) }
+
+// determines reports whether each of c's values goes with at most one of the other's.
+func (c *column) determines(other *column) bool { return c.splitBy(other) == 0 }
+
+// splitBy counts c's values that go with several of the other's.
+func (c *column) splitBy(other *column) (split int) {
+	with := make([]int32, len(c.texts))
+	for row, value := range c.values {
+		switch second := other.values[row]; {
+		case value == 0 || second == 0 || with[value] == second || with[value] < 0:
+		case with[value] == 0:
+			with[value] = second
+		default:
+			with[value] = -1
+			split++
 		}
-		return -1
-	}, name)
+	}
+	return split
 }
 
-// places is a set of selectors.
-type places map[string]bool
+// covers reports whether c is in nearly all records that have the other.
+func (c *column) covers(other *column) bool {
+	var missing int
+	for row, value := range other.values {
+		if value != 0 && c.values[row] == 0 {
+			missing++
+		}
+	}
+	return 100*missing <= other.present
+}
 
-// selectorsIn returns a selector for each place that has text or a number in some record.
-func selectorsIn(records []codecs.Record) []string {
-	found := places{"@key": true}
-	for i := range records {
-		for _, h := range records[i].Headers {
-			if selectable(h.Key) {
-				found.add("@header:" + h.Key)
+// both returns the column of two selectors joined by @all.
+func both(a, b *column) *column {
+	var places []string
+	left, right := strings.Split(a.selector, ","), strings.Split(b.selector, ",")
+	for i, first := range left {
+		for j, second := range right {
+			if i == j || len(left) != len(right) {
+				places = append(places, "@all:"+strings.TrimPrefix(first, "@all:")+"+"+strings.TrimPrefix(second, "@all:"))
 			}
 		}
-		_ = found.walk("", jx.DecodeBytes(codecs.Unframe(records[i].Value)), 1) // a payload need not be JSON
 	}
-	var selectors []string
-	for _, place := range slices.Sorted(maps.Keys(found)) {
-		// A change event has its row in after, or for a delete only in before.
-		if outer, field, ok := strings.Cut("."+place, ".after."); ok && !strings.HasSuffix(outer, `\`) {
-			place += "," + (outer + ".before." + field)[1:]
-		} else if outer, field, ok := strings.Cut("."+place, ".before."); ok && found[(outer + ".after." + field)[1:]] {
-			continue
-		}
-		selectors = append(selectors, place)
+	c := newColumn(strings.Join(places, ","), b.label)
+	for row := range a.values {
+		c.add(envelopes.Join([]byte(a.text(row)), []byte(b.text(row))))
 	}
-	return selectors
+	return c
 }
 
-// selectable reports whether a name can stand in a selector, and that in a command.
-func selectable(name string) bool {
-	return name != "" && name[0] != '-' && len(name) < 200 && name == strings.TrimSpace(name) && !strings.Contains(name, ",") && cli.Text(name) == name
-}
-
-func (p places) add(place string) {
-	if len(p) < maxPlaces {
-		p[place] = true
+// spelled returns a column that has the texts of a format's rule, and a selector that can be shown or joined.
+func spelled(c *column, columns []*column) *column {
+	if !c.ruled() {
+		return c
 	}
-}
-
-var escaper = strings.NewReplacer(`\`, `\\`, ".", `\.`, "@", `\@`)
-
-// walk reads the next value, and adds the places in it if it is an object.
-func (p places) walk(prefix string, d *jx.Decoder, depth int) error {
-	if d.Next() != jx.Object || depth > maxDepth {
-		return d.Skip()
+	for _, other := range columns {
+		if !other.ruled() && slices.Equal(other.texts, c.texts) && slices.Equal(other.values, c.values) {
+			return other
+		}
 	}
-	return d.Obj(func(d *jx.Decoder, name string) error {
-		if !selectable(name) {
-			return d.Skip()
-		}
-		place := prefix + escaper.Replace(name)
-		if kind := d.Next(); kind == jx.String || kind == jx.Number {
-			p.add(place)
-		}
-		return p.walk(place+".", d, depth+1)
-	})
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +15,9 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/payloads"
 	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/state/order"
 )
 
@@ -25,7 +28,7 @@ const (
 
 // Command is the command's flags.
 type Command struct {
-	File    string           `arg:"" optional:"" help:"JSON Lines or one JSON array; - is standard input."`
+	File    string           `arg:"" optional:"" help:"JSON Lines, one JSON array or a dump of a topic, gzipped or not; - is standard input."`
 	Source  string           `placeholder:"TOPIC" help:"Read this topic's oldest records, in place of a file."`
 	Sample  int              `default:"100000" help:"Most events to look at."`
 	JSON    bool             `help:"Answer in JSON."`
@@ -33,6 +36,7 @@ type Command struct {
 	eventfile.Options
 
 	// These are the flags of [codecs.Schema] without their defaults: what is left out is suggested.
+	Format       string     `group:"Events" placeholder:"NAME" help:"Take the events to have this format, or none."`
 	TenantField  string     `group:"Events" placeholder:"PLACE" help:"Take the tenant from here, whatever would be suggested."`
 	OrderField   string     `group:"Events" placeholder:"PLACE" help:"Take the order id from here."`
 	VersionField string     `group:"Events" placeholder:"PLACE" help:"Take the version from here."`
@@ -40,12 +44,16 @@ type Command struct {
 	Versions     order.Mode `group:"Events" placeholder:"MODE" help:"Use this mode: dense, increasing or arrival."`
 	FirstVersion string     `group:"Events" placeholder:"N" help:"Use this first dense version: 0 or 1."`
 	Tombstones   string     `group:"Events" placeholder:"WHAT" help:"Do this with null values: quarantine or skip."`
+	Duplicates   string     `group:"Events" placeholder:"RULE" help:"Know duplicates by this: content or id."`
 }
 
 func (c *Command) given() codecs.Schema {
 	s := codecs.Schema{
 		TenantField: c.TenantField, OrderField: c.OrderField, VersionField: c.VersionField, EventIDField: c.EventIDField,
-		Versions: c.Versions, FirstVersion: c.FirstVersion, Tombstones: c.Tombstones,
+		Versions: c.Versions, FirstVersion: c.FirstVersion, Tombstones: c.Tombstones, Duplicates: c.Duplicates,
+	}
+	if c.Format != codecs.None {
+		s.Format = c.Format
 	}
 	if s.VersionField == codecs.None {
 		s.Versions = cmp.Or(s.Versions, order.Arrival)
@@ -70,47 +78,80 @@ type Answer struct {
 	Flags  []string      `json:"flags"`
 	Schema codecs.Schema `json:"schema"`
 	Notes  []string      `json:"notes"`
+	// Open has the choices that the sample does not settle. With any, the flags are only a guess.
+	Open []Choice `json:"open"`
 	// Partial is true when there are more events than were read.
 	Partial bool `json:"partial"`
 	Outcome
 }
 
-// Run runs the command. It changes nothing, so what would be held or quarantined is no failure.
+// Run runs the command. It has findings only when it is not sure of its flags.
 func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
+	decoder, err := codecs.NewDecoder(c.Cluster.Config)
+	if err != nil {
+		return err
+	}
+	progress := eventfile.Progress(streams)
+	defer progress("")
 	read := c.readFile
 	if c.Source != "" {
 		read = c.readTopic
 	}
-	records, partial, err := read(ctx, streams, cmp.Or(c.Sample, 100_000))
+	records, partial, err := read(ctx, streams.In, progress, cmp.Or(c.Sample, 100_000))
 	if err != nil {
 		return err
 	} else if len(records) == 0 {
 		return fmt.Errorf("%s has no events to look at", cmp.Or(c.Source, c.File))
 	}
-	a := Answer{Partial: partial}
-	a.Schema, a.Notes = suggest(records, c.given())
-	parser, err := a.Schema.Parser()
+	if err := fetchSchemas(records, decoder); err != nil {
+		return err
+	}
+	progress(fmt.Sprintf("studying %d events", len(records)))
+	st := suggest(records, c.given(), c.Format == "", decoder)
+	parser, err := st.schema.Using(decoder).Parser()
 	if err != nil {
 		return err
 	}
-	a.Flags, a.Outcome = flags(a.Schema), rehearse(parser, records)
+	progress(fmt.Sprintf("sequencing %d events", len(records)))
+	outcome := rehearse(parser, records)
+	st.review(outcome)
+	progress("")
+	a := Answer{Flags: flags(st.schema), Schema: st.schema, Notes: st.notes, Open: st.open, Partial: partial, Outcome: outcome}
 	if c.JSON {
-		return cli.JSON(streams, a)
+		err = cli.JSON(streams, a)
+	} else {
+		err = a.write(streams)
 	}
-	return a.write(streams)
+	if err == nil && len(a.Open) > 0 {
+		return cli.ErrFindings
+	}
+	return err
+}
+
+// fetchSchemas fails if the registry gives no answer, so that this is not taken for events without fields.
+func fetchSchemas(records []codecs.Record, decoder *payloads.Decoder) error {
+	for i := range records {
+		for _, decode := range []func(*codecs.Record) ([]byte, error){decoder.Value, decoder.Key} {
+			_, err := decode(&records[i])
+			if _, permanent := fault.Reason(err); err != nil && !permanent {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // readFile gives each record its line as its offset, and no topic.
-func (c *Command) readFile(_ context.Context, streams *cli.IO, limit int) (records []codecs.Record, partial bool, err error) {
-	events, err := c.Read(c.File, streams.In)
+func (c *Command) readFile(ctx context.Context, stdin io.Reader, progress func(string), limit int) (records []codecs.Record, partial bool, err error) {
+	events, err := c.Read(ctx, c.File, stdin, progress)
 	for _, e := range events[:min(len(events), limit)] {
-		records = append(records, codecs.Record{Position: codecs.Position{Offset: int64(e.Line)}, Value: e.Value})
+		records = append(records, e.Record())
 	}
 	return records, len(events) > limit, err
 }
 
 // readTopic reads from the start, where orders have their first versions.
-func (c *Command) readTopic(ctx context.Context, streams *cli.IO, limit int) (records []codecs.Record, partial bool, err error) {
+func (c *Command) readTopic(ctx context.Context, _ io.Reader, progress func(string), limit int) (records []codecs.Record, partial bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	cluster, err := kafka.Dial(ctx, c.Cluster.Config)
@@ -137,8 +178,7 @@ func (c *Command) readTopic(ctx context.Context, streams *cli.IO, limit int) (re
 		start := starts[c.Source][p]
 		spans[p] = kafka.Span{From: start, To: min(start+max(int64(part*float64(end-start)), 1), end)}
 	}
-	streams.Progress("reading " + c.Source)
-	defer streams.Progress("")
+	progress("reading " + c.Source)
 	whole, err := cluster.Sample(ctx, c.Source, spans, sampleBytes, func(r *codecs.Record) { records = append(records, *r) })
 	for p := range spans {
 		partial = partial || part < 1 || !whole[p]
@@ -148,24 +188,36 @@ func (c *Command) readTopic(ctx context.Context, streams *cli.IO, limit int) (re
 	return records, partial, err
 }
 
-func flags(s codecs.Schema) []string {
-	args := []string{"--tenant-field", s.TenantField, "--order-field", s.OrderField}
-	if s.Versions != order.Arrival {
-		args = append(args, "--version-field", s.VersionField)
+// flags leaves out what a format or a default says already, but without a format it always names the fields.
+func flags(s codecs.Schema) (args []string) {
+	implied := codecs.Schema{Format: s.Format}.WithDefaults()
+	if s.Format == "" {
+		implied = codecs.Schema{FirstVersion: implied.FirstVersion, Tombstones: implied.Tombstones, Duplicates: implied.Duplicates}
 	}
-	args = append(args, "--event-id-field", s.EventIDField, "--versions", string(s.Versions))
-	if s.FirstVersion == "0" {
-		args = append(args, "--first-version", "0")
+	if s.Versions == order.Arrival {
+		implied.VersionField = s.VersionField
 	}
-	if s.Tombstones == "skip" {
-		args = append(args, "--tombstones", "skip")
+	for _, f := range []struct{ flag, value, implied string }{
+		{"--format", s.Format, ""},
+		{"--tenant-field", s.TenantField, implied.TenantField},
+		{"--order-field", s.OrderField, implied.OrderField},
+		{"--version-field", s.VersionField, implied.VersionField},
+		{"--event-id-field", s.EventIDField, implied.EventIDField},
+		{"--versions", string(s.Versions), string(implied.Versions)},
+		{"--first-version", s.FirstVersion, implied.FirstVersion},
+		{"--tombstones", s.Tombstones, implied.Tombstones},
+		{"--duplicates", s.Duplicates, implied.Duplicates},
+	} {
+		if f.value != f.implied {
+			args = append(args, f.flag, f.value)
+		}
 	}
 	return args
 }
 
 // shellWord quotes what a shell would act on, since the events' own field names end up in a pasted command.
 func shellWord(word string) string {
-	if strings.Trim(strings.ToLower(word), "abcdefghijklmnopqrstuvwxyz0123456789_-.,:@/") == "" {
+	if strings.Trim(strings.ToLower(word), "abcdefghijklmnopqrstuvwxyz0123456789_-.,:@/+") == "" {
 		return word
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
@@ -179,6 +231,12 @@ func (a *Answer) write(streams *cli.IO) error {
 	fmt.Fprintf(streams.Out, "Flags for `rekey` and `orderly run`:\n\n  %s\n\n", cli.Text(strings.Join(words, " ")))
 	for _, note := range a.Notes {
 		fmt.Fprintln(streams.Out, cli.Text(note))
+	}
+	if len(a.Open) > 0 {
+		fmt.Fprintln(streams.Out, "\nThese flags are only a guess. The sample leaves open:")
+	}
+	for _, choice := range a.Open {
+		fmt.Fprintf(streams.Out, "  %s: %s\n", choice.Flag, cli.Text(choice.Why))
 	}
 	fmt.Fprintf(streams.Out, "\nWith them: read %d, released %d, duplicates %d, held %d, quarantined %d, skipped %d; orders %d\n",
 		a.Read, a.Released, a.Duplicates, a.Held, a.Quarantined, a.Skipped, a.Orders)

@@ -17,21 +17,18 @@ import (
 )
 
 // events writes three events of each of twenty orders; n counts all events.
-func events(event func(order, version, n int) string) string {
-	var lines []string
-	for version := 1; version <= 3; version++ {
-		for order := range 20 {
-			lines = append(lines, event(order, version, len(lines)))
-		}
-	}
-	return strings.Join(lines, "\n")
+func events(event func(order, version, n int) string) string { return rounds(20, 3, event) }
+
+func answer(t *testing.T, stdin string, args ...string) inspect.Answer {
+	t.Helper()
+	return answerWith(t, cli.Done, stdin, args...)
 }
 
-func answer(t *testing.T, stdin string, args ...string) (a inspect.Answer) {
+func answerWith(t *testing.T, status int, stdin string, args ...string) (a inspect.Answer) {
 	t.Helper()
 	result := stagetest.Command[inspect.Command](t, stdin, append(args, "--json")...)
-	if err := json.Unmarshal([]byte(result.Out), &a); err != nil || result.Status != cli.Done {
-		t.Fatalf("%v: %+v", err, result)
+	if err := json.Unmarshal([]byte(result.Out), &a); err != nil || result.Status != status {
+		t.Fatalf("%v: status %d, %s%+v", err, result.Status, result.Err, a)
 	}
 	return a
 }
@@ -39,7 +36,7 @@ func answer(t *testing.T, stdin string, args ...string) (a inspect.Answer) {
 func TestSuggestsFlags(t *testing.T) {
 	debezium := func(o, v, n int) string {
 		row := func(v int) string {
-			return fmt.Sprintf(`{"id":%d,"store_id":%d,"customer_id":%d,"version":%d}`, 1000+o, o%3, o%7, v)
+			return fmt.Sprintf(`{"id":%d,"store_id":%d,"customer_id":%d,"version":%d}`, 1000+o, 1+o%3, o%7, v)
 		}
 		images := [...]string{"null", row(1), row(2), "null"}
 		return fmt.Sprintf(`{"before":%s,"after":%s,"source":{"version":"3.0.1.Final","lsn":%d,"txId":%d,"ts_ms":%d},"op":"%c"}`,
@@ -53,13 +50,12 @@ func TestSuggestsFlags(t *testing.T) {
 			return fmt.Sprintf(`{"event_id":"e%d","tenant_id":"t%d","order_id":"o%d","version":%d,"schema_version":1}`, n, o%3, o, v)
 		}, "--tenant-field tenant_id --order-field order_id --version-field version --event-id-field event_id --versions dense"},
 		"Debezium": {debezium,
-			"--tenant-field after.store_id,before.store_id --order-field after.id,before.id --version-field source.lsn --event-id-field none --versions increasing"},
+			"--format debezium --tenant-field after.store_id,before.store_id"},
 		"Debezium with schemas": {func(o, v, n int) string { return `{"schema":{"version":1},"payload":` + debezium(o, v, n) + `}` },
-			"--tenant-field payload.after.store_id,payload.before.store_id --order-field payload.after.id,payload.before.id " +
-				"--version-field payload.source.lsn --event-id-field none --versions increasing"},
+			"--format debezium --tenant-field payload.after.store_id,payload.before.store_id"},
 		"CloudEvents": {func(o, v, n int) string {
 			return fmt.Sprintf(`{"specversion":"1.0","id":"e%d","source":"/shop","subject":"o%d","time":"2024-05-01T10:00:%02dZ","data":{"cents":%d}}`, n, o, n, 100*v)
-		}, "--tenant-field none --order-field subject --version-field time --event-id-field id --versions increasing"},
+		}, "--format cloudevents"},
 		"Shopify": {func(o, v, _ int) string {
 			return fmt.Sprintf(`{"id":82098291194615%04d,"order_number":%d,"created_at":"2024-05-01T10:00:00-04:00","updated_at":"2024-05-01T10:0%d:00-04:00",`+
 				`"customer":{"id":%d},"total_price":"%d.00","line_items":[{"id":1}]}`, o, 1001+o, v/2, o%5, v)
@@ -105,7 +101,7 @@ func TestForetellsWhatRunDoes(t *testing.T) {
 }
 
 func TestGivenFlagsStand(t *testing.T) {
-	a := answer(t, troubled, "-", "--tenant-field", "none", "--versions", "increasing", "--sample", "3")
+	a := answerWith(t, cli.Findings, troubled, "-", "--tenant-field", "none", "--versions", "increasing", "--sample", "3")
 	if a.Schema.TenantField != "none" || a.Schema.VersionField != "version" || a.Released != 1 || a.Quarantined != 1 || !a.Partial {
 		t.Errorf("%+v", a)
 	}
@@ -134,7 +130,7 @@ func TestReadsATopicAndWritesNothing(t *testing.T) {
 	}
 	p.Produce(records...)
 	a := answer(t, "", p.Flags("--source", p.Source, "--tombstones", "skip")...)
-	want := "--tenant-field @key --order-field @header:ce_subject --version-field @header:ce_sequence --event-id-field @header:ce_id --versions dense --tombstones skip"
+	want := "--format cloudevents --tenant-field @key --versions dense --tombstones skip"
 	if strings.Join(a.Flags, " ") != want || a.Released != 60 || a.Skipped != 1 || a.Partial {
 		t.Errorf("%+v", a)
 	}

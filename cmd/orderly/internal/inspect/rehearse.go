@@ -94,7 +94,7 @@ func rehearse(parser *codecs.Parser, records []codecs.Record) Outcome {
 
 func (o *Outcome) offer(rules order.Rules, s *orderState, e *event) {
 	e.step = order.Event{
-		Version: e.Version, Fingerprint: e.Fingerprint(), Digest: e.Digest(),
+		Version: e.Version, Fingerprint: e.Fingerprint(), Digest: e.Digest(), Marks: e.Marks,
 		Source: order.Source{Partition: e.at.Partition, Offset: e.at.Offset, Millis: e.at.Timestamp.UnixMilli()},
 	}
 	if rival := s.held[versions.Number(e.Version)]; rival != nil {

@@ -7,165 +7,143 @@ import (
 	"strings"
 
 	"github.com/orderly/orderly/codecs"
-	"github.com/orderly/orderly/state/order"
+	"github.com/orderly/orderly/internal/envelopes"
+	"github.com/orderly/orderly/internal/payloads"
 )
 
-// studied is how many records the suggestion rests on.
-const studied = 5000
+// studied is the most records that a suggestion rests on.
+const studied = 200_000
 
-// study chooses selectors by the names of the fields, and by how their values behave.
+// Choice is something that the sample does not settle.
+type Choice struct {
+	// Flag is what settles it.
+	Flag string `json:"flag"`
+	Why  string `json:"why"`
+}
+
+// study chooses selectors. The names of fields nominate candidates, and each is tested on its values.
 type study struct {
-	records []codecs.Record
-	// columns are the places that most records have, and that are not yet chosen.
-	columns []*column
-	notes   []string
+	schema   codecs.Schema
+	decoder  *payloads.Decoder
+	envelope *envelope
+	records  []codecs.Record
+	columns  []*column
+	// taken are the columns that have been chosen.
+	taken []*column
+	notes []string
+	open  []Choice
 }
 
 // suggest fills in what the given schema leaves open, and says why.
-func suggest(records []codecs.Record, s codecs.Schema) (codecs.Schema, []string) {
-	st := &study{notes: []string{}}
-	var tombstones int
-	for _, r := range records {
-		if r.Value == nil {
-			tombstones++
-		} else if len(st.records) < studied {
-			st.records = append(st.records, r)
-		}
+func suggest(records []codecs.Record, given codecs.Schema, findFormat bool, decoder *payloads.Decoder) *study {
+	st := &study{schema: given, decoder: decoder, notes: []string{}, open: []Choice{}}
+	format := envelopes.Named(given.Format)
+	if findFormat {
+		format = recognise(records, decoder)
 	}
-	st.columns = slices.DeleteFunc(columnsOf(st.records, selectorsIn(st.records)...), func(c *column) bool { return 2*c.present <= len(st.records) })
-	cloudEvents := slices.ContainsFunc(st.columns, func(c *column) bool { return strings.HasSuffix(c.leaf, "specversion") })
-
-	orders := st.choose("Order id", &s.OrderField, func(c *column) float64 { return orderScore(c, cloudEvents) })
-	if orders == nil {
-		st.note("No field looks like an order id. Give --order-field: a dotted JSON path, @key or @header:NAME.")
-		return s.WithDefaults(), st.notes
+	if format != nil {
+		st.schema.Format = format.Name
+		st.note("The events have the format %s.", format.Name)
 	}
-	keys := slices.Clone(orders.values)
-	if tenants := st.choose("Tenant", &s.TenantField, func(c *column) float64 { return tenantScore(c, orders) }); tenants != nil {
-		for row, key := range keys {
-			if key != "" {
-				keys[row] = key + "\x00" + tenants.values[row]
-			}
-		}
-	} else if s.TenantField == "" {
-		s.TenantField = codecs.None
-		st.note("No field looks like a tenant, so order ids must be unique without one.")
+	st.admit(records, format)
+	st.columns = columnsOf(st.records, decoder, placesIn(st.records, decoder)...)
+	if orders := st.chooseOrder(); orders != nil {
+		tenants, keys := st.chooseTenant(orders)
+		st.chooseEventID(tenants, keys)
+		st.chooseVersion(keys)
 	}
-	if st.choose("Event id", &s.EventIDField, eventIDScore) == nil && s.EventIDField == "" {
-		s.EventIDField = codecs.None
-	}
-	st.chooseVersion(&s, keys)
-	if s.Tombstones == "" && tombstones > 0 {
-		st.note("%d records have a null value. If those only serve compaction, as Debezium's do, add --tombstones skip.", tombstones)
-	}
-	return s.WithDefaults(), st.notes
+	st.schema = st.schema.WithDefaults()
+	return st
 }
 
 func (st *study) note(format string, args ...any) {
 	st.notes = append(st.notes, fmt.Sprintf(format, args...))
 }
 
-// choose sets an empty selector to the column with the best score above zero, and returns the selector's column.
-func (st *study) choose(what string, selector *string, score func(*column) float64) *column {
-	if *selector == "" {
-		var best float64
-		for _, c := range st.columns {
-			// Among equals, the one that more records have, and then the one nearer the top.
-			if s := score(c); s > 0 {
-				s += float64(c.present)/float64(len(st.records))/2 - float64(c.depth)/100
-				if s > best {
-					best, *selector = s, c.selector
-				}
-			}
-		}
+// doubt leaves a choice open, for the first reason that is found.
+func (st *study) doubt(flag, format string, args ...any) {
+	if !slices.ContainsFunc(st.open, func(c Choice) bool { return c.Flag == flag }) {
+		st.open = append(st.open, Choice{flag, fmt.Sprintf(format, args...)})
 	}
-	if *selector == "" || *selector == codecs.None {
+}
+
+// read returns the column of a selector that was not discovered.
+func (st *study) read(selector string) *column {
+	return columnsOf(st.records, st.decoder, &place{selector: selector})[0]
+}
+
+// given returns the column of a selector that the user has chosen, or nil for none.
+func (st *study) given(selector string, ruled func(*envelope) *column) *column {
+	if selector == codecs.None {
 		return nil
+	} else if selector == envelopes.Rule && st.envelope != nil {
+		return ruled(st.envelope)
 	}
-	st.columns = slices.DeleteFunc(st.columns, func(c *column) bool { return c.selector == *selector })
-	c := columnsOf(st.records, *selector)[0]
-	st.note("%s: %s is in %d of %d events, with %d different values.", what, c.selector, c.present, len(st.records), c.distinct)
-	return c
-}
-
-func (c *column) named(endings ...string) bool {
-	return slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(c.name, ending) })
-}
-
-func orderScore(c *column, cloudEvents bool) float64 {
-	repeats := 10*c.distinct < 9*c.present
-	row := c.leaf == "id" && (c.depth == 0 && !cloudEvents || c.named("afterid", "dataid", "payloadid", "objectid"))
-	switch {
-	case c.named("orderid", "orderuuid", "orderkey"):
-		return 9
-	case c.named("aggregateid", "entityid"), row && repeats:
-		return 7
-	case c.named("ordernumber", "orderno", "orderref", "order"), cloudEvents && c.named("subject"):
-		return 5
-	case row:
-		return 3
-	case c.named("id") && repeats && tenantScore(c, c) == 0:
-		return 2 + float64(c.distinct)/float64(c.present)/2
-	case c.selector == "@key":
-		return 1
-	}
-	return 0
-}
-
-func tenantScore(c, orders *column) float64 {
-	switch {
-	case c.named("tenantid", "tenant"):
-		return 9
-	case c.named("shopid", "shopdomain", "shop", "storeid", "store", "merchantid", "merchant", "sellerid", "seller", "organizationid", "orgid"):
-		return 5
-	case c.named("accountid", "account"):
-		return 3
-	case c.selector == "@key" && c.distinct < orders.distinct:
-		return 1
-	}
-	return 0
-}
-
-// eventIDScore is strict, since a field that two events share would drop one as a duplicate.
-func eventIDScore(c *column) float64 {
-	switch {
-	case c.named("eventid", "eventuuid") && 2*c.distinct > c.present:
-		return 9
-	case 5*c.distinct < 4*c.present:
-		return 0
-	case c.named("messageid", "webhookid", "deliveryid", "idempotencykey"):
-		return 5
-	case slices.Contains([]string{"id", "uuid", "headerceid"}, c.name):
-		return 3
-	}
-	return 0
-}
-
-func (st *study) chooseVersion(s *codecs.Schema, keys []string) {
-	var c *column
-	if s.Versions != order.Arrival {
-		c = st.choose("Version", &s.VersionField, func(c *column) float64 { return versionScore(c, trendOf(c, keys), s.Versions) })
-	}
-	if c == nil {
-		if s.Versions == "" {
-			s.Versions = order.Arrival
-			st.note("No field rises within each order, so events would be taken as they arrive, and only a repeated event id shows a duplicate.")
+	for _, c := range st.columns {
+		if c.selector == selector {
+			return c
 		}
-		return
 	}
-	t := trendOf(c, keys)
-	if t.dense(c) {
-		s.Versions = cmp.Or(s.Versions, order.Dense)
+	return st.read(selector)
+}
+
+// take records a choice.
+func (st *study) take(what string, selector *string, c *column) {
+	*selector, st.taken = c.selector, append(st.taken, c)
+	st.note("%s: %s is in %d of %d different events, with %d different values.", what, st.show(c), c.present, len(st.records), c.distinct())
+}
+
+// show names a column for people.
+func (st *study) show(c *column) string {
+	if !c.ruled() {
+		return c.selector
+	} else if same := spelled(c, st.columns); same != nil {
+		return "the format's own, here " + same.selector + ","
 	}
-	s.Versions = cmp.Or(s.Versions, order.Increasing)
-	if s.Versions == order.Dense && 10*t.fromZero > t.orders {
-		s.FirstVersion = cmp.Or(s.FirstVersion, "0")
+	return "the format's own"
+}
+
+// candidate is a column with its score.
+type candidate struct {
+	*column
+	score float64
+}
+
+// ranked returns the columns that are not taken and score above zero, the best first. Among equals that is the one
+// that more records have, and then the one nearer the top.
+func (st *study) ranked(score func(*column) float64, more ...candidate) []candidate {
+	list := slices.DeleteFunc(more, func(c candidate) bool { return 2*c.present <= len(st.records) })
+	for _, c := range st.columns {
+		if s := score(c); s > 0 && !slices.Contains(st.taken, c) {
+			list = append(list, candidate{c, s})
+		}
 	}
-	st.note("From one event of an order to the next it rises %d times, ties %d times and falls %d times.", t.rises, t.ties, t.falls)
-	if t.rises+t.ties+t.falls == 0 {
-		st.note("No order has two events here, so the version is a guess from the field's name.")
+	slices.SortStableFunc(list, func(a, b candidate) int {
+		return cmp.Or(cmp.Compare(b.score, a.score), cmp.Compare(b.present, a.present), cmp.Compare(a.depth, b.depth))
+	})
+	return list
+}
+
+// review doubts flags whose rehearsal has gone badly, whatever they rest on.
+func (st *study) review(o Outcome) {
+	flags := map[string]string{"order_id": "--order-field", "tenant": "--tenant-field", "version": "--version-field", "event_id": "--event-id-field"}
+	for _, kind := range o.Kinds {
+		field := strings.TrimSuffix(kind.Reason, "_missing")
+		switch {
+		case kind.Outcome != "quarantined":
+		case kind.Reason == "tombstone":
+			st.note("%d records have a null value. If those only serve compaction, add --tombstones skip.", kind.Events)
+		case flags[field] != "" && 20*kind.Events > o.Read:
+			st.doubt(flags[field], "%d of %d events have no value there. A selector can list several places, with commas.", kind.Events, o.Read)
+		case kind.Reason == "version_conflict" && 5*kind.Events > o.Read:
+			st.doubt("--order-field", "%d of %d events have the version of another, so the order id may merge orders; @all:A+B joins two fields.", kind.Events, o.Read)
+		}
 	}
-	if late := t.orders - t.fromZero - t.fromOne; s.Versions == order.Dense && late > 0 {
-		st.note("%d of %d orders lack their first version. If it has expired, --first-wait starts them at their lowest.", late, t.orders)
+	if lost := o.Held + o.Quarantined; len(st.open) == 0 && 2*lost > o.Read {
+		flag := "--versions"
+		if o.Quarantined > o.Held {
+			flag = "--order-field"
+		}
+		st.doubt(flag, "%d of %d events would be held or quarantined; the table says why.", lost, o.Read)
 	}
 }

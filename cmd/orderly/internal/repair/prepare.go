@@ -8,6 +8,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/envelopes"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/reasons"
@@ -113,6 +114,9 @@ func (d *connection) prepareEvent(j *job, payload []byte, released bool) (e code
 	}
 	if why := d.parser.Parse(&codecs.Record{Key: d.sourceKey(&old), Value: payload, Headers: old.Headers}, &e); why != nil {
 		return e, unusable(why)
+	}
+	if d.parser.EventIDField == envelopes.Rule {
+		e.ID = old.ID // it may be a digest of the payload
 	}
 	e.NewRoute, e.Handover, e.Replayed = old.NewRoute, old.Handover, old.Replayed
 	e.Origin, e.Tie, e.Era, e.Seed = old.Origin, old.Tie, old.Era, old.Seed

@@ -20,9 +20,9 @@ import (
 
 // outcome is what became of the events, as read back from the broker.
 type outcome struct {
-	released          []release
-	held, quarantined []finding
-	duplicates        int
+	released            []release
+	held, quarantined   []finding
+	duplicates, skipped int
 }
 
 type release struct {
@@ -41,8 +41,8 @@ func indexOf(r *codecs.Record) int {
 	return index
 }
 
-func (c *Command) collect(ctx context.Context, cluster *kafka.Cluster, duplicates int) (*outcome, error) {
-	o := &outcome{duplicates: duplicates}
+func (c *Command) collect(ctx context.Context, cluster *kafka.Cluster, duplicates, skipped int) (*outcome, error) {
+	o := &outcome{duplicates: duplicates, skipped: skipped}
 	records, err := topology.Open(ctx, cluster, c.Name)
 	if err != nil {
 		return nil, err

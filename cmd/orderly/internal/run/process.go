@@ -14,11 +14,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/zeebo/xxh3"
 
 	"github.com/orderly/orderly/cmd/orderly/embedded"
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/eventfile"
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/selectors"
 	"github.com/orderly/orderly/internal/stages/sequencer"
@@ -35,7 +37,7 @@ const (
 	sourceTopic, outputTopic = "source", "output"
 	partitions               = 8
 	// indexHeader carries an event's place in the file through the pipeline.
-	indexHeader = "index"
+	indexHeader = "orderly.index"
 	// inMemory is the most bytes of events for which the broker needs no disk.
 	inMemory = 16 << 20
 	// sinkPatience is how long a sink may be down at the start, or reject everything. A stage would wait for ever.
@@ -43,7 +45,7 @@ const (
 )
 
 // process runs the real stages over the events.
-func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfile.Event) (*outcome, error) {
+func (c *Command) process(ctx context.Context, streams *cli.IO, progress func(string), events []eventfile.Event) (*outcome, error) {
 	dir, err := os.MkdirTemp("", "orderly-run-")
 	if err != nil {
 		return nil, err
@@ -64,18 +66,18 @@ func (c *Command) process(ctx context.Context, streams *cli.IO, events []eventfi
 	}
 	defer cluster.Close()
 	identity := c.identify(events)
-	streams.Progress(fmt.Sprintf("producing %d events", len(events)))
-	if err := c.produce(ctx, cluster, events, c.timestamp(identity)); err != nil {
+	if err := c.produce(ctx, cluster, progress, events, c.timestamp(identity)); err != nil {
 		return nil, err
 	}
 	group, err := c.open(ctx, stage, identity)
 	if err != nil {
 		return nil, err
 	}
-	if err := drain(ctx, streams, group, len(events)); err != nil {
+	if err := drain(ctx, progress, group, len(events)); err != nil {
 		return nil, err
 	}
-	return c.collect(ctx, cluster, int(group.Stages[1].Status().Counts[sequencer.CountDuplicates]))
+	duplicates, skipped := group.Stages[1].Status().Counts[sequencer.CountDuplicates], group.Stages[0].Status().Counts[intake.CountTombstones]
+	return c.collect(ctx, cluster, int(duplicates), int(skipped))
 }
 
 // identify names a run to its sink, so that the same run can be repeated there and another is refused.
@@ -84,9 +86,13 @@ func (c *Command) identify(events []eventfile.Event) (identity [sha256.Size]byte
 		return identity
 	}
 	digest := sha256.New()
-	fmt.Fprintf(digest, "%v %q\n", c.Schema, c.Sink.Statement)
+	fmt.Fprintf(digest, "%s{%s %s %s %s %s %s %s %v %s %s} %q\n", c.Format, c.TenantField, c.OrderField, c.VersionField, c.EventIDField,
+		c.Versions, c.FirstVersion, c.TypeField, c.FinalTypes, c.Tombstones, c.Duplicates, c.Sink.Statement)
 	for _, e := range events {
 		fmt.Fprintf(digest, "%d %s\n", len(e.Value), e.Value)
+		if e.Dumped != nil {
+			fmt.Fprintf(digest, "%q\n", *e.Dumped)
+		}
 	}
 	return [sha256.Size]byte(digest.Sum(nil))
 }
@@ -113,32 +119,39 @@ func storage(events []eventfile.Event, dir string) []kfake.Opt {
 }
 
 // produce takes the events' values, so that the file's memory can go.
-func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, events []eventfile.Event, at time.Time) error {
+func (c *Command) produce(ctx context.Context, cluster *kafka.Cluster, progress func(string), events []eventfile.Event, at time.Time) error {
 	parser, err := c.Parser()
 	if err != nil {
 		return err
 	}
 	limit := 1 << 20
 	for _, e := range events {
-		limit = max(limit, len(e.Value)+2*selectors.MaxField)
+		r := e.Record()
+		limit = max(limit, formats.Size(r.Key, r.Value, r.Headers)+2*selectors.MaxField)
 	}
 	if _, err := cluster.Create(ctx, sourceTopic, partitions, 1, map[string]string{"max.message.bytes": strconv.Itoa(limit)}); err != nil {
 		return err
 	}
-	client, err := cluster.NewClient(kgo.ProducerBatchMaxBytes(int32(limit)), kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
+	client, err := cluster.NewClient(kgo.ProducerBatchMaxBytes(int32(limit)), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if err != nil {
 		return err
 	}
 	defer client.Close()
 	failure := kgo.AbortingFirstErrPromise(client)
 	for i, event := range events {
-		var e codecs.Event
-		parser.Parse(&codecs.Record{Value: event.Value}, &e) // the rekey reports what is wrong
+		if i%10_000 == 0 {
+			progress(fmt.Sprintf("of %d events: produced %d", len(events), i))
+		}
+		r := event.Record()
+		_, tenant := parser.Identify(&r) // the rekey reports what is wrong
+		if event.Dumped == nil && c.Format == "" {
+			r.Key = append([]byte{}, tenant...)
+		}
 		client.Produce(ctx, &kgo.Record{
-			Topic: sourceTopic, Key: append([]byte{}, e.Tenant...), Value: event.Value, Timestamp: at,
-			Headers: []codecs.Header{{Key: indexHeader, Value: strconv.AppendInt(nil, int64(i), 10)}},
+			Topic: sourceTopic, Partition: int32(xxh3.Hash(tenant) % partitions), Key: r.Key, Value: r.Value, Timestamp: at,
+			Headers: append(r.Headers, codecs.Header{Key: indexHeader, Value: strconv.AppendInt(nil, int64(i), 10)}),
 		}, failure.Promise())
-		events[i].Value = nil
+		events[i].Value, events[i].Dumped = nil, nil
 	}
 	return errors.Join(client.Flush(ctx), failure.Err())
 }
@@ -165,7 +178,7 @@ func (c *Command) open(ctx context.Context, stage pipeline.Config, identity [sha
 }
 
 // drain runs the stages until each in turn has nothing left to do.
-func drain(ctx context.Context, streams *cli.IO, group *pipeline.Group, total int) error {
+func drain(ctx context.Context, progress func(string), group *pipeline.Group, total int) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var drainErr error
@@ -180,7 +193,7 @@ func drain(ctx context.Context, streams *cli.IO, group *pipeline.Group, total in
 	}, func(ctx context.Context) {
 		for wait.Sleep(ctx, 200*time.Millisecond) == nil {
 			count := func(stage int) int64 { return group.Stages[stage].Status().Counts["records"] }
-			streams.Progress(fmt.Sprintf("of %d events: rekeyed %d, sequenced %d, applied %d", total, count(0), count(1), count(2)))
+			progress(fmt.Sprintf("of %d events: rekeyed %d, sequenced %d, applied %d", total, count(0), count(1), count(2)))
 		}
 	})
 	if err := group.Run(ctx); err != nil {

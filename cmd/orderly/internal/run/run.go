@@ -22,7 +22,7 @@ import (
 
 // Command is the command's flags.
 type Command struct {
-	File   string `arg:"" help:"JSON Lines or one JSON array; - is standard input."`
+	File   string `arg:"" help:"JSON Lines, one JSON array or a dump of a topic, gzipped or not; - is standard input."`
 	Out    string `placeholder:"FILE" help:"Write the released events here, not to standard output."`
 	Report string `placeholder:"FILE" help:"Write the counts here, as JSON."`
 	Name   string `default:"orders" help:"The pipeline's name, which names a sink's table."`
@@ -57,30 +57,34 @@ func (c *Command) Validate() error {
 	return errors.Join(err, catalog.CheckName("--name", c.Name), c.timeouts().Check(c.Schema))
 }
 
-// Report is the counts of a run. The last four add up to the first.
+// Report is the counts of a run. The others add up to the first.
 type Report struct {
 	Read        int `json:"read"`
 	Released    int `json:"released"`
 	Duplicates  int `json:"duplicates"`
 	Held        int `json:"held"`
 	Quarantined int `json:"quarantined"`
+	// Skipped counts the tombstones, and a format's records that change no row.
+	Skipped int `json:"skipped,omitempty"`
 }
 
 // Run runs the command.
 func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
-	events, err := c.Read(c.File, streams.In)
-	if err != nil {
-		return err
+	c.Schema = c.WithDefaults()
+	progress := eventfile.Progress(streams)
+	var outcome *outcome
+	events, err := c.Read(ctx, c.File, streams.In, progress)
+	if err == nil {
+		outcome, err = c.process(ctx, streams, progress, events)
 	}
-	outcome, err := c.process(ctx, streams, events)
-	streams.Progress("")
+	progress("")
 	if ctx.Err() != nil {
 		return errors.New("stopped before the end, so nothing was written")
 	} else if err != nil {
 		return err
 	}
-	report := Report{len(events), len(outcome.released), outcome.duplicates, len(outcome.held), len(outcome.quarantined)}
-	if seen := report.Released + report.Duplicates + report.Held + report.Quarantined; seen != report.Read {
+	report := Report{len(events), len(outcome.released), outcome.duplicates, len(outcome.held), len(outcome.quarantined), outcome.skipped}
+	if seen := report.Released + report.Duplicates + report.Held + report.Quarantined + report.Skipped; seen != report.Read {
 		return fmt.Errorf("%d events went in and %d came out, so nothing was written; check that %s has room", report.Read, seen, os.TempDir())
 	}
 	if err := c.write(streams, outcome, report); err != nil {
@@ -95,8 +99,12 @@ func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 			fmt.Fprintf(streams.Err, "and %d more, on lines %s\n", len(list)-shown, lineList(events, list[shown:]))
 		}
 	}
-	fmt.Fprintf(streams.Err, "read %d, released %d, duplicates %d, held %d, quarantined %d\n",
+	counts := fmt.Sprintf("read %d, released %d, duplicates %d, held %d, quarantined %d",
 		report.Read, report.Released, report.Duplicates, report.Held, report.Quarantined)
+	if report.Skipped > 0 {
+		counts += fmt.Sprintf(", skipped %d", report.Skipped)
+	}
+	fmt.Fprintln(streams.Err, counts)
 	if report.Held+report.Quarantined > 0 {
 		return cli.ErrFindings
 	}
@@ -125,7 +133,7 @@ func (c *Command) write(streams *cli.IO, outcome *outcome, report Report) error 
 	lines := func(out io.Writer) error {
 		w := bufio.NewWriterSize(out, 1<<20)
 		for _, r := range outcome.released {
-			_, _ = w.Write(r.payload) // Flush has the error
+			_, _ = w.Write(oneLine(r.payload)) // Flush has the error
 			_ = w.WriteByte('\n')
 		}
 		return w.Flush()
@@ -140,6 +148,15 @@ func (c *Command) write(streams *cli.IO, outcome *outcome, report Report) error 
 		err = writeFile(c.Report, func(w io.Writer) error { return json.NewEncoder(w).Encode(report) })
 	}
 	return err
+}
+
+// oneLine takes the line breaks out of a dump's JSON.
+func oneLine(payload []byte) []byte {
+	var compact bytes.Buffer
+	if bytes.IndexByte(payload, '\n') < 0 || json.Compact(&compact, payload) != nil {
+		return payload
+	}
+	return compact.Bytes()
 }
 
 func writeFile(path string, fill func(io.Writer) error) error {

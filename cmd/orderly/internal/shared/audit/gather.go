@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
@@ -228,7 +229,7 @@ func (p *pass) describe(r *codecs.Record, k kind) fact {
 	f := p.factOf(&e, from, k)
 	f.millis = r.Timestamp.UnixMilli()
 	f.class = p.classOf(r, f.millis)
-	f.unusable, f.tombstone = refusal != nil, r.Value == nil && p.parser.Tombstones == "skip"
+	f.unusable, f.tombstone = refusal != nil, refusal != nil && refusal.Reason == reasons.Tombstone && p.parser.Tombstones == "skip"
 	f.identified = f.identified && !f.unusable
 	return f
 }

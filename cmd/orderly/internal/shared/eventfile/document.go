@@ -72,7 +72,7 @@ func (d *document) event(*jx.Decoder) error {
 	if err := json.Compact(compact, raw); err != nil {
 		return err
 	}
-	d.events = append(d.events, Event{d.lineAt(start), compact.Bytes()})
+	d.events = append(d.events, Event{Line: d.lineAt(start), Value: compact.Bytes()})
 	return nil
 }
 

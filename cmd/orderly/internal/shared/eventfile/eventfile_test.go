@@ -30,7 +30,7 @@ var forms = []struct{ name, records, text, want string }{
 
 func TestForms(t *testing.T) {
 	for _, c := range forms {
-		events, err := Options{c.records}.Read("-", strings.NewReader(c.text))
+		events, err := Options{c.records}.Read(t.Context(), "-", strings.NewReader(c.text), func(string) {})
 		var got []string
 		for _, e := range events {
 			got = append(got, fmt.Sprintf("%d:%s", e.Line, e.Value))
@@ -52,7 +52,7 @@ func TestLimits(t *testing.T) {
 	if err := os.Truncate(path, MaxFile+1); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := (Options{}).Read(path, nil); err == nil || !strings.Contains(err.Error(), "over 1 GiB") {
+	if _, err := (Options{}).Read(t.Context(), path, nil, nil); err == nil || !strings.Contains(err.Error(), "over 1 GiB") {
 		t.Errorf("a large file gives %v", err)
 	}
 	long := append([]byte("{}\n"), bytes.Repeat([]byte{'x'}, MaxEvent+1)...)
@@ -79,7 +79,7 @@ func FuzzParse(f *testing.F) {
 		}
 		line, lines := 1, bytes.Count(data, []byte{'\n'})+bytes.Count(data, []byte{'\r'})+1
 		for _, e := range events {
-			if e.Line < line || e.Line > lines || len(e.Value) == 0 || bytes.ContainsRune(e.Value, '\n') {
+			if e.Line < line || e.Line > lines || e.Dumped == nil && (len(e.Value) == 0 || bytes.ContainsRune(e.Value, '\n')) {
 				t.Fatalf("event %q is on line %d of %d, after line %d", e.Value, e.Line, lines, line)
 			}
 			line = e.Line
