@@ -47,8 +47,8 @@ type Config struct {
 	Standbys           int           `group:"Runtime" placeholder:"N" help:"Keep this many warm copies of each table partition on other instances, and let a new instance warm up before it takes partitions."`
 	Isolate            []int32       `group:"Runtime" placeholder:"PARTITION" help:"Give these partitions to this instance alone, and no others while another instance can take them."`
 
-	// FNV places keys as plain goka does, not as Java's murmur2 does. Set it for tables and topics that plain
-	// goka wrote.
+	// FNV places keys as plain goka does, not as Java's murmur2 does. A goka application needs it only if
+	// there are no rows or records to tell by at its first start.
 	FNV bool `kong:"-"`
 	// NoTopics runs a graph of Stateless inputs with no topic of its own and no transaction. There is then no
 	// quarantine: a record that fails for good blocks its partition.

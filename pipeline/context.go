@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"context"
 	"time"
 
 	"github.com/orderly/orderly/internal/formats"
@@ -24,6 +23,8 @@ type Context struct {
 	task    *lane.Task
 	session *session
 	held    Queue
+	// plain is set while a plain goka callback has the context.
+	plain *plainCall
 }
 
 // adapt returns a handler as the lanes call it, or nil for none.
@@ -54,9 +55,6 @@ func (c *Context) Fetched() bool { return c.task.Fetched() }
 
 // Now returns the time, which stays the same until the handler returns.
 func (c *Context) Now() time.Time { return c.task.Now() }
-
-// Context is cancelled when the record can no longer commit.
-func (c *Context) Context() context.Context { return c.task.Context() }
 
 // Fail ends the handler with err, as returning it would.
 func (c *Context) Fail(err error) { c.task.Effects.Fail(err) }
@@ -106,10 +104,6 @@ func (c *Context) Count(name string) { c.task.Count(name) }
 
 // Tally is Count at once, for what should show even though the handler fails.
 func (c *Context) Tally(name string) { c.session.stage.counters.Add(name) }
-
-// DeferCommit keeps the record unfinished, and its key busy, until the returned function is called.
-// An error given to it counts as the handler's.
-func (c *Context) DeferCommit() func(error) { return c.task.DeferCommit() }
 
 // Quarantine puts the record aside, whole, under a stable reason code, and returns the entry's id.
 // Unlike a permanent error it parks nothing: the handler goes on, and so do the key's later records.

@@ -11,7 +11,6 @@ import (
 	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/pipeline/internal/lane"
-	"github.com/orderly/orderly/pipeline/internal/topics"
 )
 
 var _ goka.Context = (*Context)(nil)
@@ -52,6 +51,7 @@ func (c *Context) SetValue(value any, options ...goka.ContextOption) {
 	if value == nil {
 		c.Fail(fault.Permanent(lane.ReasonUnencodable, errors.New("cannot set nil as a value; use Delete")))
 	}
+	c.requirePlaced()
 	c.SetRow(c.encode(c.tableCodec(), value))
 }
 
@@ -59,6 +59,18 @@ func (c *Context) SetValue(value any, options ...goka.ContextOption) {
 func (c *Context) Delete(options ...goka.ContextOption) {
 	c.refuseRowHeaders(options)
 	c.SetRow(nil)
+}
+
+// requirePlaced stops an application with a loop before a key gets two rows: one where its input came, and one where
+// Loopback sends it.
+func (c *Context) requirePlaced() {
+	set := c.session.stage.topics // a Tester has none
+	if set == nil || !set.HasCopy() || c.shape().layout.Goka.Loop == "" || !c.Fetched() || c.Placed(c.Record().Key) {
+		return
+	}
+	c.Fail(fault.Fatal(fmt.Errorf("the producers of %s do not place keys by %s, as Loopback does, so this key would have two rows. If they are goka's, "+
+		"run `orderly reset --group %s --name %s` and start with Config.FNV; or else pass the record on with Loopback, and keep its state there",
+		c.Record().Topic, set.Placement.Name, c.shape().group, c.shape().layout.Pipeline)))
 }
 
 func (c *Context) refuseRowHeaders(options []goka.ContextOption) {
@@ -78,7 +90,14 @@ func (c *Context) tableCodec() goka.Codec {
 // Emit encodes a value with its output's codec, and sends it.
 func (c *Context) Emit(topic goka.Stream, key string, value any, options ...goka.ContextOption) {
 	codec := c.shape().codecs[c.task.Output(string(topic))]
-	c.Send(string(topic), []byte(key), c.encode(codec, value), gokabridge.EmitHeaders(options))
+	c.emit(string(topic), key, c.encode(codec, value), options)
+}
+
+func (c *Context) emit(topic, key string, value []byte, options []goka.ContextOption) {
+	if defaults := c.session.stage.options.Headers; len(defaults) > 0 {
+		options = append([]goka.ContextOption{goka.WithCtxEmitHeaders(defaults)}, options...)
+	}
+	c.Send(topic, []byte(key), value, gokabridge.EmitHeaders(options))
 }
 
 // Loopback sends a value to the graph's goka.Loop.
@@ -87,41 +106,11 @@ func (c *Context) Loopback(key string, value any, options ...goka.ContextOption)
 	if loop == nil {
 		c.Fail(fault.Fatal(fmt.Errorf("graph %s has no goka.Loop", c.shape().group)))
 	}
-	c.Emit(goka.Stream(loop.Topic()), key, value, options...)
-}
-
-// Join returns the row under the record's Kafka key in a table of goka.Join, or nil.
-func (c *Context) Join(table goka.Table) any {
-	if c.session.host != nil {
-		return c.session.host.Join(table)
+	data, err := loop.Codec().Encode(value) // unlike Emit, goka leaves nil to the codec
+	if err != nil {
+		c.Fail(fault.Permanent(lane.ReasonUnencodable, err))
 	}
-	return c.foreignValue(c.foreign(table, true), c.task.Lane().Partition(), c.task.Record.Key)
-}
-
-// Lookup returns any row of a table of goka.Lookup, or nil.
-func (c *Context) Lookup(table goka.Table, key string) any {
-	if c.session.host != nil {
-		return c.session.host.Lookup(table, key)
-	}
-	f := c.foreign(table, false)
-	return c.foreignValue(f, c.session.stage.placement.Partition([]byte(key), f.Rows.Topic.Partitions), []byte(key))
-}
-
-func (c *Context) foreign(table goka.Table, join bool) *topics.Foreign {
-	var f *topics.Foreign
-	if set := c.session.stage.topics; set != nil { // a Tester has none
-		f = set.Foreign[string(table)]
-	}
-	if f == nil || !join && !f.Whole {
-		c.Fail(fault.Fatal(fmt.Errorf("graph %s has no goka.Join or goka.Lookup that allows this read of %s", c.shape().group, table)))
-	}
-	return f
-}
-
-func (c *Context) foreignValue(f *topics.Foreign, partition int32, key []byte) any {
-	row, err := f.Rows.Table(partition).Get(key)
-	c.task.Effects.MustRead(err)
-	return c.decode(c.shape().foreignCodecs[f.Rows.Topic.Name], row)
+	c.emit(loop.Topic(), key, data, options)
 }
 
 func (c *Context) decode(codec goka.Codec, data []byte) any {

@@ -74,8 +74,9 @@ func TestAGokaApplicationMovesOverWithItsTableAndOffsets(t *testing.T) {
 	running := p.Start(stagetest.Graph{Config: p.Config, Graph: plainCounter(p)})
 	feed() // a key that moved to another output partition would show as out of step
 	running.Stop()
-	p.Config.FNV = false
-	p.Start(stagetest.Graph{Config: p.Config, Graph: plainCounter(p)}).Failure("fnv", "Config.FNV")
+	p.Config.FNV = false // the first start has recorded it
+	p.Start(stagetest.Graph{Config: p.Config, Graph: plainCounter(p)})
+	feed()
 }
 
 func TestAnUnmodifiedGraphHasAllOfGoka(t *testing.T) {

@@ -69,7 +69,7 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 		if err, refused := gokabridge.NoteOf[error](edge); refused {
 			return nil, fmt.Errorf("graph %s: %w", s.group, err)
 		}
-		in := &Stream{Topic: edge.Topic(), Handle: callThroughGoka}
+		in := &Stream{Topic: edge.Topic(), Handle: callThroughGoka, callback: plainCallback}
 		if stream, ok := gokabridge.NoteOf[Stream](edge); ok {
 			in = &stream
 		}
@@ -82,6 +82,7 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 		return nil, fmt.Errorf("graph %s: %w", s.group, err)
 	}
 	s.layout.Main = s.main.Topic
+	s.describeForGoka()
 	s.layout.Inputs = append(s.layout.Inputs, topics.Input{Topic: catalog.RepairTopic(s.group)})
 	return s, nil
 }
@@ -158,6 +159,9 @@ func PlanFor(name string, graph *goka.GroupGraph, partitions int32, inputBytes i
 	s, err := shapeOf(name, graph)
 	if err != nil {
 		return Plan{}, err
+	}
+	if s.layout.Goka.Plain {
+		s.layout.KeepCopy()
 	}
 	needs := append(s.layout.Needs(partitions, inputBytes), catalog.SettingsNeed(name))
 	for i := range needs {

@@ -39,6 +39,7 @@ type session struct {
 	reader *kafka.Reader
 	// bridges run plain goka callbacks, by partition.
 	bridges map[int32]*gokabridge.Runner
+	plain   plainSession
 	// host is set when goka's own processor runs the handler.
 	host goka.Context
 	// lookup is set in a Tester, and stands in for the tables of joins and lookups.
@@ -74,6 +75,8 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 	}
 	defer s.shutdown.CancelHandlers()
 	writer.Annotate = s.annotate
+	st.announce(s.partitions)
+	defer st.topics.EndCopy()
 	offsets, err := s.restore(ctx)
 	if err != nil {
 		return err
@@ -103,6 +106,7 @@ func (st *Stage) outputs() (outputs []lane.Output) {
 		// With no topics there is no table. A handler that uses a row must be told that, and not that the row is too large.
 		return []lane.Output{{Partitions: 1, Limit: math.MaxInt32}}
 	}
+	outputs[lane.TableOutput].Limit = min(outputs[lane.TableOutput].Limit, st.topics.RowLimit())
 	return outputs
 }
 
@@ -118,6 +122,9 @@ func (s *session) restore(ctx context.Context) (offsets kafka.Offsets, err error
 		}
 	}
 	st.enter(lifecycle.Restoring, "")
+	if err := st.topics.BeginCopy(ctx, s.partitions, s.writer, st.flow, offsets); err != nil {
+		return nil, err
+	}
 	if err := st.topics.Restore(ctx, s.partitions); err != nil {
 		return nil, err
 	}
@@ -191,7 +198,7 @@ func (s *session) run(generation context.Context) error {
 // backgroundJobs run beside the lanes. An error from one ends the session.
 func (s *session) backgroundJobs() []func(context.Context) error {
 	st := s.stage
-	jobs := append(st.topics.Own.Upkeep(s.partitions, s.lanes.NoteHoldups), s.watch)
+	jobs := append(st.topics.Own.Upkeep(s.partitions, s.lanes.NoteHoldups), s.watch, st.topics.FollowCopy)
 	if len(s.partitions) > 0 {
 		jobs = append(jobs, s.fetch)
 	}
@@ -205,7 +212,7 @@ func (s *session) backgroundJobs() []func(context.Context) error {
 		jobs = append(jobs, s.sweep)
 	}
 	for _, table := range st.topics.Foreign {
-		jobs = append(jobs, table.Rows.Follow)
+		jobs = append(jobs, table.Follow)
 	}
 	return append(jobs, s.standbyJobs()...)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
@@ -27,16 +28,17 @@ var ErrNotRunning = errors.New("the stage is starting, stopping or rebalancing")
 
 // Stage is one instance of a graph. Instances with the same group share the partitions.
 type Stage struct {
-	shape     *shape
-	config    Config
-	log       *slog.Logger
-	placement kafka.Placement
-	flow      *kafka.Flow
-	monitor   *kafka.Monitor
+	shape   *shape
+	config  Config
+	log     *slog.Logger
+	options gokabridge.Options
+	flow    *kafka.Flow
+	monitor *kafka.Monitor
 
 	// Run sets these before it joins the group.
-	cluster *kafka.Cluster
-	topics  *topics.Set
+	cluster   *kafka.Cluster
+	topics    *topics.Set
+	placement kafka.Placement
 
 	state    lifecycle.Machine
 	counters stats.Counters
@@ -45,10 +47,14 @@ type Stage struct {
 	current atomic.Pointer[session]
 }
 
-// New checks a graph and its configuration. It does not connect.
-func New(config Config, graph *goka.GroupGraph) (*Stage, error) {
-	config, err := config.withDefaults()
+// New checks a graph and its configuration. It connects only for a goka application, to create its table.
+// Of goka's options it refuses those that replace its storage, its connections or the way it restores rows.
+func New(config Config, graph *goka.GroupGraph, options ...goka.ProcessorOption) (*Stage, error) {
+	taken, err := config.takeOptions(graph, options)
 	if err != nil {
+		return nil, err
+	}
+	if config, err = config.withDefaults(); err != nil {
 		return nil, err
 	}
 	shape, err := shapeOf(config.Name, graph)
@@ -58,18 +64,16 @@ func New(config Config, graph *goka.GroupGraph) (*Stage, error) {
 	if config.NoTopics && shape.needsTopics() {
 		return nil, fmt.Errorf("graph %s cannot run with Config.NoTopics: it has an output, a gate, or an input that is not Stateless", shape.group)
 	}
-	st := &Stage{shape: shape, config: config, log: config.Logger, placement: kafka.Murmur2}
+	st := &Stage{shape: shape, config: config, options: taken, log: config.Logger}
 	st.flow = kafka.NewFlow(config.TransactionTimeout)
 	st.monitor = kafka.NewMonitor(st.log.With("group", shape.group), config.SessionTimeout)
-	if config.FNV {
-		st.placement = kafka.FNV
-	}
+	st.prepareTable()
 	return st, nil
 }
 
 // Run is [New] and [Stage.Run].
-func Run(ctx context.Context, config Config, graph *goka.GroupGraph) error {
-	st, err := New(config, graph)
+func Run(ctx context.Context, config Config, graph *goka.GroupGraph, options ...goka.ProcessorOption) error {
+	st, err := New(config, graph, options...)
 	if err != nil {
 		return err
 	}
@@ -105,6 +109,7 @@ func (st *Stage) run(ctx context.Context) error {
 		return err
 	}
 	st.shape.adoptInputs()
+	st.placement = st.topics.Placement.Rule
 
 	member := &kafka.Member{
 		Cluster: st.cluster, Group: st.shape.group, Instance: self.id, Topics: st.topics.Subscribed(),
@@ -125,7 +130,7 @@ func (st *Stage) topicsConfig(dir string) topics.Config {
 	c := &st.config
 	return topics.Config{
 		Creation: catalog.Creation(c.Creation), Start: catalog.Point(c.Start), Retain: c.Retain, AcceptPartitions: c.AcceptPartitions,
-		FNV: c.FNV, NoTopics: c.NoTopics, Dir: dir, CacheBytes: c.CacheMiB << 20, Log: st.log,
+		Placement: st.givenPlacement(), NoTopics: c.NoTopics, Dir: dir, CacheBytes: c.CacheMiB << 20, Log: st.log,
 		Waiting:    func(topic string) { st.enter(lifecycle.WaitingForTopic, topic) },
 		BeforeRead: st.beforeRead,
 	}

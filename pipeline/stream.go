@@ -66,6 +66,8 @@ type Stream struct {
 	// Timer runs when a timer of [Context.SetTimer] fires, in order with its key's records. It fails as Handle does.
 	Timer Handler
 	Clock Clock
+
+	callback callbackKind
 }
 
 // Forward declares that for a record that Match accepts, Handle does nothing but send it unchanged to Topic. A batch
@@ -95,20 +97,25 @@ func (s Stream) Edge() goka.Edge {
 // Input is goka.Input for a callback that may run in parallel by key. To goka's own processor and tester
 // it is a plain goka.Input.
 func Input(topic goka.Stream, c goka.Codec, callback goka.ProcessCallback) goka.Edge {
-	return gokabridge.WithNote(goka.Input(topic, c, callback), Stream{Topic: string(topic), Handle: Callback(c, callback)})
+	return gokabridge.WithNote(goka.Input(topic, c, callback), Stream{Topic: string(topic), Handle: Callback(c, callback), callback: declaredCallback})
 }
 
-// Callback makes a handler of a goka callback. As in goka, a null value is passed over.
+// Callback makes a handler of a goka callback. As in goka, a null value is passed over unless goka.WithNilHandling
+// says otherwise.
 func Callback(decoder goka.Codec, callback goka.ProcessCallback) Handler {
 	return func(c *Context) error {
-		if c.Record().Value == nil {
+		options := &c.session.stage.options
+		if c.Record().Value == nil && options.NilHandling == goka.NilIgnore {
 			return nil
 		}
-		message, err := decoder.Decode(bytes.Clone(c.Record().Value))
-		if err != nil {
-			return fault.Permanent(lane.ReasonUndecodable, err)
+		var message any
+		if c.Record().Value != nil || options.NilHandling == goka.NilDecode {
+			var err error
+			if message, err = decoder.Decode(bytes.Clone(c.Record().Value)); err != nil {
+				return fault.Permanent(lane.ReasonUndecodable, err)
+			}
 		}
-		callback(c, message)
+		callback(options.Wrap(c), message)
 		return nil
 	}
 }

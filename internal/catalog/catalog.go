@@ -91,11 +91,15 @@ func Dial(ctx context.Context, c conn.Config, name string) (*Catalog, error) {
 // Stage is what a stage records at its first start.
 type Stage struct {
 	Group string `json:"group"`
-	// Placement is how keys are given partitions: murmur2 or fnv.
+	// Placement is how keys are given partitions: murmur2, fnv, or a hasher of the user's.
 	Placement string `json:"placement"`
 	// Table is the topic with the stage's rows and queues.
 	Table  string           `json:"table"`
 	Topics map[string]Topic `json:"topics"`
+	// Copy is set for a goka application, whose Table is then its [StateTopic].
+	Copy *Copy `json:"copy,omitempty"`
+	// OwnKeys is true if rows are under other keys than their records'.
+	OwnKeys bool `json:"own_keys,omitempty"`
 }
 
 // Topic is a topic as a stage first saw it.

@@ -39,7 +39,7 @@ func TestARunnerCallsEachKindOfCallbackOnTheGivenContext(t *testing.T) {
 		goka.Visitor("dump", note("visit")), goka.Persist(number), goka.Join("joined", number), goka.Lookup("looked", number))
 	var r Runner
 	call := func(topic string, value []byte) error {
-		return r.Call(t.Context(), graph, named{name: string(value)}, topic, value)
+		return r.Call(t.Context(), graph, goka.NilIgnore, named{name: string(value)}, topic, value)
 	}
 	visit := func(meta int64) error { return r.Visit(t.Context(), graph, named{name: "row"}, "dump", meta) }
 
@@ -66,7 +66,7 @@ func TestARunnerCallsEachKindOfCallbackOnTheGivenContext(t *testing.T) {
 }
 
 func TestARunnerReportsAGraphThatGokaRefuses(t *testing.T) {
-	if err := new(Runner).Call(t.Context(), goka.DefineGroup("empty"), nil, "a", nil); !errors.Is(err, ErrStart) {
+	if err := new(Runner).Call(t.Context(), goka.DefineGroup("empty"), goka.NilIgnore, nil, "a", nil); !errors.Is(err, ErrStart) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -27,70 +27,76 @@ var ErrStart = errors.New("cannot start goka's processor")
 //
 // The zero value is ready. Every call must pass the same graph, and a ctx whose end stops the processor.
 type Runner struct {
-	mu        sync.Mutex
+	mu sync.Mutex
+	// visits always passes over null values, which is how a visit learns that it has survived.
+	calls, visits host
+}
+
+// host is a goka.Processor, and the context of the record that it is running.
+type host struct {
 	processor *goka.Processor
 	group     *loneGroup
 	current   goka.Context
 }
 
-// Call decodes a value and runs the callback of its topic. As in goka, a nil value is passed over.
-func (r *Runner) Call(ctx context.Context, graph *goka.GroupGraph, c goka.Context, topic string, value []byte) error {
+// Call decodes a value and runs the callback of its topic. Every call must pass the same nulls.
+func (r *Runner) Call(ctx context.Context, graph *goka.GroupGraph, nulls goka.NilHandling, c goka.Context, topic string, value []byte) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err := r.prepare(ctx, graph, c); err != nil {
+	if err := r.calls.prepare(ctx, graph, nulls, c); err != nil {
 		return err
 	}
-	return r.feed(&sarama.ConsumerMessage{Topic: topic, Value: bytes.Clone(value)})
+	return r.calls.feed(&sarama.ConsumerMessage{Topic: topic, Value: bytes.Clone(value)})
 }
 
 // Visit runs a goka.Visitor once.
 func (r *Runner) Visit(ctx context.Context, graph *goka.GroupGraph, c goka.Context, name string, meta any) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err := r.prepare(ctx, graph, c); err != nil {
+	if err := r.visits.prepare(ctx, graph, goka.NilIgnore, c); err != nil {
 		return err
 	}
-	_ = r.processor.VisitAll(ctx, name, meta) // a failure stops the processor
-	// goka passes over a null value, so its mark shows that the processor survived the visit.
-	return r.feed(&sarama.ConsumerMessage{Topic: graph.InputStreams()[0].Topic()})
+	_ = r.visits.processor.VisitAll(ctx, name, meta) // a failure stops the processor
+	return r.visits.feed(&sarama.ConsumerMessage{Topic: graph.InputStreams()[0].Topic()})
 }
 
 // Undecodable reports whether a call failed because the input's codec refused the value.
 func Undecodable(err error) bool { return strings.Contains(err.Error(), "error decoding message") }
 
 // feed returns when goka has marked the message as consumed, or has stopped.
-func (r *Runner) feed(message *sarama.ConsumerMessage) error {
+func (h *host) feed(message *sarama.ConsumerMessage) error {
 	select {
-	case r.group.messages <- message:
-	case <-r.processor.Done():
+	case h.group.messages <- message:
+	case <-h.processor.Done():
 	}
 	select {
-	case <-r.group.marked:
+	case <-h.group.marked:
 		return nil
-	case <-r.processor.Done():
+	case <-h.processor.Done():
 	}
 	// goka stops for good at any failure, so the next record gets a new processor.
-	err := cmp.Or(r.processor.Error(), errors.New("goka stopped"))
-	r.processor = nil
+	err := cmp.Or(h.processor.Error(), errors.New("goka stopped"))
+	h.processor = nil
 	return err
 }
 
-func (r *Runner) prepare(ctx context.Context, graph *goka.GroupGraph, c goka.Context) error {
-	r.current = c
-	if r.processor != nil {
+func (h *host) prepare(ctx context.Context, graph *goka.GroupGraph, nulls goka.NilHandling, c goka.Context) error {
+	h.current = c
+	if h.processor != nil {
 		return nil
 	}
-	if err := r.start(ctx, graph); err != nil {
+	if err := h.start(ctx, graph, nulls); err != nil {
 		return fmt.Errorf("%w: %w", ErrStart, err)
 	}
 	return nil
 }
 
-func (r *Runner) start(ctx context.Context, graph *goka.GroupGraph) error {
+func (h *host) start(ctx context.Context, graph *goka.GroupGraph, nulls goka.NilHandling) error {
 	group := &loneGroup{messages: make(chan *sarama.ConsumerMessage), marked: make(chan struct{}, 1), ready: make(chan struct{})}
 	processor, err := goka.NewProcessor(nil, graph,
 		goka.WithLogger(log.New(io.Discard, "", 0)),
-		goka.WithContextWrapper(func(goka.Context) goka.Context { return r.current }),
+		goka.WithNilHandling(nulls),
+		goka.WithContextWrapper(func(goka.Context) goka.Context { return h.current }),
 		goka.WithConsumerGroupBuilder(func([]string, string, string) (sarama.ConsumerGroup, error) { return group, nil }),
 		goka.WithConsumerSaramaBuilder(SilentConsumer),
 		goka.WithProducerBuilder(func([]string, string, func() hash.Hash32) (goka.Producer, error) { return noProducer{}, nil }),
@@ -103,7 +109,7 @@ func (r *Runner) start(ctx context.Context, graph *goka.GroupGraph) error {
 	go func() { _ = processor.Run(ctx) }() // Error has the result
 	select {
 	case <-group.ready:
-		r.processor, r.group = processor, group
+		h.processor, h.group = processor, group
 		return nil
 	case <-processor.Done():
 		return cmp.Or(processor.Error(), context.Canceled)

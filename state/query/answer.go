@@ -50,6 +50,8 @@ type Order struct {
 	Appliers map[string]Delivery `json:"appliers,omitzero"`
 	// Output says the same of the topic of `rekey --to-topic`, if there is one.
 	Output Delivery `json:"output,omitempty"`
+	// Processors says, by group, what the users' own processors have of the order. Only a lookup fills it.
+	Processors map[string]Processing `json:"processors,omitempty"`
 	// Cursor, as [Filter.After], goes on after this order. Only a scan fills it.
 	Cursor string `json:"cursor,omitempty"`
 }

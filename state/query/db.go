@@ -43,6 +43,8 @@ type Config struct {
 
 	// Tables are the groups of the processors whose tables [DB.Table] reads.
 	Tables []string `kong:"-"`
+	// AllTables adds those of all the users' processors in the pipeline, whenever they start.
+	AllTables bool `kong:"-"`
 	// NoOrders leaves out what only questions about orders need: the stages' tables and the quarantine.
 	NoOrders bool `kong:"-"`
 	// Logger defaults to slog's.

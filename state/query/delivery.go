@@ -17,7 +17,7 @@ type reader struct {
 	table    *loaded
 	progress catalog.Progress
 
-	// The rest is for an applier. delivered is what an event is once the applier has committed it.
+	// delivered is what an event is once the reader has committed it.
 	delivered Delivery
 	coverage  catalog.Coverage
 }
@@ -114,27 +114,31 @@ func (s *snapshot) output(o *stored) Delivery {
 	}
 }
 
-// deliveries says what each applier has made of an order's last release, and asks Kafka where it must.
-func (db *DB) deliveries(ctx context.Context, s *snapshot, o *stored) (map[string]Delivery, error) {
-	states := map[string]Delivery{}
+// addDeliveries says what each applier and processor has made of an order's last release, and asks Kafka where it must.
+func (db *DB) addDeliveries(ctx context.Context, s *snapshot, o *stored, answer *Order) error {
+	answer.Appliers, answer.Processors = map[string]Delivery{}, map[string]Processing{}
 	search := search{cluster: db.cluster, topic: s.releasedTopic, order: o}
-	for _, a := range s.appliers {
+	for _, a := range s.readers {
 		state, err := s.delivery(a, o)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if state == Unknown {
 			state, err = search.delivery(ctx, a)
 			if err != nil && (db.only != nil || ctx.Err() != nil) {
-				return nil, err
+				return err
 			}
 			if state == Pending {
 				o.at(a.group).unfinished = tally{1, o.state.ReleasedAt}
 			}
 		}
-		states[a.id] = state
+		if a.id != "" {
+			answer.Appliers[a.id] = state
+		} else if answer.Processors[a.group], err = a.processing(o, state); err != nil {
+			return err
+		}
 	}
-	return states, nil
+	return nil
 }
 
 // status is an order's status, given what each applier has made of it.

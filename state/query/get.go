@@ -46,6 +46,7 @@ func (l Lookup) deferred() []byte {
 func (l Lookup) rows(sharedQueues bool) func(key []byte) bool {
 	order, entries := l.key(), formats.Held.AllEntries()
 	held, blocked := formats.Held.AppendQueueKey(nil, order), formats.Blocked.AppendQueueKey(nil, order)
+	timers := formats.AppendTimersKey(nil, order)
 	deferred, queued := l.deferred(), formats.Blocked.AllEntries()
 	if sharedQueues {
 		blocked = formats.Blocked.AppendQueueKey(nil, nil)
@@ -58,7 +59,7 @@ func (l Lookup) rows(sharedQueues bool) func(key []byte) bool {
 			_, size := binary.Uvarint(rest)
 			key = rest[max(size, 0):]
 		}
-		return bytes.HasPrefix(key, order) || bytes.HasPrefix(key, held) || bytes.HasPrefix(key, blocked)
+		return bytes.HasPrefix(key, order) || bytes.HasPrefix(key, held) || bytes.HasPrefix(key, blocked) || bytes.HasPrefix(key, timers)
 	}
 }
 
@@ -121,7 +122,7 @@ func (db *DB) Get(ctx context.Context, l Lookup) (Answer, error) {
 			} else if !s.exists(o) {
 				continue
 			}
-			if order.Appliers, err = db.deliveries(ctx, s, o); err != nil {
+			if err := db.addDeliveries(ctx, s, o, &order); err != nil {
 				return Answer{}, err
 			}
 			order.Output = s.output(o)

@@ -21,6 +21,8 @@ type snapshot struct {
 	source    *topology.Source
 	identify  identifier
 	tables    map[string]*loaded
+	// served are the groups whose tables [DB.Table] reads.
+	served []string
 	// orders is nil until the stage that sequences has started.
 	orders *loaded
 	// readers are the appliers, and then the users' processors.
@@ -65,7 +67,10 @@ func (db *DB) read(ctx context.Context, follow bool) (*snapshot, error) {
 		return nil, err
 	}
 	s.releasedTopic = cmp.Or(source, new(topology.Source)).Released(records.Name)
-	groups, orderGroup := slices.Clone(db.config.Tables), ""
+	if s.served, err = db.served(records); err != nil {
+		return nil, err
+	}
+	groups, orderGroup := slices.Clone(s.served), ""
 	if !db.config.NoOrders {
 		s.source = source
 	}
@@ -147,7 +152,7 @@ func (s *snapshot) readReaders(ctx context.Context, records *topology.Catalog) e
 	s.readers = slices.Clone(s.appliers)
 	for _, stage := range stages {
 		if s.reader(stage.Group) == nil && stage.Group != topology.RouteGroup(name) {
-			s.readers = append(s.readers, &reader{group: stage.Group, input: input})
+			s.readers = append(s.readers, &reader{group: stage.Group, input: input, delivered: Processed})
 		}
 	}
 	for _, r := range s.readers {
@@ -162,7 +167,7 @@ func (s *snapshot) readReaders(ctx context.Context, records *topology.Catalog) e
 	if err := records.Settings.Refresh(ctx); err != nil {
 		return err
 	}
-	for _, a := range s.appliers {
+	for _, a := range s.readers {
 		if len(a.progress.Committed) == 0 {
 			continue
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/lovoo/goka"
 
 	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/topology"
 )
 
 // Table is the rows of one processor, without those that the runtime keeps for itself.
@@ -19,16 +20,31 @@ type Table struct {
 	group string
 }
 
-// Table returns the table of a group that [Config.Tables] names.
+// Table returns the table of a group that [Config.Tables] names, or with [Config.AllTables] of any processor.
 func (db *DB) Table(group string) *Table { return &Table{db, group} }
 
+func (db *DB) served(records *topology.Catalog) ([]string, error) {
+	groups := slices.Clone(db.config.Tables)
+	if !db.config.AllTables {
+		return groups, nil
+	}
+	processors, err := records.Processors()
+	for _, stage := range processors {
+		groups = append(groups, stage.Group)
+	}
+	return groups, err
+}
+
 func (t *Table) open() (*snapshot, *loaded, error) {
-	if !slices.Contains(t.db.config.Tables, t.group) {
+	named := slices.Contains(t.db.config.Tables, t.group)
+	if !named && !t.db.config.AllTables {
 		return nil, nil, fmt.Errorf("%w: group %q is not among the copied tables %q; add it to --tables", ErrInvalid, t.group, t.db.config.Tables)
 	}
 	s, err := t.db.snapshot()
 	if err != nil {
 		return nil, nil, err
+	} else if !named && !slices.Contains(s.served, t.group) {
+		return nil, nil, fmt.Errorf("%w: group %q is not among the pipeline's processors %q; add it to --tables if it is another stage", ErrInvalid, t.group, s.served)
 	} else if s.tables[t.group] == nil {
 		return nil, nil, fmt.Errorf("%w: no processor of group %q has started in pipeline %q; check the group and --name", ErrNotReady, t.group, t.db.config.Name)
 	}
@@ -96,7 +112,9 @@ type RowFilter struct {
 	Key    string // only the row with this key or, after the sequencer, the rows of this order id
 	Tenant string // after the sequencer, only this tenant's rows
 	Prefix string // only rows whose key starts with this
-	After  string // go on after the row that has this cursor
+	// From and To keep the keys, or after the sequencer the order ids, from From up to, and without, To.
+	From, To string
+	After    string // go on after the row that has this cursor
 	// Limit is at most [MaxLimit]. Zero is [DefaultLimit].
 	Limit int
 }
@@ -110,6 +128,9 @@ func (f RowFilter) Validate() error {
 func (f RowFilter) page() (*page[Row], error) {
 	if f.Key != "" && f.Prefix != "" {
 		return nil, fmt.Errorf("%w: give a key or a prefix, not both", ErrInvalid)
+	}
+	if err := checkRange(f.Key, f.From, f.To); err != nil {
+		return nil, err
 	}
 	return newPage[Row](f.After, f.Limit, false)
 }
@@ -145,7 +166,15 @@ func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
 	if f.Tenant != "" && !byOrder {
 		return Rows{}, fmt.Errorf("%w: group %s does not read the sequenced events, so its rows have no tenant", ErrInvalid, t.group)
 	}
+	from, to := []byte(f.From), []byte(f.To)
+	if byOrder {
+		from, to = orderkey.AppendPrefix(nil, from), orderkey.AppendPrefix(nil, to)
+	}
+	from = []byte(max(string(from), string(found.after.key)))
 	add := func(p int32, key, value []byte) bool {
+		if f.To != "" && bytes.Compare(key, to) >= 0 {
+			return false
+		}
 		at := place{key: bytes.Clone(key), partition: p}
 		order, tenant, ok := orderkey.Split(key)
 		if !ok || !byOrder {
@@ -170,7 +199,7 @@ func (t *Table) Rows(ctx context.Context, f RowFilter) (Rows, error) {
 		}
 	}
 	for _, p := range partitions {
-		err := index{table: table}.scan(p, prefix, found.after.key, func(key, value []byte) bool { return add(p, key, value) })
+		err := index{table: table}.scan(p, prefix, from, func(key, value []byte) bool { return add(p, key, value) })
 		if err = cmp.Or(ctx.Err(), err); err != nil {
 			return Rows{}, err
 		}

@@ -167,6 +167,9 @@ func (l *Lane) arm(kind formats.QueueKind, key []byte, head *formats.Queue, last
 // advance moves the watermark over finished tasks, but no further than one transaction can take.
 func (l *Lane) advance() {
 	for !l.committable.Full() {
+		if oldest, ok := l.window.Oldest(); ok && oldest.progress.hold.holds() {
+			return
+		}
 		t, ok := l.window.PopCommittable()
 		if !ok {
 			return

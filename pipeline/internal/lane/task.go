@@ -99,6 +99,7 @@ type progress struct {
 	batched bool
 	// kept is true if the user may still have the task, which is then not recycled. Its handler sets it.
 	kept bool
+	hold *hold
 }
 
 var tasks = sync.Pool{New: func() any { return new(Task) }}

@@ -33,7 +33,10 @@ func (k *kept) open(ctx context.Context, partitions int32, inputBytes int) (err 
 	if k.catalog, err = s.config.Creation.Open(ctx, s.cluster, s.layout.Pipeline); err != nil {
 		return err
 	}
-	recorded, err := k.catalog.Stage(s.layout.Group)
+	if err := k.checkJoins(); err != nil {
+		return err
+	}
+	recorded, err := k.arrange(ctx)
 	if err != nil {
 		return err
 	}
@@ -43,7 +46,11 @@ func (k *kept) open(ctx context.Context, partitions int32, inputBytes int) (err 
 			return err
 		}
 	}
-	if err := k.create(ctx, s.layout.Needs(partitions, inputBytes), recorded); err != nil {
+	needs, err := s.needs(ctx, partitions, inputBytes)
+	if err != nil {
+		return err
+	}
+	if err := k.create(ctx, needs, recorded); err != nil {
 		return err
 	}
 	k.openTables()
@@ -92,7 +99,7 @@ func (k *kept) openTables() {
 	s.Rows = mirror.New(s.cluster, s.Written[lane.TableOutput], s.config.Dir, cacheBytes)
 	s.Foreign = map[string]*Foreign{}
 	for i, name := range foreign {
-		s.Foreign[name] = &Foreign{Rows: mirror.New(s.cluster, s.found[name], s.config.Dir, cacheBytes), Whole: i >= len(s.layout.Joins)}
+		s.Foreign[name] = s.newForeign(mirror.New(s.cluster, s.found[name], s.config.Dir, cacheBytes), i >= len(s.layout.Joins))
 	}
 }
 
@@ -114,14 +121,17 @@ func (k *kept) update(ctx context.Context, needsRestart error) error {
 func (k *kept) reconcile(recorded *catalog.Stage) (*catalog.Stage, error) {
 	s := k.set
 	table := s.Written[lane.TableOutput]
-	now := &catalog.Stage{Group: s.layout.Group, Placement: "murmur2", Table: table.Name, Topics: map[string]catalog.Topic{}}
-	if s.config.FNV {
-		now.Placement = "fnv"
+	now := &catalog.Stage{Group: s.layout.Group, Placement: s.Placement.Name, Table: table.Name, Topics: map[string]catalog.Topic{}, OwnKeys: s.layout.OwnKeys}
+	if s.HasCopy() {
+		if recorded != nil && recorded.Copy != nil {
+			s.copyID = recorded.Copy.ID // of two instances that start at once, the first decides
+		}
+		now.Copy = &catalog.Copy{Topic: s.layout.copy, ID: s.copyID}
 	}
 	if recorded == nil {
 		recorded = now
-	} else if recorded.Placement != now.Placement {
-		return nil, fmt.Errorf("stage %s places keys by %s, not %s; set Config.FNV as at its first start", s.layout.Group, recorded.Placement, now.Placement)
+	} else if recorded.Placement != now.Placement || recorded.Table != now.Table {
+		return nil, fmt.Errorf("another instance has just started stage %s with placement %s and table %s; start this one again", s.layout.Group, recorded.Placement, recorded.Table)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.found)) {
 		topic, input := s.found[name], s.layout.Input(name)
@@ -135,7 +145,7 @@ func (k *kept) reconcile(recorded *catalog.Stage) (*catalog.Stage, error) {
 		}
 		foreign := s.Foreign[name]
 		grows := is.Read && s.layout.Inputs[input].Stateless
-		shared := is.Read || foreign != nil && !foreign.Whole
+		shared := is.Read || name == s.layout.copy || foreign != nil && !foreign.Whole
 		switch {
 		case known && !topic.HasID(was.ID) && (is.Read || s.layout.writes(name)):
 			return nil, s.layout.lostTopic(name, true)

@@ -21,6 +21,34 @@ type Layout struct {
 	// Main is the input that queries are told about when the stage stops with an error.
 	Main           string
 	Joins, Lookups []string
+	// BareJoins are the joins that can only try a record's Kafka key.
+	BareJoins []string
+	// OwnKeys is true if an input has ordering keys of its own.
+	OwnKeys bool
+	Goka    Goka
+
+	// copy is the table that plain goka reads, if the stage has its rows in another.
+	copy string
+}
+
+// Goka says how far a graph is one that plain goka may have run.
+type Goka struct {
+	// Callbacks is true if every input has a goka callback, and Plain if one of them runs through goka.
+	Callbacks, Plain bool
+	Persists         bool
+	// Loop is the topic of goka.Loop, if there is one.
+	Loop string
+}
+
+// KeepCopy moves the stage's rows to a state topic, and leaves goka's table as a copy, if the graph has one.
+func (l *Layout) KeepCopy() {
+	if l.Goka.Persists {
+		l.useCopy()
+	}
+}
+
+func (l *Layout) useCopy() {
+	l.copy, l.Outputs[lane.TableOutput].Topic = catalog.TableTopic(l.Group), catalog.StateTopic(l.Group)
 }
 
 // Input is a topic that the stage consumes. pipeline.Stream describes the fields.
@@ -49,11 +77,18 @@ func (l *Layout) Output(topic string) int {
 	return slices.IndexFunc(l.Outputs, func(o Output) bool { return o.Topic == topic })
 }
 
-func (l *Layout) writes(topic string) bool { return l.Output(topic) >= 0 }
+func (l *Layout) writes(topic string) bool { return l.Output(topic) >= 0 || topic == l.copy }
+
+func (l *Layout) graphOutputs() (topics []string) {
+	for _, out := range l.Outputs[lane.GraphOutputs:] {
+		topics = append(topics, out.Topic)
+	}
+	return topics
+}
 
 // Owns reports whether a topic is an output that belongs to the pipeline.
 func (l *Layout) Owns(topic string) bool {
-	return slices.ContainsFunc(l.Outputs, func(o Output) bool { return o.Topic == topic && o.Own })
+	return topic == l.copy || slices.ContainsFunc(l.Outputs, func(o Output) bool { return o.Topic == topic && o.Own })
 }
 
 func (l *Layout) repairs() int { return len(l.Inputs) - 1 }
@@ -83,10 +118,14 @@ func (l *Layout) startsAt() (topics []string) {
 	return topics
 }
 
-// Needs lists the topics that the stage creates: the outputs, in their order, and then the repair topic.
+// Needs lists the topics that the stage creates: the outputs, in their order, the repair topic, and the copy.
 func (l *Layout) Needs(partitions int32, inputBytes int) []catalog.Need {
 	var needs []catalog.Need
-	for _, out := range append(slices.Clone(l.Outputs), Output{Topic: l.Inputs[l.repairs()].Topic, Own: true}) {
+	outputs := append(slices.Clone(l.Outputs), Output{Topic: l.Inputs[l.repairs()].Topic, Own: true})
+	if l.copy != "" {
+		outputs = append(outputs, Output{Topic: l.copy, Own: true, Compact: true})
+	}
+	for _, out := range outputs {
 		config := map[string]string{}
 		switch {
 		case out.Compact:

@@ -1,6 +1,7 @@
 package topics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
+	"github.com/orderly/orderly/internal/tablecopy"
 	"github.com/orderly/orderly/internal/wait"
 )
 
@@ -21,7 +23,9 @@ type Config struct {
 	Start            catalog.Point
 	Retain           time.Duration
 	AcceptPartitions int32
-	FNV, NoTopics    bool
+	NoTopics         bool
+	// Placement is the one that the user has asked for, if any.
+	Placement Placement
 	// Dir is the instance's directory, and CacheBytes the memory for the rows of all its tables.
 	Dir        string
 	CacheBytes int
@@ -42,24 +46,22 @@ type Set struct {
 	Rows *mirror.Mirror
 	// Foreign has the tables of joins and lookups, by topic.
 	Foreign map[string]*Foreign
+	// Placement is how the stage places keys.
+	Placement Placement
 
 	layout  *Layout
 	config  Config
 	cluster *kafka.Cluster
 	found   map[string]*kafka.Topic
-}
-
-// Foreign is the copy of a table that the stage only reads.
-type Foreign struct {
-	Rows *mirror.Mirror
-	// Whole is true for a lookup, which needs every partition.
-	Whole bool
+	// copier is set during a session of a stage that keeps a copy.
+	copier *tablecopy.Copier
+	copyID string
 }
 
 // Open finds or creates the stage's topics, and checks them against those of its first start.
 func Open(ctx context.Context, cluster *kafka.Cluster, layout *Layout, config Config) (*Set, error) {
 	s := &Set{layout: layout, config: config, cluster: cluster, found: map[string]*kafka.Topic{}}
-	s.Own = &kept{set: s}
+	s.Own, s.Placement = &kept{set: s}, cmp.Or(config.Placement, Murmur2)
 	if config.NoTopics {
 		s.Own = none{set: s}
 	}
@@ -104,6 +106,9 @@ func (s *Set) Restore(ctx context.Context, partitions []int32) error {
 			held = table.Rows.Topic.All()
 		}
 		if err := table.Rows.Restore(ctx, held); err != nil {
+			return err
+		}
+		if err := table.restored(ctx, held); err != nil {
 			return err
 		}
 	}

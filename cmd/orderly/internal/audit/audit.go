@@ -67,6 +67,10 @@ func show(streams *cli.IO, report *audit.Report) error {
 		}
 		fmt.Fprintln(streams.Out)
 	}
+	for _, p := range report.Processors {
+		fmt.Fprintf(streams.Out, "Processor %s (its effects are not checked)\n  unread %d, parked %d, postponed %d, quarantined %d\n\n",
+			cli.Text(p.Group), p.Unread, p.Parked, p.Postponed, p.Quarantined)
+	}
 	_, err := io.WriteString(streams.Out, verdict(report))
 	return err
 }

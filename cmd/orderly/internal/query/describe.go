@@ -76,6 +76,9 @@ func describe(answer query.Answer) (lines [][]string) {
 				say("", "it did not get all of the pipeline's past, so it may lack earlier versions")
 			}
 		}
+		for _, group := range slices.Sorted(maps.Keys(o.Processors)) {
+			describeProcessing(say, group, o.Processors[group])
+		}
 		say("read", freshness(answer.Freshness))
 		lines = append(lines, nil)
 	}
@@ -85,6 +88,21 @@ func describe(answer query.Answer) (lines [][]string) {
 var meanings = map[query.Delivery]string{
 	query.BeforeStart: "this version was never sent to it: it began later, or was moved past it",
 	query.Unknown:     "nothing proves that it got this version; `orderly audit` checks the destination",
+}
+
+func describeProcessing(say func(label, text string), group string, p query.Processing) {
+	say("processor", fmt.Sprintf("%s: %s", group, p.State))
+	if p.Row != nil {
+		const most = 200
+		row := fmt.Sprintf("%.*s", most, *p.Row)
+		if len(row) < len(*p.Row) {
+			row += "... (`orderly table` shows it whole)"
+		}
+		say("", "row "+row)
+	}
+	for _, timer := range p.Timers {
+		say("", fmt.Sprintf("timer %s at %s", timer.Name, timer.At.Format(time.RFC3339)))
+	}
 }
 
 func describeBlock(say func(label, text string), b query.Block) {

@@ -16,7 +16,10 @@ type Table struct {
 	Key    Bytes  `arg:"" optional:"" help:"Only the row with this key or, after the sequencer, the rows of this order id."`
 	Tenant Bytes  `help:"After the sequencer: only this tenant's rows."`
 	Prefix Bytes  `help:"Only rows whose key starts with this."`
-	After  string `placeholder:"CURSOR" help:"Go on after the row that has this cursor."`
+	From   Bytes  `placeholder:"KEY" help:"Only keys or, after the sequencer, order ids from this one on."`
+	To     Bytes  `placeholder:"KEY" help:"Only those before this one."`
+	WindowFlags
+	After string `placeholder:"CURSOR" help:"Go on after the row that has this cursor."`
 	Paging
 	Remote
 	Copy query.Config `embed:""`
@@ -24,14 +27,17 @@ type Table struct {
 
 // Help is shown by --help.
 func (*Table) Help() string {
-	return `The exit status is 3 if a key is given and has no row.
+	return `The exit status is 3 if a key is given and has no row or window.
 
 Example: orderly table orders.total o-17 --tenant acme --brokers localhost:9092`
 }
 
 // Run runs the command.
 func (t *Table) Run(ctx context.Context, streams *cli.IO) error {
-	filter := query.RowFilter{Key: string(t.Key), Tenant: string(t.Tenant), Prefix: string(t.Prefix), After: t.After}
+	if t.WindowFlags != (WindowFlags{}) {
+		return t.runWindows(ctx, streams)
+	}
+	filter := query.RowFilter{Key: string(t.Key), Tenant: string(t.Tenant), Prefix: string(t.Prefix), From: string(t.From), To: string(t.To), After: t.After}
 	if err := filter.Validate(); err != nil {
 		return cli.Usage(err)
 	}

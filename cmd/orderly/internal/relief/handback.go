@@ -17,7 +17,7 @@ import (
 // Handback gives the source back to the consumer group that Orderly took over from.
 type Handback struct {
 	pipeline.Address
-	Group   string        `required:"" help:"The group that goes on where the pipeline stops. It must have no members."`
+	Group   string        `required:"" help:"The group that goes on where the pipeline stops. It must have no members. The group of a goka application is given back to plain goka."`
 	Repeat  bool          `help:"Hand back from the oldest event that still waits. The group sees the later ones again, and is told how many."`
 	Cancel  bool          `help:"Let the pipeline go on after a handback that was killed."`
 	Search  time.Duration `default:"1m" help:"How long to follow a live source for a point at which no event is held, and the longest --delay to wait out."`
@@ -44,6 +44,11 @@ func (h *Handback) Run(ctx context.Context, streams *cli.IO) error {
 		return h.fromNoTopics(ctx, streams, cluster)
 	} else if err != nil {
 		return err
+	}
+	if stage, err := h.processor(records); err != nil {
+		return err
+	} else if stage != nil {
+		return h.toGoka(ctx, streams, records, stage)
 	}
 	d, err := h.prepare(ctx, streams, records)
 	if err != nil {

@@ -31,7 +31,11 @@ func (d *connection) queuesOf(jobs []*job) *queues {
 	q := &queues{d, map[string]*kafka.Tail{}, map[string]map[rowAt]formats.Queue{}}
 	for _, j := range jobs {
 		if q.tables[j.Stage] == nil {
-			q.tables[j.Stage] = &kafka.Tail{Topic: catalog.TableTopic(j.Stage), Only: map[int32]bool{}}
+			table := catalog.TableTopic(j.Stage)
+			if stage, _ := d.stage(j.Stage); stage != nil { // a record that cannot be read is reported when the repair is prepared
+				table = stage.Table
+			}
+			q.tables[j.Stage] = &kafka.Tail{Topic: table, Only: map[int32]bool{}}
 			q.heads[j.Stage] = map[rowAt]formats.Queue{}
 		}
 		q.tables[j.Stage].Only[j.repair.Record.Partition] = true

@@ -65,7 +65,7 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 		report.Outputs = append(report.Outputs, *output)
 		report.add(&output.Counts)
 	}
-	if report.Processors, err = stuckProcessors(ctx, records); err != nil {
+	if report.Processors, err = c.processors(ctx, records); err != nil {
 		return nil, err
 	}
 	report.conclude()

@@ -11,14 +11,8 @@ type Report struct {
 	Routes []string `json:"routes,omitempty"`
 	Counts
 	Outputs []Output `json:"outputs"`
-	// Processors are the user's own stages that have open quarantine entries.
+	// Processors are the user's own stages.
 	Processors []Processor `json:"processors,omitempty"`
-}
-
-// Processor is a stage of the user's own.
-type Processor struct {
-	Group       string `json:"group"`
-	Quarantined int64  `json:"quarantined"`
 }
 
 // Output accounts for the source against one applier's output.

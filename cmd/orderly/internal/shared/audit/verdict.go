@@ -1,14 +1,6 @@
 package audit
 
-import (
-	"context"
-	"fmt"
-	"slices"
-	"strings"
-
-	"github.com/orderly/orderly/internal/formats"
-	"github.com/orderly/orderly/internal/topology"
-)
+import "fmt"
 
 // needOutcomes says what each kind of record needs that has yet to reach the destination, or could not be checked.
 func (p *pass) needOutcomes() {
@@ -44,39 +36,7 @@ func (r *Report) conclude() {
 		}
 	}
 	for _, p := range r.Processors {
-		r.Needs = append(r.Needs, fmt.Sprintf("processor %s has %d quarantined records, which park their orders; "+
-			"replay or discard what `orderly quarantine list` shows", p.Group, p.Quarantined))
+		r.Needs = append(r.Needs, p.needs()...)
 	}
 	r.Clean = r.Violations() == 0 && len(r.Needs) == 0
-}
-
-// stuckProcessors returns the user's own stages that have open quarantine entries. Every parked order has one.
-func stuckProcessors(ctx context.Context, records *topology.Catalog) (stuck []Processor, err error) {
-	stages, err := records.Stages()
-	if err != nil {
-		return nil, err
-	}
-	name := records.Name
-	shipped := []string{topology.RekeyGroup(name), topology.SequenceGroup(name), topology.RouteGroup(name)}
-	appliers, err := records.Appliers()
-	if err != nil {
-		return nil, err
-	}
-	for _, applier := range appliers {
-		shipped = append(shipped, topology.ApplyGroup(name, applier.ID))
-	}
-	for _, stage := range stages {
-		if slices.Contains(shipped, stage.Group) {
-			continue
-		}
-		open, err := records.OpenEntries(ctx, func(q *formats.Quarantined) bool { return q.Stage == stage.Group })
-		if err != nil {
-			return nil, err
-		}
-		if len(open) > 0 {
-			stuck = append(stuck, Processor{Group: stage.Group, Quarantined: int64(len(open))})
-		}
-	}
-	slices.SortFunc(stuck, func(a, b Processor) int { return strings.Compare(a.Group, b.Group) })
-	return stuck, nil
 }

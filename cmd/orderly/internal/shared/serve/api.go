@@ -12,7 +12,9 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"time"
 
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/state/query"
 )
 
@@ -26,7 +28,8 @@ func (s *Server) routes(token string, names []string) http.Handler {
 	api := http.NewServeMux()
 	api.Handle("GET /api/order", endpoint(s.order, "id", "tenant"))
 	api.Handle("GET /api/orders", endpoint(s.orders, "tenant", "prefix", "status", "stuck", "after", "limit"))
-	api.Handle("GET /api/table", endpoint(s.table, "group", "key", "tenant", "prefix", "after", "limit"))
+	api.Handle("GET /api/table", endpoint(s.table, "group", "key", "tenant", "prefix", "from", "to", "after", "limit"))
+	api.Handle("GET /api/windows", endpoint(s.windows, "group", "topic", "key", "from", "to", "since", "until", "after", "limit"))
 	api.Handle("GET /api/status", endpoint(s.status))
 	api.Handle("GET /api/quarantine", endpoint(func(context.Context, url.Values) (Quarantine, error) { return s.quarantine.summary(), nil }))
 
@@ -112,7 +115,32 @@ func (s *Server) table(ctx context.Context, v url.Values) (query.Rows, error) {
 	if err != nil {
 		return query.Rows{}, err
 	}
-	return s.db.Table(v.Get("group")).Rows(ctx, query.RowFilter{Key: v.Get("key"), Tenant: v.Get("tenant"), Prefix: v.Get("prefix"), After: v.Get("after"), Limit: limit})
+	return s.db.Table(v.Get("group")).Rows(ctx, query.RowFilter{
+		Key: v.Get("key"), Tenant: v.Get("tenant"), Prefix: v.Get("prefix"), From: v.Get("from"), To: v.Get("to"), After: v.Get("after"), Limit: limit,
+	})
+}
+
+func (s *Server) windows(ctx context.Context, v url.Values) (query.Windows, error) {
+	limit, errLimit := limitOf(v)
+	since, errSince := timeOf(v, "since")
+	until, errUntil := timeOf(v, "until")
+	if err := cmp.Or(errLimit, errSince, errUntil); err != nil {
+		return query.Windows{}, err
+	}
+	return s.db.Table(v.Get("group")).Windows(ctx, query.WindowFilter{
+		Topic: v.Get("topic"), Key: v.Get("key"), From: v.Get("from"), To: v.Get("to"), Since: since, Until: until, After: v.Get("after"), Limit: limit,
+	})
+}
+
+func timeOf(v url.Values, name string) (time.Time, error) {
+	if v.Get(name) == "" {
+		return time.Time{}, nil
+	}
+	at, err := catalog.ParseTime(v.Get(name))
+	if err != nil {
+		return at, fmt.Errorf("%w: %s: %w", query.ErrInvalid, name, err)
+	}
+	return at, nil
 }
 
 func (s *Server) status(context.Context, url.Values) (Status, error) {

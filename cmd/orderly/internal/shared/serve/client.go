@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -55,12 +56,27 @@ func (c *Client) Orders(ctx context.Context, f query.Filter) (query.Answer, erro
 // Rows is [query.Table.Rows] on the server.
 func (c *Client) Rows(ctx context.Context, group string, f query.RowFilter) (query.Rows, error) {
 	return ask[query.Rows](ctx, c, "table", url.Values{
-		"group": {group}, "key": {f.Key}, "tenant": {f.Tenant}, "prefix": {f.Prefix}, "after": {f.After}, "limit": {strconv.Itoa(f.Limit)},
+		"group": {group}, "key": {f.Key}, "tenant": {f.Tenant}, "prefix": {f.Prefix}, "from": {f.From}, "to": {f.To},
+		"after": {f.After}, "limit": {strconv.Itoa(f.Limit)},
 	})
+}
+
+// Windows is [query.Table.Windows] on the server.
+func (c *Client) Windows(ctx context.Context, group string, f query.WindowFilter) (query.Windows, error) {
+	parameters := url.Values{
+		"group": {group}, "topic": {f.Topic}, "key": {f.Key}, "from": {f.From}, "to": {f.To}, "after": {f.After}, "limit": {strconv.Itoa(f.Limit)},
+	}
+	for name, at := range map[string]time.Time{"since": f.Since, "until": f.Until} {
+		if !at.IsZero() {
+			parameters.Set(name, at.Format(time.RFC3339Nano))
+		}
+	}
+	return ask[query.Windows](ctx, c, "windows", parameters)
 }
 
 func ask[T any](ctx context.Context, c *Client, path string, parameters url.Values) (answer T, err error) {
 	target := c.base.JoinPath("api", path)
+	maps.DeleteFunc(parameters, func(_ string, values []string) bool { return values[0] == "" }) // an older server refuses names that it does not know
 	target.RawQuery = parameters.Encode()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {

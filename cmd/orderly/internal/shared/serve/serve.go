@@ -27,7 +27,7 @@ type Config struct {
 	Copy       query.Config `embed:""`
 	Listen     string       `default:"127.0.0.1:8470" placeholder:"HOST:PORT" help:"Address to serve on (default: 127.0.0.1:8470). Any but loopback needs a token."`
 	AllowHosts []string     `placeholder:"NAME" help:"Host names that clients reach the server by, besides localhost and IP addresses."`
-	Tables     []string     `placeholder:"GROUP" help:"Groups of your own processors whose tables to serve too."`
+	Tables     []string     `placeholder:"GROUP" help:"Serve only these groups' tables. The default is those of all your own processors."`
 	Token
 }
 
@@ -66,6 +66,7 @@ func Open(ctx context.Context, c Config) (*Server, error) {
 	}
 	s := new(Server)
 	c.Copy.Tables = slices.Concat(c.Copy.Tables, c.Tables)
+	c.Copy.AllTables = c.Copy.AllTables || len(c.Copy.Tables) == 0
 	if s.db, err = query.Connect(ctx, c.Copy); err != nil {
 		return nil, err
 	}

@@ -25,6 +25,9 @@ function reasons(order) {
   return [...new Set(all), ...order.missing ? [`missing ${missing(order, 3)}`] : []].join("; ");
 }
 
+const processor = ([group, { state, row, timers = [] }]) => el("div", {}, pill(state, `${group}: ${state}`), meanings[state], row !== undefined && code(row),
+  timers.map((timer) => el("div", { class: "dim" }, "timer ", code(timer.name), ` at ${timer.at}`)));
+
 function explain(order, late) {
   const entries = order.quarantined?.slice(0, 10) ?? [];
   const row = (label, ...content) => [el("dt", {}, label), el("dd", {}, ...content)];
@@ -41,7 +44,8 @@ function explain(order, late) {
       `${entry.version === null ? "an event" : `version ${entry.version}`} in ${entry.stage} for `, age(entry.since), `: ${entry.reason} `, code(entry.message), advice(entry.id))),
     order.quarantined_count > entries.length && row("Quarantined", `${count(order.quarantined_count - entries.length)} more`),
     row("Appliers", Object.entries(order.appliers).map(([id, state]) => el("div", {}, pill(state, `${id}: ${state}`),
-      meanings[state] ?? (late.includes(id) && "It did not get all of the pipeline's past, so it may lack earlier versions.")))));
+      meanings[state] ?? (late.includes(id) && "It did not get all of the pipeline's past, so it may lack earlier versions.")))),
+    order.processors && row("Processors", Object.entries(order.processors).map(processor)));
 }
 
 export function drawAnswer({ orders, freshness, late_appliers: late = [] }) {
