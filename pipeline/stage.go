@@ -116,6 +116,7 @@ func (st *Stage) run(ctx context.Context) error {
 		SessionTimeout: st.config.SessionTimeout, RebalanceTimeout: st.config.DrainTimeout + 35*time.Second,
 		Preferences: kafka.Preferences{Cached: st.topics.Rows.OnDisk(), Only: st.config.Isolate, Standbys: st.wantedStandbys()},
 	}
+	member.Brisk = st.config.Standbys > 0
 	err = st.rejoin(ctx, member)
 	if errors.Is(err, kafka.ErrRefused) {
 		member.Drop()

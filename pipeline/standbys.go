@@ -98,11 +98,14 @@ func (s *session) standbyJobs() (jobs []func(context.Context) error) {
 	return append(jobs, s.awaitWarmth)
 }
 
+// restBetweenRebalances lets the group work off one pause before it is asked for the next.
+const restBetweenRebalances = 2 * time.Second
+
 func (s *session) awaitWarmth(ctx context.Context) error {
 	st := s.stage
-	for {
+	for began := time.Now(); ; {
 		copies, warm := st.standbys.status()
-		if len(warm) == len(copies.Standby) {
+		if len(warm) == len(copies.Standby) && (len(copies.Awaited) == 0 || time.Since(began) > restBetweenRebalances) {
 			st.log.Info("the standby copies are warm", "group", st.shape.group, "partitions", warm, "taking", copies.Awaited)
 			if len(copies.Awaited) > 0 {
 				return kafka.ErrRejoin

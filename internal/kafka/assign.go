@@ -94,6 +94,8 @@ func (a *assignor) OnAssignment(assignment *sarama.ConsumerGroupMemberAssignment
 			a.preferences.Owned = slices.Sorted(slices.Values(partitions))
 		}
 	}
+	// Or sarama would fetch each partition's offset, one request after another, before the generation can begin.
+	clear(assignment.Topics)
 	if a.preferences.Standbys > 0 && !slices.Equal(had, a.preferences.Owned) {
 		a.preferences.Since = generation
 	}

@@ -22,8 +22,8 @@ var (
 	ErrRejoin = errors.New("the instance asks for a new plan")
 )
 
-// heartbeat bounds how long the other members take to notice a join or a leave.
-const heartbeat = 500 * time.Millisecond
+// The heartbeat bounds how long the other members take to notice a join or a leave.
+const heartbeat, briskHeartbeat = 500 * time.Millisecond, 100 * time.Millisecond
 
 // Generation is one member's share of one generation of a group.
 type Generation struct {
@@ -44,6 +44,8 @@ type Member struct {
 	// RebalanceTimeout is how long the group waits for this member to give its lanes up.
 	RebalanceTimeout time.Duration
 	Preferences      Preferences
+	// Brisk spends more heartbeats on shorter rebalances.
+	Brisk bool
 
 	group    sarama.ConsumerGroup
 	assignor *assignor
@@ -110,6 +112,9 @@ func (m *Member) connect() error {
 	group := &config.Consumer.Group
 	group.InstanceId = m.Instance
 	group.Session.Timeout, group.Heartbeat.Interval = m.SessionTimeout, min(heartbeat, m.SessionTimeout/3)
+	if m.Brisk {
+		group.Heartbeat.Interval = min(briskHeartbeat, group.Heartbeat.Interval)
+	}
 	group.Rebalance.Timeout, group.Rebalance.Retry.Backoff = m.RebalanceTimeout, 100*time.Millisecond
 	group.Rebalance.GroupStrategies = []sarama.BalanceStrategy{m.assignor}
 	m.group, err = sarama.NewConsumerGroup(m.Cluster.Conn.Brokers, m.Group, config)

@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/IBM/sarama"
 )
 
 // crew is the members of a group, as they go from plan to plan.
@@ -101,6 +103,27 @@ func TestALaneMovesOnlyToAWarmCopyAndTheGroupSettlesEvenly(t *testing.T) {
 					}
 				}
 			}
+		}
+	}
+}
+
+// An earlier release reads and writes an assignment's data as a bare number.
+func TestOnlyAMemberWithStandbysIsToldOfCopies(t *testing.T) {
+	leader := new(assignor)
+	plan, err := leader.Plan(map[string]sarama.ConsumerGroupMemberMetadata{
+		"old": {UserData: []byte(`{"Owned":[0],"Cached":null,"Only":null}`)},
+		"new": {UserData: []byte(`{"Owned":[1],"Standbys":1}`)},
+	}, map[string][]int32{"t": {0, 1}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for id, want := range map[string]string{"old": "2 2 [0] []", "new": `{"Planned":2,"Standby":[0]} 2 [1] [0]`} {
+		data, err := leader.AssignmentData(id, nil, 1)
+		var member assignor
+		member.OnAssignment(&sarama.ConsumerGroupMemberAssignment{Topics: plan[id], UserData: data}, 1)
+		got := fmt.Sprintf("%s %d %v %v", data, member.planned, member.preferences.Owned, member.preferences.Standby)
+		if err != nil || got != want {
+			t.Errorf("%s is told %s, want %s: %v", id, got, want, err)
 		}
 	}
 }

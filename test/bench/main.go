@@ -23,22 +23,22 @@ import (
 )
 
 const everyScenario = "drain,large,distant,open,hot,stalls,latency,incident,goroutines,replicated," +
-	"postgres,restore,memory,orders,idle,shapes,share,features,quota"
+	"postgres,restore,standbys,memory,orders,idle,shapes,share,features,quota"
 
 var scenarios = map[string]func(context.Context, *rig) error{
 	"drain": drain, "large": large, "distant": distant, "open": open, "hot": hot, "stalls": stalls,
 	"latency": latency, "incident": incident, "goroutines": goroutines, "replicated": replicated, "postgres": postgres,
 	"restore": restore, "memory": memory, "orders": orders, "idle": idle, "shapes": shapes, "share": share, "features": features,
-	"quota": quota,
+	"quota": quota, "standbys": standbys,
 }
 
 // coldScenarios do not depend on the speed of the rig's broker.
-var coldScenarios = []string{"replicated", "postgres", "quota", "goroutines"}
+var coldScenarios = []string{"replicated", "postgres", "quota", "goroutines", "standbys"}
 
 type flags struct {
 	Scenarios  []string `arg:"" optional:"" enum:"${scenarios}" help:"Any of ${scenarios}; all by default."`
 	Runs       int      `help:"Runs behind each median." default:"3"`
-	LongRuns   int      `help:"Runs for memory, orders, idle and shapes, which have no peer." default:"3"`
+	LongRuns   int      `help:"Runs for memory, orders, idle, shapes and standbys, which have no peer." default:"3"`
 	Events     int64    `help:"Events per run, in place of each scenario's own count."`
 	Only       []string `help:"Run only these contenders: ${enum}." enum:"orderly,peers,${contenders}" placeholder:"NAME"`
 	Try        []string `help:"Run a contender with more flags, or a Java peer with other NAME=VALUE settings or JVM options. Repeat it to compare several; the first is judged." sep:"none" placeholder:"'NAME WORD...'"`

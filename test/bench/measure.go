@@ -21,6 +21,8 @@ const (
 	p50         metric = "p50 ms"
 	p95         metric = "p95 ms"
 	p99         metric = "p99 ms"
+	pause       metric = "longest pause, ms"
+	lead        metric = "until partitions move, s"
 	coreShare   metric = "% of a core"
 	cpu         metric = "CPU µs/event"
 	compilerCPU metric = "of it compiling"
@@ -35,7 +37,7 @@ const (
 )
 
 var metrics = []metric{
-	count, perSecond, lagSlope, maxLag, p50, p95, p99, coreShare, cpu, compilerCPU, brokerCPU, harnessCPU, idleShare, otherShare,
+	count, perSecond, lagSlope, maxLag, p50, p95, p99, pause, lead, coreShare, cpu, compilerCPU, brokerCPU, harnessCPU, idleShare, otherShare,
 	peakRSS, eventBytes, quotaShare, stageShare,
 }
 
