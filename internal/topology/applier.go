@@ -26,6 +26,20 @@ type Applier struct {
 	Keys string `json:"keys,omitempty"`
 	// Claim is the id of the applier's row among its database's owners. It identifies the database at any address.
 	Claim string `json:"claim,omitempty"`
+	// Payload is json or bytes, if the sink does not take payloads as the pipeline reads them.
+	Payload string `json:"payload,omitempty"`
+	// Mapping is set if the applier fills the user's own table.
+	Mapping *Mapping `json:"mapping,omitempty"`
+	// Filters are its --types, the present ones last.
+	Filters []TypeFilter `json:"filters,omitempty"`
+}
+
+// Mapping is the flags that say how events fill the user's own table.
+type Mapping struct {
+	Columns  []string `json:"columns,omitempty"`
+	Row      string   `json:"row,omitempty"`
+	Deletes  []string `json:"deletes,omitempty"`
+	TimeUnit string   `json:"time_unit,omitempty"`
 }
 
 func (a Applier) String() string {

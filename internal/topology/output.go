@@ -59,7 +59,7 @@ func (s *Source) settledOutput() *Output {
 }
 
 func sameOutput(a, b *Output) bool {
-	return a == nil && b == nil || a != nil && b != nil && a.Applier() == b.Applier()
+	return a == nil && b == nil || a != nil && b != nil && a.Applier().String() == b.Applier().String()
 }
 
 // outputFollows refuses another output than the recorded one. A start that names none goes on with that.

@@ -46,6 +46,7 @@ type target struct {
 	// inLane keeps a source partition's events in one partition of Topic, and so a tenant's in sequence.
 	inLane  bool
 	tracker *tracker
+	content content
 }
 
 // sequencedGraph returns the applier that reads the released events from input.
@@ -56,7 +57,7 @@ func sequencedGraph(name, id, input string, to target, admission *admitter) *gok
 			c.Quarantine("foreign_record", "the sequence stage did not write this record; produce to the source instead")
 		} else if _, superseded := admission.superseding(c); superseded {
 			c.Count(sequencer.CountCoalesced)
-		} else {
+		} else if !to.content.leavesOut(c, &e) {
 			to.send(c, &e, c.Record().Headers)
 		}
 		return nil
@@ -65,7 +66,7 @@ func sequencedGraph(name, id, input string, to target, admission *admitter) *gok
 
 // forward says which records the handler of sequencedGraph copies as they are. It must follow any change to that.
 func (t *target) forward(admission *admitter) pipeline.Forward {
-	if t.Topic == "" || t.OutputKey == KeyTenantOrder {
+	if t.Topic == "" || t.OutputKey == KeyTenantOrder || len(t.content.types) > 0 {
 		return pipeline.Forward{}
 	}
 	return pipeline.Forward{Topic: t.Topic, Match: func(r *codecs.Record) bool {
@@ -79,6 +80,9 @@ func (t *target) forward(admission *admitter) pipeline.Forward {
 func inPlaceGraph(name, id string, s sequencer.Sequencer, to target, admission *admitter, tenantWide bool) *goka.GroupGraph {
 	s.OneByOne, s.Coalesce, to.inLane = true, admission.superseding, tenantWide
 	s.Release = func(c *pipeline.Context, e codecs.Event) {
+		if to.content.leavesOut(c, &e) {
+			return
+		}
 		if to.Topic == "" {
 			to.send(c, &e, e.AppendHeaders(nil))
 			return
@@ -97,7 +101,7 @@ func inPlaceGraph(name, id string, s sequencer.Sequencer, to target, admission *
 func noTopicsGraph(name, id string, source *ingest.Source, to target, tenantWide bool) *goka.GroupGraph {
 	input := pipeline.Stream{Topic: source.Topic(), OrderBy: (&blockage{source: source, at: map[int32]int64{}}).orderOf, Select: source.Select, Stateless: true, Handle: func(c *pipeline.Context) error {
 		var e codecs.Event
-		if !source.Read(c, &e) {
+		if !source.Read(c, &e) || to.content.leavesOut(c, &e) {
 			return nil
 		}
 		if to.Versions != order.Dense {
@@ -180,6 +184,9 @@ func (t *target) events(records []codecs.Record) ([]sink.Event, error) {
 			Tenant: string(e.Tenant), Order: string(e.Order), Version: string(e.Version),
 			Rank: e.Rank(t.Versions), Tie: e.Tie, Key: e.IdempotencyKey(t.Keys, t.Versions == order.Arrival),
 			Identified: e.ID != nil, Origin: string(place), Time: origin.Timestamp, Payload: e.Payload,
+		}
+		if err := t.content.fill(&batch[i], &e); err != nil {
+			return nil, err
 		}
 		for _, h := range e.Headers {
 			batch[i].Headers = append(batch[i].Headers, sink.Header(h))

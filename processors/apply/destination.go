@@ -4,39 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
-	"github.com/orderly/orderly/internal/catalog"
-	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/sink"
-	"github.com/orderly/orderly/state/order"
-)
-
-// history is what Kafka says of an applier's earlier starts.
-type history struct {
-	// recorded is nil before the first start.
-	recorded *topology.Applier
-	// delivered is true once the applier has committed a record. Its destination is fixed from then on.
-	delivered  bool
-	generation string
-	// source is the topic that the pipeline started on, and start its --start.
-	source string
-	start  catalog.Point
-	// twinned is true if another applier of the pipeline calls the same endpoint.
-	twinned bool
-}
-
-// The clocks that ties come from, lowest values first.
-const (
-	tiesByOffset = iota
-	tiesBySourceTime
-	tiesByClock
 )
 
 // scopeOf returns a scope of idempotency keys. No pipeline's name, which is the scope in stored format 1, has a #.
@@ -86,8 +62,9 @@ func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records 
 		return target{}, err
 	}
 	applier := c.destination()
+	applier.Filters = c.filters(past)
 	if c.ToTopic != "" {
-		return target{Topic: applier.Topic, OutputKey: applier.OutputKey, Versions: source.Versions}, records.RecordApplier(ctx, applier)
+		return target{Topic: applier.Topic, OutputKey: applier.OutputKey, Versions: source.Versions, content: c.content(source)}, records.RecordApplier(ctx, applier)
 	}
 	if !c.toDatabase() && !past.delivered && !c.sameAddress(past.recorded) {
 		if err := c.meetEndpoint(ctx, records, &past); err != nil {
@@ -99,79 +76,32 @@ func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records 
 		return to, err
 	}
 	applier.Keys = to.tracker.keys
+	if c.Sink.Mapped() {
+		applier.Mapping = new(topology.Mapping(c.Sink.Mapping))
+	}
+	if c.sendsJSON(source) != source.JSON() {
+		applier.Payload = cmp.Or(c.Sink.Payload, sink.JSON)
+	}
 	if to.tracker.database != nil {
 		applier.Claim = to.tracker.database.Claim().ID
 	}
 	return to, records.RecordApplier(ctx, applier)
 }
 
-func (c Config) readHistory(ctx context.Context, records *topology.Catalog) (past history, err error) {
-	group := topology.ApplyGroup(records.Name, c.id())
-	source, err := records.RequireSource()
-	if err != nil {
-		return past, err
-	}
-	past.source, past.start, past.generation = source.Original(), catalog.Point(source.Start), c.Generation
-	if past.generation == "" && c.toDatabase() {
-		if past.generation, err = records.Generation(ctx, group); err != nil {
-			return past, err
-		}
-	}
-	past.recorded, err = records.Applier(c.id())
-	if err != nil {
-		return past, err
-	} else if past.recorded == nil {
-		return past, c.checkGroupIsNew(ctx, records)
-	}
-	input, err := records.Cluster.Describe(ctx, c.input())
-	if errors.Is(err, kafka.ErrNoTopic) {
-		return past, nil
-	} else if err != nil {
-		return past, err
-	}
-	if past.delivered, err = records.Advanced(ctx, group, input); err != nil {
-		return past, err
-	}
-	marks, err := catalog.Marks(ctx, records.Cluster, group, input.Name)
-	if m, ok := topology.AnyMark(marks); ok && m.Claim != "" && past.delivered {
-		past.recorded.Claim = m.Claim // of two first starts at once, this is the one that delivered
-	}
-	return past, err
-}
-
-// checkGroupIsNew refuses the name of an applier that has run with --no-topics, which kept no order's state.
-func (c Config) checkGroupIsNew(ctx context.Context, records *topology.Catalog) error {
-	marks, err := catalog.Marks(ctx, records.Cluster, topology.ApplyGroup(records.Name, c.id()), c.input())
-	if _, used := topology.AnyMark(marks); !used {
-		return err
-	}
-	if err := records.Settings.Refresh(ctx); err != nil {
-		return err
-	}
-	if recorded, err := records.Applier(c.id()); err != nil || recorded != nil {
-		return err // another instance has started meanwhile
-	}
-	return fmt.Errorf("applier %q has run with --no-topics under this --name. Add --no-topics, "+
-		"or hand back and take over under another --name", c.id())
-}
-
-// readNoTopicsHistory is readHistory for --no-topics, whose offsets are its only record.
-func (c Config) readNoTopicsHistory(ctx context.Context, cluster *kafka.Cluster, topic *kafka.Topic) (history, error) {
-	group := topology.ApplyGroup(c.Stage.Pipeline(), c.id())
-	past := history{source: topic.Name, start: catalog.Point(c.InPlace.Start), generation: fmt.Sprintf("%s %x", topic.Name, topic.ID)}
-	var err error
-	past.delivered, err = catalog.Consumed(ctx, cluster, group, topic.Name)
-	if err != nil || !past.delivered {
-		return past, err
-	}
-	marks, err := catalog.Marks(ctx, cluster, group, topic.Name)
-	m, _ := topology.AnyMark(marks)
-	past.recorded = &topology.Applier{Keys: m.Keys, Claim: m.Claim}
-	return past, err
-}
-
 func (c Config) input() string {
 	return cmp.Or(c.InPlace.Source, c.released, topology.SequencedTopic(c.Stage.Pipeline()))
+}
+
+// filters returns the record of the applier's --types. Those under which it has delivered stay in it.
+func (c Config) filters(past history) []topology.TypeFilter {
+	var earlier []topology.TypeFilter
+	if past.delivered {
+		earlier = past.recorded.Filters
+	}
+	if past.delivered && earlier == nil && len(c.Types) > 0 {
+		earlier = []topology.TypeFilter{{}}
+	}
+	return topology.WithTypes(earlier, c.Types, time.Now())
 }
 
 // checkMove refuses another destination than the one that has the applier's events. A database answers for itself.
@@ -237,75 +167,4 @@ func (c Config) keyScope(past history) string {
 	default:
 		return scopeOf(past.source, c.destination().Sink)
 	}
-}
-
-// owner describes the applier to its database.
-func (c Config) owner(ctx context.Context, cluster *kafka.Cluster, source *ingest.Source, past history) (*sink.Owner, error) {
-	owner := &sink.Owner{Generation: past.generation, Source: past.source, Rules: string(source.Versions), KeyScope: c.keyScope(past)}
-	owner.Selectors = fmt.Sprintf("--tenant-field %s --order-field %s --event-id-field %s", source.TenantField, source.OrderField, source.EventIDField)
-	if source.Versions != order.Arrival {
-		owner.Selectors += " --version-field " + source.VersionField
-	}
-	if past.delivered {
-		owner.ClaimID = past.recorded.Claim
-	}
-	owner.Unclaimed = (past.delivered || c.sameAddress(past.recorded)) && past.recorded.Claim == ""
-	switch {
-	case source.Versions == order.Dense:
-	case c.InPlace.NoTopics:
-		owner.TieScale = tiesByOffset
-	case c.InPlace.Source != "":
-		owner.TieScale = tiesBySourceTime
-	default:
-		owner.TieScale = tiesByClock
-	}
-	if old, tookOver := past.start.Group(); tookOver {
-		brokers, err := cluster.Admin.BrokerMetadata(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("read the cluster's id: %w", err)
-		}
-		owner.TakenFrom = brokers.Cluster + "/" + old
-	}
-	return owner, nil
-}
-
-// openSink also sets the stage's workers to what the sink asks for.
-func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *kafka.Cluster, source *ingest.Source, past history) (to target, err error) {
-	name := c.Stage.Pipeline()
-	to = target{Sink: c.Custom, Versions: source.Versions}
-	if to.Sink == nil {
-		if to.Sink, err = sink.New(c.Sink); err != nil {
-			return to, err
-		}
-	}
-	group.Cleanup = append(group.Cleanup, func() { _ = to.Sink.Close() }) // every write is already durable
-	t := &tracker{cluster: cluster, input: c.input(), keys: c.keyScope(past), log: c.logger(), acceptLoss: c.AcceptLoss, behind: make(chan struct{}, 1)}
-	stream := sink.Stream{
-		Pipeline: name, Applier: c.id(), Workers: c.Stage.Workers, QuotedKeys: strings.HasPrefix(t.keys, "#"),
-		IntegerVersions: source.Versions != order.Increasing, JSON: source.JSON(),
-		OffsetTies: c.InPlace.NoTopics && source.Versions != order.Dense,
-	}
-	if c.toDatabase() {
-		t.database = to.Sink.(sink.Tracked)
-		if stream.Owner, err = c.owner(ctx, cluster, source, past); err != nil {
-			return to, err
-		}
-	}
-	t.stalls = &catalog.StallReporter{Cluster: cluster, Name: name, Group: topology.ApplyGroup(name, c.id()), Input: t.input}
-	limits, err := sink.Await(ctx, reportingSink{to.Sink, t.stalls}, stream, c.logger())
-	if err != nil {
-		return to, err
-	}
-	to.tracker, to.Batch, c.Stage.Workers = t, limits.Batch, max(limits.Workers, 1)
-	if t.database != nil {
-		t.keys = t.database.Claim().KeyScope
-	}
-	to.Keys, to.Journal = t.keys, t.database != nil && !c.InPlace.NoTopics
-	if to.Journal {
-		t.journal = &journal{topic: topology.JournalTopic(topology.ApplyGroup(name, c.id())), input: t.input, cluster: cluster, events: to.events, batch: max(to.Batch, 1)}
-	}
-	if t.database != nil && !past.delivered {
-		err = t.catchUpSharers(ctx, past.source, to)
-	}
-	return to, err
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/lovoo/goka"
@@ -28,6 +30,7 @@ type Config struct {
 	ID          string          `default:"main" help:"The applier's id. Each id delivers every event, to one destination."`
 	ToTopic     string          `group:"Destination" placeholder:"TOPIC" help:"Deliver to this Kafka topic, exactly once."`
 	OutputKey   string          `group:"Destination" placeholder:"KEY" help:"Key of the topic's records: order (the default) or tenant-order."`
+	Types       []string        `group:"Destination" placeholder:"TYPE" help:"Deliver only the events of these types, which --type-field selects."`
 	Sink        sink.Config     `embed:"" group:"Destination"`
 	Moved       bool            `group:"Destination" help:"The endpoint is the one that this applier has delivered to, at a new address. A database is recognised without this."`
 	OutageLimit time.Duration   `group:"Destination" placeholder:"DURATION" help:"If set, quarantine a sink's rejections once it has rejected every order for this long. The default is to wait."`
@@ -76,6 +79,8 @@ func (c Config) Validate() error {
 		err = errors.New("--ordering, --no-topics and the timeouts need --source, which reads a topic with no rekey before it")
 	case c.InPlace.NoTopics && (c.ToTopic != "" || c.InPlace.Timeouts != sequence.Timeouts{}):
 		err = errors.New("--no-topics keeps no state and makes no transaction, so it takes neither --to-topic nor a timeout")
+	case slices.ContainsFunc(c.Types, func(kind string) bool { return kind == "" || kind != strings.TrimSpace(kind) }):
+		err = errors.New("--types has an empty type, or one with spaces around it; write them as in created,paid")
 	case c.OutageLimit < 0 || c.OutageLimit > 0 && c.ToTopic != "":
 		err = errors.New("--outage-limit must be positive, and needs --sink")
 	case c.Sink.URL != "":

@@ -50,3 +50,5 @@ func pluck[T, V any](items []T, field func(T) V) []V {
 	}
 	return values
 }
+
+func anys[T any](items []T) []any { return pluck(items, func(item T) any { return item }) }

@@ -33,6 +33,14 @@ func (r *ownerRow) String() string {
 	return fmt.Sprintf("applier %q of pipeline %q", r.applier, r.pipeline)
 }
 
+// filling returns the table that the user knows the owner to fill.
+func (r *ownerRow) filling() string {
+	if r.mode == Columns {
+		return r.named
+	}
+	return r.Table
+}
+
 func (r *ownerRow) sameName(other *ownerRow) bool {
 	return r.pipeline == other.pipeline && r.applier == other.applier
 }
@@ -137,7 +145,7 @@ func (q *request) decide() (row ownerRow, replaced []string, err error) {
 	switch {
 	case len(rivals) > 0 || !q.filled:
 	case !q.share:
-		err = fmt.Errorf("table %q has rows that %v did not write, which could absorb or block its events. %s", row.Table, &row, q.waysOn(nil))
+		err = fmt.Errorf("table %q has rows that %v did not write, which could absorb or block its events. %s", row.filling(), &row, q.waysOn(nil))
 	default:
 		row.KeyScope = row.pipeline // as in stored format 1, which recorded no owner
 	}
@@ -159,17 +167,17 @@ func (q *request) mayShare(rival *ownerRow) error {
 	switch {
 	case rival.mode != want.mode:
 		obstacle = "--sql-mode " + string(rival.mode)
-	case rival.rules != want.rules && want.mode == Latest:
+	case rival.rules != want.rules && want.mode.guarded():
 		obstacle = "other version rules (" + rival.rules + ")"
-	case rival.tieScale > want.tieScale && want.mode == Latest:
+	case rival.tieScale > want.tieScale && want.mode.guarded():
 		obstacle = "higher ties, which would block this one's events"
 	case rival.source == want.source && (rival.selectors != want.selectors || rival.rules != want.rules):
 		return fmt.Errorf("table %q was filled by %v with other selectors (%s --versions %s), so its rows cannot tell which events it has. Give those. %s",
-			rival.Table, rival, rival.selectors, rival.rules, q.startAnew(rival))
+			rival.filling(), rival, rival.selectors, rival.rules, q.startAnew(rival))
 	case q.share || want.continues(rival) && (want.statement == rival.statement || want.hasRun(rival)):
 		return nil
 	case rival.sameName(want):
-		return fmt.Errorf("table %q was filled by %v before a reset, or on another cluster, or from another file. %s", rival.Table, rival, q.waysOn(rival))
+		return fmt.Errorf("table %q was filled by %v before a reset, or on another cluster, or from another file. %s", rival.filling(), rival, q.waysOn(rival))
 	case want.mode == Statement && !want.hasRun(rival):
 		return fmt.Errorf("%v, whose work this one continues, ran another statement. If this one has the same effect, add --share, "+
 			"so that no event gets both. If it has another, give it another --id", rival)
@@ -177,12 +185,15 @@ func (q *request) mayShare(rival *ownerRow) error {
 		return fmt.Errorf("%v runs this statement on the same source, so it would run twice for each event. "+
 			"To go on from there, and run it once per event, add --share", rival)
 	default:
-		return fmt.Errorf("table %q is filled by %v. %s", rival.Table, rival, q.waysOn(rival))
+		return fmt.Errorf("table %q is filled by %v. %s", rival.filling(), rival, q.waysOn(rival))
 	}
-	return fmt.Errorf("table %q is filled by %v with %s; choose another --sql-table", rival.Table, rival, obstacle)
+	return fmt.Errorf("table %q is filled by %v with %s; choose another --sql-table", rival.filling(), rival, obstacle)
 }
 
 func (q *request) waysOn(rival *ownerRow) string {
+	if q.want.mode == Columns && rival == nil {
+		return "Add --share to keep them: an order's first event then overwrites the row with its key, however new that is. " + q.startAnew(rival)
+	}
 	if q.want.mode != Statement {
 		return "If its rows are of the same events, read with the same selectors, add --share to keep them. " + q.startAnew(rival)
 	}
@@ -191,6 +202,9 @@ func (q *request) waysOn(rival *ownerRow) string {
 }
 
 func (q *request) startAnew(rival *ownerRow) string {
+	if q.want.mode == Columns {
+		return "Otherwise choose another --sql-table, or empty this one if nothing needs its rows"
+	}
 	if q.want.mode != Statement {
 		return "Otherwise choose another --sql-table, or drop this one if nothing needs it"
 	}

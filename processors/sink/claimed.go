@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -28,8 +29,11 @@ func (c Config) ReaderOf(ctx context.Context, stream Stream, claimID string) (*R
 		return nil, err
 	}
 	own := &rows[at]
-	if name := r.sink.table.name; c.Mode != "" && c.Mode != own.mode || c.Table != "" && name[len(name)-1] != own.named {
+	if c.Mode != "" && c.Mode != own.mode || c.Table != "" && r.sink.table.label() != own.named {
 		return nil, nil
+	}
+	if own.mode == Columns {
+		c.Table = cmp.Or(c.Table, own.named)
 	}
 	if r, err = c.ForReading(own.mode).Reader(stream); err != nil {
 		return nil, nil // a statement was given, and this claim's mode has none

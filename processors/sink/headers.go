@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-faster/jx"
 	"golang.org/x/net/http/httpguts"
 )
 
@@ -33,6 +35,9 @@ func addHeaders(header http.Header, flag string, lines []string) error {
 
 // configuredHeaders reads its files on every call, so that a rotated secret takes effect at once.
 func (s *httpSink) configuredHeaders() (http.Header, error) {
+	if s.fixed != nil {
+		return s.fixed, nil
+	}
 	header := http.Header{}
 	if err := addHeaders(header, "--http-header", s.config.Headers); err != nil {
 		return nil, err
@@ -57,33 +62,38 @@ func (s *httpSink) configuredHeaders() (http.Header, error) {
 	return header, s.checkCleartext(header)
 }
 
-func (s *httpSink) eventHeaders(e *Event, configured http.Header) http.Header {
-	header := http.Header{
-		"Idempotency-Key": {s.idempotencyKey(e)},
-		"Orderly-Origin":  {escape(e.Origin)},
-		"Content-Type":    {"application/octet-stream"},
-		"User-Agent":      {"orderly"},
+const userAgent = "orderly"
+
+// request returns the headers and the body for one event. The body is a copy, because the transport can still be
+// reading it after an early answer.
+func (s *httpSink) request(e *Event, configured http.Header) (http.Header, []byte) {
+	header := make(http.Header, 8)
+	s.forwarder.forward(header, e.Headers, configured)
+	own := []string{s.idempotencyKey(e), escape(e.Origin), s.stream.contentType(e), userAgent, escape(e.Tenant), escape(e.Order), escape(e.Version)}
+	if s.stream.Jobs {
+		own = own[:4]
 	}
-	if !s.stream.Jobs {
-		header.Set("Orderly-Tenant", escape(e.Tenant))
-		header.Set("Orderly-Order", escape(e.Order))
-		header.Set("Orderly-Version", escape(e.Version))
+	for i := range own {
+		header[ownHeaders[i]] = own[i : i+1 : i+1]
 	}
-	if s.stream.JSON {
-		header.Set("Content-Type", "application/json")
-	}
-	for _, h := range e.Headers {
-		// A broken trace header is dropped: the transport would refuse the request at every retry.
-		trace := strings.EqualFold(h.Key, "traceparent") || strings.EqualFold(h.Key, "tracestate")
-		if trace && len(h.Value) <= maxTraceHeader && httpguts.ValidHeaderFieldValue(string(h.Value)) {
-			header.Set(h.Key, string(h.Value))
-		}
+	body := s.stream.body(e)
+	switch s.config.CloudEvents {
+	case binaryMode:
+		c := s.stream.cloudEvent(e)
+		c.setHeaders(header)
+		body = c.data
+	case structuredMode:
+		var w jx.Encoder
+		c := s.stream.cloudEvent(e)
+		c.encode(&w)
+		maps.DeleteFunc(header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Ce-") })
+		header["Content-Type"], body = []string{structuredType}, w.Bytes()
 	}
 	maps.Copy(header, configured)
-	return header
+	return header, bytes.Clone(body)
 }
 
-const maxTraceHeader = 512
+var ownHeaders = [...]string{"Idempotency-Key", "Orderly-Origin", "Content-Type", "User-Agent", "Orderly-Tenant", "Orderly-Order", "Orderly-Version"}
 
 func (s *httpSink) idempotencyKey(e *Event) string {
 	if s.stream.QuotedKeys {
@@ -94,10 +104,16 @@ func (s *httpSink) idempotencyKey(e *Event) string {
 }
 
 // escape percent-encodes what a header cannot carry, and '+', which some decoders read as a space.
-func escape(text string) string {
+func escape(text string) string { return escapeWith(text, '+') }
+
+func escapeWith(text string, also rune) string {
+	needsEscape := func(c rune) bool { return c <= ' ' || c > '~' || c == '%' || c == also }
+	if !strings.ContainsFunc(text, needsEscape) {
+		return text
+	}
 	var b strings.Builder
 	for _, c := range []byte(text) {
-		if c <= ' ' || c > '~' || c == '%' || c == '+' {
+		if needsEscape(rune(c)) {
 			fmt.Fprintf(&b, "%%%02X", c)
 		} else {
 			b.WriteByte(c)

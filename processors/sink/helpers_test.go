@@ -59,15 +59,15 @@ func wantError(t *testing.T, err error, reason string, parts ...string) {
 // database is an empty database, with a connection of the test's own.
 type database struct {
 	*sql.DB
-	url      string
-	postgres bool
+	url             string
+	postgres, mysql bool
 }
 
 func connect(t testing.TB, driver, source, url string) database {
 	db, err := sql.Open(driver, source)
 	must(t, err)
 	t.Cleanup(func() { db.Close() })
-	return database{db, url, driver == "pgx"}
+	return database{DB: db, url: url, postgres: driver == "pgx"}
 }
 
 func newPostgres(t testing.TB) database {
@@ -80,7 +80,13 @@ func newSQLite(t testing.TB) database {
 	return connect(t, "sqlite", path, "sqlite:"+path)
 }
 
-var engines = map[string]func(testing.TB) database{"postgres": newPostgres, "sqlite": newSQLite}
+func newMySQL(t testing.TB) database { return mysqlAt(t, testenv.MySQL(t)) }
+
+func mysqlAt(t testing.TB, url string) database {
+	return database{DB: testenv.OpenMySQL(t, url), url: url, mysql: true}
+}
+
+var engines = map[string]func(testing.TB) database{"postgres": newPostgres, "sqlite": newSQLite, "mysql": newMySQL}
 
 func onEachEngine(t *testing.T, test func(*testing.T, database)) {
 	for name, fresh := range engines {
@@ -95,6 +101,9 @@ func (d database) exec(t testing.TB, statement string) {
 }
 
 func (d database) column(ctx context.Context, query string, args ...any) ([][]byte, error) {
+	if d.mysql {
+		query = strings.NewReplacer("$1", "?", "$2", "?").Replace(query)
+	}
 	rows, err := d.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err
@@ -120,9 +129,12 @@ func (d database) want(t testing.TB, query string, want ...string) {
 	}
 }
 
-// pick returns whichever of the two suits the engine.
-func (d database) pick(postgres, sqlite string) string {
-	if d.postgres {
+// pick returns whichever suits the engine. MySQL gets Postgres's unless it has its own.
+func (d database) pick(postgres, sqlite string, mysql ...string) string {
+	switch {
+	case d.mysql && len(mysql) > 0:
+		return mysql[0]
+	case d.mysql, d.postgres:
 		return postgres
 	}
 	return sqlite
@@ -131,6 +143,9 @@ func (d database) pick(postgres, sqlite string) string {
 // createOrders makes the default table by hand. In columns, %i is the engine's integer type.
 func (d database) createOrders(t *testing.T, columns string) {
 	definition := "CREATE TABLE orderly_orders (tenant_id text, order_id text, version_tie %i, origin text, payload " +
-		d.pick("jsonb", "text") + ", " + columns + ")"
+		d.pick("jsonb", "text", "longtext") + ", " + columns + ")"
+	if d.mysql {
+		definition = strings.NewReplacer("_id text", "_id varbinary(1024)", "_rank text", "_rank varbinary(2400)").Replace(definition)
+	}
 	d.exec(t, strings.ReplaceAll(definition, "%i", d.pick("bigint", "integer")))
 }

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
@@ -30,7 +31,7 @@ const (
 	maxResponse = 64 << 10
 	// maxQuote characters of it go into an error.
 	maxQuote = 200
-	// longIDs is the length from which an event's ids explain a complaint about header size.
+	// longIDs is the length from which an event's ids and headers explain a complaint about header size.
 	longIDs = 1024
 	// By default there are as many workers as --http-rate lets through in this many seconds. More would only queue.
 	rateQueueSeconds = 5
@@ -45,9 +46,13 @@ type httpSink struct {
 	transport *http.Transport
 	stream    Stream
 	// quota is nil without --http-rate.
-	quota    *rate.Limiter
-	throttle throttle
-	overdue  overdue
+	quota     *rate.Limiter
+	throttle  throttle
+	overdue   overdue
+	forwarder forwarder
+	accepted  accepted
+	// fixed is the configured headers, if no file can change them.
+	fixed http.Header
 }
 
 func newHTTP(c Config) (shippedSink, error) {
@@ -56,17 +61,29 @@ func newHTTP(c Config) (shippedSink, error) {
 	case err != nil || u.Hostname() == "":
 		// The parser's error quotes the URL.
 		return nil, errors.New("--sink must look like https://HOST[:PORT]/PATH, with punctuation in a user name or password percent-encoded")
-	case c.Mode != "" || c.Table != "" || c.Statement != "" || c.Batch != 0 || c.Apply != nil:
-		return nil, errors.New("the --sql- flags need a postgres:// or sqlite: sink")
+	case c.Mode != "" || c.Table != "" || c.Statement != "" || c.Batch != 0 || c.Apply != nil || c.Mapping.given():
+		return nil, errors.New("the --sql- flags need a postgres://, mysql:// or sqlite: sink")
 	case u.User == nil && (c.Password != "" || c.PasswordFile != ""):
 		return nil, errors.New("a password needs a user, as in https://USER@HOST/PATH; for a token use --http-header-file")
 	case c.Rate < 0 || math.IsNaN(c.Rate) || math.IsInf(c.Rate, 0):
 		return nil, errors.New("--http-rate must be a positive number of requests a second")
+	case c.CloudEvents != "" && c.CloudEvents != binaryMode && c.CloudEvents != structuredMode:
+		return nil, fmt.Errorf("--http-cloudevents is %q; use binary or structured", c.CloudEvents)
+	case c.HTTPBatch < 0 || c.HTTPBatch > 10_000:
+		return nil, errors.New("--http-batch must be from 1 to 10000")
+	case c.HTTPBatch > 0 && c.CloudEvents == binaryMode:
+		return nil, errors.New("a binary CloudEvent is a whole request; with --http-batch use --http-cloudevents structured")
 	}
 	if err := addHeaders(http.Header{}, "--http-header", c.Headers); err != nil {
 		return nil, err
 	}
 	s := &httpSink{config: c, url: u}
+	s.forwarder.only = pluck(c.SourceHeaders, dashed)
+	for _, name := range c.SourceHeaders {
+		if name != codecs.None && s.forwarder.decide(name) == "" {
+			return nil, fmt.Errorf("--http-source-headers: a record may not set %q, or none stands beside it; --http-header can set it for all events", name)
+		}
+	}
 	if s.proxy, err = proxyFor(u); err != nil {
 		return nil, err
 	}
@@ -98,41 +115,74 @@ func (s *httpSink) server() string {
 }
 
 func (s *httpSink) Open(_ context.Context, stream Stream) (Limits, error) {
-	if _, err := s.configuredHeaders(); err != nil {
+	configured, err := s.configuredHeaders()
+	if err != nil {
 		return Limits{}, misconfigured(err)
 	}
-	s.stream = stream
-	workers := httpWorkers
-	if s.quota != nil {
-		workers = int(min(httpWorkers, math.Ceil(rateQueueSeconds*s.config.Rate)))
+	if s.config.HeaderFile == "" && s.config.PasswordFile == "" {
+		s.fixed = configured
 	}
-	s.transport.MaxIdleConnsPerHost = cmp.Or(stream.Workers, workers)
-	return Limits{Batch: 1, Workers: s.transport.MaxIdleConnsPerHost}, nil
+	s.stream = stream
+	limits := Limits{Batch: 1, Workers: httpWorkers, Types: s.config.CloudEvents != ""}
+	if s.config.HTTPBatch > 0 {
+		limits.Batch, limits.Workers = s.config.HTTPBatch, batchWorkers
+		if !stream.Jobs {
+			limits.Batch *= requestsPerWrite
+		}
+	}
+	if s.quota != nil {
+		limits.Workers = int(min(float64(limits.Workers), math.Ceil(rateQueueSeconds*s.config.Rate)))
+	}
+	limits.Workers = cmp.Or(stream.Workers, limits.Workers)
+	s.transport.MaxIdleConnsPerHost = limits.Workers
+	return limits, nil
 }
 
-func (s *httpSink) Write(ctx context.Context, batch []Event) error {
-	for i := range batch {
-		if err := s.post(ctx, &batch[i]); err != nil {
-			return fmt.Errorf("POST to %s: %w", s.server(), err)
+func (s *httpSink) Write(ctx context.Context, batch []Event) (err error) {
+	if s.config.HTTPBatch > 0 {
+		err = s.postBatches(ctx, batch)
+	} else {
+		for i := 0; i < len(batch) && err == nil; i++ {
+			err = s.post(ctx, &batch[i])
 		}
+	}
+	if err != nil {
+		return fmt.Errorf("POST to %s: %w", s.server(), err)
 	}
 	return nil
 }
 
 func (s *httpSink) post(ctx context.Context, e *Event) error {
-	began, err := s.awaitTurn(ctx, e.Key)
+	call, err := s.call(ctx, e, 1, func(configured http.Header) (http.Header, []byte) { return s.request(e, configured) })
 	if err != nil {
 		return err
 	}
-	configured, err := s.configuredHeaders()
-	if err != nil {
-		return err
+	return s.judge(call, e, call.status, string(call.body))
+}
+
+// call is a request that was answered.
+type call struct {
+	reply
+	began      time.Time
+	configured http.Header
+}
+
+// call waits for its turn, and then sends the request for some events, of which it is given the first.
+func (s *httpSink) call(ctx context.Context, first *Event, events int, request func(configured http.Header) (http.Header, []byte)) (c call, err error) {
+	if c.began, err = s.awaitTurn(ctx, first.Key); err != nil {
+		return c, err
 	}
-	answer, err := s.exchange(ctx, e, configured)
-	if err != nil {
-		return err
+	if c.configured, err = s.configuredHeaders(); err != nil {
+		return c, err
 	}
-	status := answer.status
+	header, body := request(c.configured)
+	c.reply, err = s.exchange(ctx, header, body, maxResponse+(events-1)*resultBytes, c.configured)
+	return c, err
+}
+
+// judge returns what a status means for an event, and tells the throttle.
+func (s *httpSink) judge(c call, e *Event, status int, said string) error {
+	began := c.began
 	if status/100 == 2 {
 		s.throttle.served(e.Key, began)
 		return nil
@@ -142,8 +192,8 @@ func (s *httpSink) post(ctx context.Context, e *Event) error {
 	if status/100 == 3 {
 		return fmt.Errorf("%s: redirects are not followed; give the final URL as --sink", summary)
 	}
-	err = fmt.Errorf("%s: %.*q", summary, maxQuote, s.redact(string(answer.body), configured))
-	wait := retryAfter(answer.retryAfter)
+	err := fmt.Errorf("%s: %.*q", summary, maxQuote, s.redact(said, c.configured))
+	wait := retryAfter(c.retryAfter)
 	switch {
 	case status == http.StatusServiceUnavailable && wait <= 0:
 		s.throttle.unavailable(e.Key, began, time.Now(), err)
@@ -178,9 +228,11 @@ type reply struct {
 	status     int
 	retryAfter string
 	body       []byte
+	// cut is true if body is not all of it.
+	cut bool
 }
 
-func (s *httpSink) exchange(ctx context.Context, e *Event, configured http.Header) (_ reply, err error) {
+func (s *httpSink) exchange(ctx context.Context, header http.Header, body []byte, most int, configured http.Header) (_ reply, err error) {
 	limit, late := s.config.Timeout, errNoAnswer
 	if s.stream.JobTime > 0 {
 		// The worker's own limit comes first, and counts against the job.
@@ -191,13 +243,11 @@ func (s *httpSink) exchange(ctx context.Context, e *Event, configured http.Heade
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, late)
 	defer cancel()
-	// A copy, because the transport can still be reading the body after an early answer.
-	body := bytes.NewReader(bytes.Clone(s.stream.body(e)))
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "", body)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "", bytes.NewReader(body))
 	if err != nil {
 		return reply{}, err
 	}
-	request.URL, request.Header = s.url, s.eventHeaders(e, configured)
+	request.URL, request.Header = s.url, header
 
 	response, err := s.transport.RoundTrip(request)
 	if err != nil {
@@ -209,9 +259,13 @@ func (s *httpSink) exchange(ctx context.Context, e *Event, configured http.Heade
 		return reply{}, errors.New(s.redact(err.Error(), configured))
 	}
 	defer response.Body.Close()
-	// The status decides, even if the rest of the answer is cut off.
-	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxResponse))
-	return reply{response.StatusCode, response.Header.Get("Retry-After"), answer}, nil
+	answer := reply{status: response.StatusCode, retryAfter: response.Header.Get("Retry-After")}
+	if response.ContentLength != 0 {
+		var errBody error
+		answer.body, errBody = io.ReadAll(io.LimitReader(response.Body, int64(most)))
+		answer.cut = errBody != nil || len(answer.body) == most
+	}
+	return answer, nil
 }
 
 // quotesNothing is true for failures of the connection. The transport's other errors may quote an answer.
@@ -232,7 +286,11 @@ func blamesEvent(status int, e *Event) bool {
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
 		return true
 	case http.StatusRequestHeaderFieldsTooLarge:
-		return len(e.Tenant)+len(e.Order)+len(e.Version) >= longIDs
+		size := len(e.Tenant) + len(e.Order) + len(e.Version)
+		for _, h := range e.Headers {
+			size += len(h.Key) + len(h.Value)
+		}
+		return size >= longIDs
 	}
 	return false
 }

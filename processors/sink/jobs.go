@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 )
 
 // A worker holds every job of a batch under a lock, and a partition has only 2000 locks.
@@ -21,28 +19,26 @@ func (c Config) SQL() bool { return !strings.HasPrefix(c.URL, "http") }
 
 // ForJobs returns c with the default mode of a worker.
 func (c Config) ForJobs() Config {
-	if c.SQL() && c.Mode == "" && c.Statement == "" && c.Apply == nil {
+	if c.SQL() && c.Mode == "" && c.Statement == "" && c.Apply == nil && !c.Mapping.given() {
 		c.Mode = Jobs
 	}
 	return c
 }
 
 // suits refuses a mode that would merge jobs into one order's row, or store events without their order.
-func (c Config) suits(stream Stream) error {
+func (s *sqlSink) suits(stream Stream) error {
+	c := s.config
 	switch {
 	case !stream.Jobs && c.Mode == Jobs:
-		return errors.New("--sql-mode jobs is for `orderly work`; use latest, events or statement")
+		return errors.New("--sql-mode jobs is for `orderly work`; use latest, events, columns or statement")
 	case !stream.Jobs:
 		return nil
-	case c.Mode == Latest || c.Mode == Events:
+	case c.Mode.guarded() || c.Mode == Events:
 		return fmt.Errorf("--sql-mode %s needs orders, and a job has none; use jobs or statement", c.Mode)
+	case slices.ContainsFunc([]string{"@tenant", "@order", "@version", "@type"}, s.script.uses):
+		return errors.New("a job has no tenant, order, version or type; --sql-statement can use @payload, @key, @origin, @time and @header:NAME")
 	}
-	known := pgx.NamedArgs{"payload": true, "key": true, "origin": true}
-	_, used, err := known.RewriteQuery(context.Background(), nil, c.Statement, nil)
-	if err == nil && slices.Contains(used, nil) {
-		err = errors.New("a job has no tenant, order or version; --sql-statement can use @payload, @key and @origin")
-	}
-	return err
+	return nil
 }
 
 // writeBatch is write, but leaves the limit of a single job's own statement to the worker. A job whose batch has

@@ -28,7 +28,7 @@ func (c Config) WithLedger(inner Sink, url string) (Sink, error) {
 	first, errFirst := New(c)
 	second, errSecond := New(c)
 	if !c.SQL() || errFirst != nil || errSecond != nil {
-		return nil, errors.New("--ledger must be a valid postgres:// or sqlite: URL, written as for --sink")
+		return nil, errors.New("--ledger must be a valid postgres://, mysql:// or sqlite: URL, written as for --sink")
 	}
 	return &ledger{inner, first.(*sqlSink), second.(*sqlSink)}, nil
 }
@@ -121,7 +121,7 @@ func (l *ledger) write(ctx context.Context, one []Event, complete func(context.C
 func (s *sqlSink) has(ctx context.Context, key string) (found bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
 	defer cancel()
-	query := "SELECT EXISTS (SELECT 1 FROM " + s.table.String() + " WHERE pipeline = $1 AND applier = $2 AND idempotency_key = $3)"
+	query := "SELECT EXISTS (SELECT 1 FROM " + s.table.String() + " WHERE " + s.table.dialect.equal(s.table.unique...) + ")"
 	err = s.db.QueryRowContext(ctx, query, s.table.stream.Pipeline, s.table.stream.Applier, key).Scan(&found)
 	return found, err
 }

@@ -33,18 +33,21 @@ func (r *ownerRow) fields() []any {
 // records returns the owners and positions tables, which lie in the schema of the sink's own.
 func (s *sqlSink) records() []*table {
 	d := s.engine.dialect()
-	owners := &table{name: s.table.named(ownersTable), key: "PRIMARY KEY (id)"}
+	owners := s.table.beside(ownersTable)
+	owners.key = "PRIMARY KEY (id)"
 	for _, name := range ownerColumns {
 		owners.columns = append(owners.columns, column{name: name, kind: d.text, options: "NOT NULL"})
 	}
 	last := len(ownerColumns) - 1
 	owners.columns[last-1].kind, owners.columns[last].kind = d.integer, "boolean"
-	positions := &table{name: s.table.named(positionsTable), key: "PRIMARY KEY (owner, part)", columns: []column{
-		{name: "owner", kind: d.text, options: "NOT NULL"},
-		{name: "part", kind: d.text, options: "NOT NULL"},
+	owners.columns[0].kind = d.keyKind(nameBytes)
+	positions := s.table.beside(positionsTable)
+	positions.key, positions.columns = "PRIMARY KEY (owner, part)", []column{
+		{name: "owner", kind: d.keyKind(nameBytes), options: "NOT NULL"},
+		{name: "part", kind: d.keyKind(keyBytes), options: "NOT NULL"},
 		{name: "writes", kind: d.integer, options: "NOT NULL"},
 		{name: "safe", kind: d.integer, options: "NOT NULL"},
-	}}
+	}
 	return []*table{owners, positions}
 }
 
@@ -119,7 +122,7 @@ func (s *sqlSink) wanted() ownerRow {
 	owner := stream.Owner
 	row := ownerRow{
 		Claim:    Claim{ID: rand.Text(), KeyScope: owner.KeyScope, Table: name, Pipeline: stream.Pipeline, Applier: stream.Applier},
-		pipeline: stream.Pipeline, applier: stream.Applier, generation: owner.Generation, mode: s.config.Mode, named: name,
+		pipeline: stream.Pipeline, applier: stream.Applier, generation: owner.Generation, mode: s.config.Mode, named: s.table.label(),
 		source: owner.Source, takenFrom: owner.TakenFrom, rules: owner.Rules, selectors: owner.Selectors, tieScale: owner.TieScale, worker: stream.Jobs,
 	}
 	if s.config.Statement != "" {
@@ -147,7 +150,7 @@ func (s *sqlSink) owners(ctx context.Context, tx *sql.Tx) (owners []ownerRow, er
 
 // renewOwner checks that a returning owner's table is still there, and records its present statement and selectors.
 func (s *sqlSink) renewOwner(ctx context.Context, tx *sql.Tx, q *request, own *ownerRow) error {
-	exists, err := s.exists(ctx, tx, &table{name: s.table.named(own.Table)})
+	exists, err := s.exists(ctx, tx, s.table.beside(own.Table))
 	if err != nil {
 		return err
 	}
@@ -155,13 +158,20 @@ func (s *sqlSink) renewOwner(ctx context.Context, tx *sql.Tx, q *request, own *o
 	if !exists && (q.owner.ClaimID != "" || own.mode == Statement && own.wrote) {
 		return misconfigured(own.vanished(fmt.Sprintf("has no table %q of", own.Table)))
 	}
+	if own.mode == Columns && exists && q.owner.ClaimID == "" {
+		if err := s.forgetIfEmptied(ctx, tx); err != nil {
+			return err
+		}
+	}
 	s.claim = *own
 	if !strings.Contains(own.statement, q.want.statement) {
 		s.claim.statement = strings.TrimSpace(own.statement + " " + q.want.statement)
 	}
 	s.claim.selectors = q.want.selectors // a place may have been added to one
 	if s.claim != *own {
-		_, err = tx.ExecContext(ctx, "UPDATE "+s.table.beside(ownersTable)+" SET statement = $1, selectors = $2 WHERE id = $3", s.claim.statement, s.claim.selectors, own.ID)
+		d := s.table.dialect
+		_, err = tx.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET statement = %s, selectors = %s WHERE id = %s", s.table.beside(ownersTable), d.param(1), d.param(2), d.param(3)),
+			s.claim.statement, s.claim.selectors, own.ID)
 	}
 	return err
 }
@@ -172,7 +182,11 @@ func (s *sqlSink) addOwner(ctx context.Context, tx *sql.Tx, q *request) error {
 		return err
 	}
 	q.exists = len(found) > 0
-	if q.exists {
+	if s.config.Mode == Columns {
+		if q.exists, q.filled, err = s.lookAtTarget(ctx, tx, q.exists); err != nil {
+			return err
+		}
+	} else if q.exists {
 		if err := s.table.matches(found); err != nil {
 			return misconfigured(s.table.wrongShape(err))
 		}
@@ -185,20 +199,26 @@ func (s *sqlSink) addOwner(ctx context.Context, tx *sql.Tx, q *request) error {
 		return misconfigured(err)
 	}
 	for _, id := range replaced {
-		for _, statement := range []string{s.table.beside(positionsTable) + " WHERE owner = $1", s.table.beside(ownersTable) + " WHERE id = $1"} {
-			if _, err := tx.ExecContext(ctx, "DELETE FROM "+statement, id); err != nil {
+		for _, from := range [][2]string{{positionsTable, "owner"}, {ownersTable, "id"}} {
+			if _, err := tx.ExecContext(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s", s.table.beside(from[0]), s.table.dialect.equal(from[1])), id); err != nil {
 				return fmt.Errorf("remove a former owner: %w", err)
 			}
 		}
 	}
 	s.claim = row
-	if row.mode == Latest && slices.ContainsFunc(q.rows, func(r ownerRow) bool { return row.collides(&r) && row.continues(&r) }) {
+	alone := !slices.ContainsFunc(q.rows, func(r ownerRow) bool { return row.collides(&r) && !slices.Contains(replaced, r.ID) })
+	if row.mode == Columns && len(found) > 0 && !q.filled && alone {
+		if err := s.forgetVersions(ctx, tx); err != nil {
+			return err
+		}
+	}
+	if row.mode.guarded() && q.exists && slices.ContainsFunc(q.rows, func(r ownerRow) bool { return row.collides(&r) && row.continues(&r) }) {
 		if err := s.dropEras(ctx, tx); err != nil {
 			return err
 		}
 	}
 	_, err = tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)",
-		s.table.beside(ownersTable), strings.Join(ownerColumns, ", "), placeholders(1, len(ownerColumns))), row.fields()...)
+		s.table.beside(ownersTable), strings.Join(ownerColumns, ", "), s.table.dialect.params(1, len(ownerColumns))), row.fields()...)
 	if err != nil {
 		return fmt.Errorf("write to %s: %w", ownersTable, err)
 	}
@@ -219,21 +239,12 @@ func (s *sqlSink) filled(ctx context.Context, tx *sql.Tx) (filled bool, err erro
 	var values []any
 	switch stream := s.table.stream; s.config.Mode {
 	case Statement:
-		where, values = " WHERE pipeline = $1 AND applier = $2", []any{stream.Pipeline, stream.Applier}
+		where, values = " WHERE "+s.table.dialect.equal("pipeline", "applier"), []any{stream.Pipeline, stream.Applier}
 	case Jobs:
-		where, values = " WHERE work_group = $1", []any{stream.Applier}
+		where, values = " WHERE "+s.table.dialect.equal("work_group"), []any{stream.Applier}
 	}
 	err = tx.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM "+s.table.String()+where+")", values...).Scan(&filled)
 	return filled, err
-}
-
-// placeholders returns n of them, from $first on.
-func placeholders(first, n int) string {
-	list := make([]string, n)
-	for i := range list {
-		list[i] = fmt.Sprintf("$%d", first+i)
-	}
-	return strings.Join(list, ", ")
 }
 
 func (s *sqlSink) Claim() Claim { return s.claim.Claim }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/orderly/orderly/pipeline/fault"
 )
@@ -23,7 +22,11 @@ func (s *sqlSink) Positions(ctx context.Context) (positions map[string]Position,
 }
 
 func (s *sqlSink) positions(ctx context.Context, tx *sql.Tx) (map[string]Position, error) {
-	for _, t := range append(s.records(), s.table) {
+	tables := append(s.records(), s.table)
+	if s.table.mode == Columns {
+		tables = append(tables, s.table.beside(s.table.target))
+	}
+	for _, t := range tables {
 		exists, err := s.exists(ctx, tx, t)
 		if err != nil {
 			return nil, err
@@ -31,8 +34,8 @@ func (s *sqlSink) positions(ctx context.Context, tx *sql.Tx) (map[string]Positio
 			return nil, s.claim.vanished(fmt.Sprintf("has no table %s of", t))
 		}
 	}
-	rows, err := tx.QueryContext(ctx, fmt.Sprintf("SELECT part, coalesce(writes, 0), coalesce(safe, 0) FROM %s LEFT JOIN %s ON owner = id WHERE id = $1",
-		s.table.beside(ownersTable), s.table.beside(positionsTable)), s.claim.ID)
+	rows, err := tx.QueryContext(ctx, fmt.Sprintf("SELECT part, coalesce(writes, 0), coalesce(safe, 0) FROM %s LEFT JOIN %s ON owner = id WHERE %s",
+		s.table.beside(ownersTable), s.table.beside(positionsTable), s.table.dialect.equal("id")), s.claim.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +70,7 @@ func (s *sqlSink) WriteAt(ctx context.Context, batch []Event, at map[string]Posi
 			return err
 		}
 		// This comes last, since it locks rows that other batches need too.
-		if writes, err = s.raise(ctx, tx, steps, "stored.writes + excluded.writes"); err != nil {
+		if writes, err = s.raise(ctx, tx, steps, sum); err != nil {
 			return err
 		}
 		for part, position := range at {
@@ -112,32 +115,34 @@ func (s *sqlSink) Refill(ctx context.Context, batch []Event, part string, from i
 		if err := s.apply(ctx, tx, batch); err != nil {
 			return err
 		}
-		_, err = s.raise(ctx, tx, map[string]Position{part: to}, greater("writes"))
+		_, err = s.raise(ctx, tx, map[string]Position{part: to}, greater)
 		return err
 	})
 }
 
-// greater is GREATEST of the stored and the new value, in words that both engines know.
-func greater(column string) string {
-	return fmt.Sprintf("CASE WHEN excluded.%s > stored.%[1]s THEN excluded.%[1]s ELSE stored.%[1]s END", column)
-}
+// These make a position's new value of the stored one and the given one, in words that every engine knows.
+const (
+	sum     = "%s + %s"
+	greater = "CASE WHEN %[2]s > %[1]s THEN %[2]s ELSE %[1]s END"
+)
 
-// raise sets the parts' writes by an expression, and returns them. The parts are locked in sorted order.
-func (s *sqlSink) raise(ctx context.Context, tx *sql.Tx, parts map[string]Position, newWrites string) (map[string]int64, error) {
+// raise sets the parts' writes by a formula, and returns them. The parts are locked in sorted order.
+func (s *sqlSink) raise(ctx context.Context, tx *sql.Tx, parts map[string]Position, formula string) (map[string]int64, error) {
 	writes := make(map[string]int64, len(parts))
-	// Both engines limit the parameters of a statement.
+	// The engines limit the parameters of a statement.
 	for some := range slices.Chunk(slices.Sorted(maps.Keys(parts)), 1000) {
-		tuples, values := make([]string, len(some)), []any{s.claim.ID}
-		for i, part := range some {
-			tuples[i] = "($1, " + placeholders(len(values)+1, 3) + ")"
-			values = append(values, part, parts[part].Writes, parts[part].Safe)
+		var values []any
+		for _, part := range some {
+			values = append(values, s.claim.ID, part, parts[part].Writes, parts[part].Safe)
 		}
-		rows, err := tx.QueryContext(ctx, fmt.Sprintf(
-			"INSERT INTO %s AS stored (owner, part, writes, safe) VALUES %s ON CONFLICT (owner, part) DO UPDATE SET writes = %s, safe = %s RETURNING part, writes",
-			s.table.beside(positionsTable), strings.Join(tuples, ", "), newWrites, greater("safe")), values...)
-		if err == nil {
-			err = scanWrites(rows, writes)
-		}
+		rows, err := s.upsertPositions(ctx, tx, some, values, formula)
+		err = scanRows(rows, err, func() error {
+			var part string
+			var count int64
+			err := rows.Scan(&part, &count)
+			writes[part] = count
+			return err
+		})
 		if err != nil {
 			return nil, &blameless{fmt.Errorf("write to %s: %w", positionsTable, err)}
 		}
@@ -145,15 +150,19 @@ func (s *sqlSink) raise(ctx context.Context, tx *sql.Tx, parts map[string]Positi
 	return writes, nil
 }
 
-func scanWrites(rows *sql.Rows, into map[string]int64) error {
-	defer rows.Close()
-	for rows.Next() {
-		var part string
-		var writes int64
-		if err := rows.Scan(&part, &writes); err != nil {
-			return err
-		}
-		into[part] = writes
+// upsertPositions returns each part with its new writes.
+func (s *sqlSink) upsertPositions(ctx context.Context, tx *sql.Tx, parts []string, values []any, formula string) (*sql.Rows, error) {
+	d, positions := s.table.dialect, s.table.beside(positionsTable)
+	rows := "(owner, part, writes, safe) VALUES " + d.tuples(len(parts), 4)
+	if !d.mysql {
+		return tx.QueryContext(ctx, fmt.Sprintf("INSERT INTO %s AS stored %s ON CONFLICT (owner, part) DO UPDATE SET writes = %s, safe = %s RETURNING part, writes",
+			positions, rows, fmt.Sprintf(formula, "stored.writes", "excluded.writes"), fmt.Sprintf(greater, "stored.safe", "excluded.safe")), values...)
 	}
-	return rows.Err()
+	_, err := tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s %s ON DUPLICATE KEY UPDATE writes = %s, safe = %s",
+		positions, rows, fmt.Sprintf(formula, "writes", "VALUES(writes)"), fmt.Sprintf(greater, "safe", "VALUES(safe)")), values...)
+	if err != nil {
+		return nil, err
+	}
+	return tx.QueryContext(ctx, fmt.Sprintf("SELECT part, writes FROM %s WHERE owner = ? AND part IN (%s)", positions, d.params(2, len(parts))),
+		append([]any{s.claim.ID}, anys(parts)...)...)
 }

@@ -63,7 +63,8 @@ func (p *postgres) location() string {
 func (*postgres) dialect() dialect {
 	return dialect{
 		text: "text", integer: "bigint", json: "jsonb", bytes: "bytea", time: "timestamp with time zone",
-		bytewise: `"C"`, serial: "GENERATED ALWAYS AS IDENTITY", eventKey: "PRIMARY KEY", maxName: 63,
+		now: "CURRENT_TIMESTAMP", nameQuote: `"`, timeLayout: wallClock + "+00", token: postgresToken,
+		bytewise: `COLLATE "C" `, serial: "GENERATED ALWAYS AS IDENTITY", eventKey: "PRIMARY KEY", maxName: 63,
 	}
 }
 
@@ -94,9 +95,26 @@ func (p *postgres) begin(ctx context.Context, db *sql.DB) (*sql.Tx, error) {
 }
 
 func (*postgres) describe(ctx context.Context, tx *sql.Tx, t *table) (*sql.Rows, error) {
-	return tx.QueryContext(ctx, `SELECT attname, format_type(atttypid, atttypmod), attnotnull AND NOT atthasdef AND attidentity = ''
-		FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped`, t.String())
+	// Text whose collation takes other bytes for the same is called citext.
+	return tx.QueryContext(ctx, `SELECT attname, format_type(atttypid, atttypmod),
+			CASE WHEN b.typtype = 'e' THEN 'text' WHEN b.typname = 'citext' OR NOT c.collisdeterministic THEN 'citext'
+				ELSE format_type(b.oid, CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE atttypmod END) END,
+			format_type(b.oid, -1), NOT attnotnull AND NOT t.typnotnull, atthasdef OR attidentity <> '' OR t.typdefault IS NOT NULL, attgenerated <> ''
+		FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+			JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
+			LEFT JOIN pg_collation c ON c.oid = attcollation
+		WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, t.String())
 }
+
+func (*postgres) keys(ctx context.Context, tx *sql.Tx, t *table) ([][]string, error) {
+	return scanKeys(tx.QueryContext(ctx, `SELECT indexrelid::text, attname
+		FROM pg_index, unnest(indkey) WITH ORDINALITY AS k (number, place), pg_attribute
+		WHERE indrelid = to_regclass($1) AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL
+			AND place <= indnkeyatts AND attrelid = indrelid AND attnum = number
+		ORDER BY NOT indisprimary, indexrelid, place`, t.String()))
+}
+
+func (*postgres) vet(context.Context, *sql.Tx, *table) error { return nil }
 
 func (*postgres) create(ctx context.Context, tx *sql.Tx, t *table) error {
 	// IF NOT EXISTS does not see a table that another instance has yet to commit.
@@ -126,6 +144,10 @@ func (*postgres) insert(ctx context.Context, tx *sql.Tx, t *table, events []*Eve
 		arrays = append(arrays, pluck(events, func(e *Event) string { return e.Key }))
 		source += ", unnest($8::text[])"
 	}
+	if t.typed() {
+		arrays = append(arrays, pluck(events, func(e *Event) string { return e.Type }))
+		source += fmt.Sprintf(", nullif(unnest($%d::text[]), '')", len(arrays))
+	}
 	_, err := tx.ExecContext(ctx, t.insertFrom(source), arrays...)
 	return err
 }
@@ -138,14 +160,14 @@ func unnestPayloads(t *table, parameter string) string {
 	return payloads
 }
 
-func (*postgres) insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []*Event) (*sql.Rows, error) {
-	return tx.QueryContext(ctx, t.insertFrom("SELECT unnest($1::text[]), $2::text, "+unnestPayloads(t, "$3")+", unnest($4::text[])"),
+func (*postgres) insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []*Event) (map[string]bool, error) {
+	return scanSet(tx.QueryContext(ctx, t.insertFrom("SELECT unnest($1::text[]), $2::text, "+unnestPayloads(t, "$3")+", unnest($4::text[])"),
 		pluck(jobs, func(e *Event) string { return e.Key }), t.stream.Applier,
-		pluck(jobs, t.stream.body), pluck(jobs, func(e *Event) string { return e.Origin }))
+		pluck(jobs, t.stream.body), pluck(jobs, func(e *Event) string { return e.Origin })))
 }
 
-func (*postgres) claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (*sql.Rows, error) {
-	return tx.QueryContext(ctx, t.insertFrom("SELECT $1::text, $2::text, unnest($3::text[])"), t.stream.Pipeline, t.stream.Applier, keys)
+func (*postgres) claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (map[string]bool, error) {
+	return scanSet(tx.QueryContext(ctx, t.insertFrom("SELECT $1::text, $2::text, unnest($3::text[])"), t.stream.Pipeline, t.stream.Applier, keys))
 }
 
 func (*postgres) check(ctx context.Context, db *sql.DB, s *statement) error {

@@ -15,6 +15,9 @@ type Reader struct {
 	// claim says where an owner's rows are, if the reader was made for one.
 	claim  Claim
 	shared bool
+	// db and spellings are set in mode Columns, by Map.
+	db        *sql.DB
+	spellings map[[2]string][]byte
 }
 
 // Row is a stored event. Its bytes are valid only during the visit.
@@ -22,11 +25,17 @@ type Row struct {
 	Tenant, Order, Version, Rank, Origin, Payload sql.RawBytes
 	// Seq rises as an order's events are inserted. It is zero in mode Latest.
 	Seq int64
+	// In mode Columns, Key names the order's row in the user's table, and Deleted says that it should have none.
+	Key     sql.RawBytes
+	Deleted bool
 }
 
 // ForReading returns c in a mode, for a caller that writes nothing and so needs no statement.
 func (c Config) ForReading(mode Mode) Config {
 	c.Mode = mode
+	if mode != Columns && mode != "" {
+		c.Mapping = Mapping{}
+	}
 	if mode == Statement && c.Statement == "" && c.Apply == nil {
 		c.Apply = func(context.Context, *sql.Tx, Event) error { return errors.ErrUnsupported }
 	}
@@ -70,7 +79,7 @@ func (r *Reader) Read(ctx context.Context, visit func(*Row) error) error {
 // Keys visits the idempotency key of each event whose statement has committed. A key is valid only during the visit.
 func (r *Reader) Keys(ctx context.Context, visit func(key []byte) error) error {
 	scope := []any{cmp.Or(r.claim.Pipeline, r.stream.Pipeline), cmp.Or(r.claim.Applier, r.stream.Applier)}
-	return r.scan(ctx, "idempotency_key", "WHERE pipeline = $1 AND applier = $2", scope, func(rows *sql.Rows) error {
+	return r.scan(ctx, "idempotency_key", "WHERE "+r.sink.engine.dialect().equal("pipeline", "applier"), scope, func(rows *sql.Rows) error {
 		var key sql.RawBytes
 		if err := rows.Scan(&key); err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 
 var (
 	httpStatus = regexp.MustCompile(`^[345][0-9][0-9]$`)
+	mysqlError = regexp.MustCompile(`^[1-9][0-9]{3}$`)
 	sqlState   = regexp.MustCompile(`^[0-9A-Z]{2}([0-9A-Z]{3})?$`)
 )
 
@@ -23,6 +24,9 @@ func (c Config) checkRetry() error {
 			return fmt.Errorf("--sink-retry %q is not an HTTP status, such as 422", name)
 		case strings.HasPrefix(c.URL, "sqlite:") && !isSQLiteState(name):
 			return fmt.Errorf("--sink-retry %q is not an error that SQLite reports: 23502, 23503, 23505, 23514, P0001, or the class 23 or P0", name)
+		case c.toMySQL() && !mysqlError.MatchString(name) && !sqlState.MatchString(name):
+			return fmt.Errorf("--sink-retry %q is not a MySQL error number, such as 1452, or a SQLSTATE code or class", name)
+		case c.toMySQL():
 		case c.SQL() && strings.Trim(name, "0123456789") == "" && !sqlState.MatchString(name):
 			return fmt.Errorf("--sink-retry %q is not a SQLSTATE code or class, such as 23503, or a constraint's name", name)
 		}
@@ -38,7 +42,7 @@ func isSQLiteState(name string) bool {
 // checkConstraints refuses a name that no constraint or unique index has. Only Postgres takes such names.
 func (c Config) checkConstraints(ctx context.Context, tx *sql.Tx) error {
 	for _, name := range c.Retry {
-		if sqlState.MatchString(name) {
+		if sqlState.MatchString(name) || c.toMySQL() {
 			continue
 		}
 		var found bool

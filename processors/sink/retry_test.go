@@ -13,16 +13,17 @@ import (
 
 func TestAForeignKeyWhoseParentIsLateCanBeRetried(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, db database) {
-		db.exec(t, "CREATE TABLE tenants (id text PRIMARY KEY); CREATE TABLE lines (tenant text CONSTRAINT has_tenant REFERENCES tenants)")
+		db.exec(t, "CREATE TABLE tenants (id varchar(9) PRIMARY KEY)")
+		db.exec(t, "CREATE TABLE items (tenant varchar(9), CONSTRAINT has_tenant FOREIGN KEY (tenant) REFERENCES tenants (id))")
 		e := sinktest.Order("acme", "o-1", "1")
 		var s sink.Sink
-		for _, test := range [][2]string{{"23505", reasons.Rejected}, {"23", transient}, {db.pick("has_tenant", "23503"), transient}, {"23503", transient}} {
-			s = open(t, sink.Config{URL: db.url, Statement: "INSERT INTO lines VALUES (@tenant)", Retry: []string{test[0]}}, orders)
+		for _, test := range [][2]string{{"23505", reasons.Rejected}, {"23", transient}, {db.pick("has_tenant", "23503", "1452"), transient}, {"23503", transient}} {
+			s = open(t, sink.Config{URL: db.url, Statement: "INSERT INTO items VALUES (@tenant)", Retry: []string{test[0]}}, orders)
 			wantError(t, s.Write(t.Context(), e), test[1])
 		}
 		db.exec(t, "INSERT INTO tenants VALUES ('acme')")
 		must(t, s.Write(t.Context(), e))
-		db.want(t, "SELECT tenant FROM lines", "acme")
+		db.want(t, "SELECT tenant FROM items", "acme")
 	})
 }
 

@@ -1,4 +1,4 @@
-// Package sink delivers events to systems outside Kafka: Postgres, SQLite, HTTP, or your own.
+// Package sink delivers events to systems outside Kafka: Postgres, MySQL, SQLite, HTTP, or your own.
 //
 // Effects outside Kafka are at least once and made idempotent.
 package sink
@@ -6,6 +6,8 @@ package sink
 import (
 	"context"
 	"time"
+
+	"github.com/orderly/orderly/codecs"
 )
 
 // Sink is a destination for events.
@@ -37,8 +39,15 @@ type Stream struct {
 	IntegerVersions bool
 	// JSON is true when payloads are JSON, perhaps behind a schema registry's five-byte prefix.
 	JSON bool
+	// Format is the pipeline's --format, and Row says where its events have the row that they change.
+	Format string
+	Row    codecs.Row
+	// TypeInHeader is true when an event's type is not in its payload.
+	TypeInHeader bool
 	// Workers is the concurrency that the operator asked for, or zero to let the sink choose.
 	Workers int
+	// TenantWide is true when all of a tenant's events are in sequence, and not only each order's.
+	TenantWide bool
 	// Jobs is true for a worker's sink. Applier is then the share group, and an event has no tenant, order,
 	// version or rank.
 	Jobs bool
@@ -60,6 +69,8 @@ type Limits struct {
 	Batch int
 	// Workers is the most Write calls at once.
 	Workers int
+	// Types asks for Event.Type, which can take another pass over the payload.
+	Types bool
 }
 
 // Event is one released event of an order.
@@ -77,8 +88,11 @@ type Event struct {
 	// Origin is the source record, as TOPIC/PARTITION/OFFSET, and Time is that record's timestamp.
 	Origin string
 	Time   time.Time
-	// Payload is the source record's value, unchanged.
+	// Type is what --type-field selects, if Limits.Types asks for it.
+	Type string
+	// Payload is the source record's value. It is unchanged, unless Decoded says that it had a schema and is now plain JSON.
 	Payload []byte
+	Decoded bool
 	// Headers are the source record's, in order.
 	Headers []Header
 

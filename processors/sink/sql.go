@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
+	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 )
 
-// engine is what differs between Postgres and SQLite.
+// engine is what differs between Postgres, MySQL and SQLite.
 type engine interface {
 	location() string
 	dialect() dialect
@@ -20,18 +24,23 @@ type engine interface {
 	begin(ctx context.Context, db *sql.DB) (*sql.Tx, error)
 	// describe returns a table's columns, and none if it is missing.
 	describe(ctx context.Context, tx *sql.Tx, t *table) (*sql.Rows, error)
+	// keys returns the columns of each of a table's unique keys, the primary key first.
+	keys(ctx context.Context, tx *sql.Tx, t *table) ([][]string, error)
+	// vet refuses an existing table in which a write would not be atomic or idempotent, unless a write would fail.
+	vet(ctx context.Context, tx *sql.Tx, t *table) error
 	create(ctx context.Context, tx *sql.Tx, t *table) error
-	// lockOwners keeps other claims out until the transaction ends.
+	// lockOwners keeps other claims out until the transaction ends, or its connection.
 	lockOwners(ctx context.Context, tx *sql.Tx) error
 	// insert writes events, in the order given, to a table of mode Latest or Events.
 	insert(ctx context.Context, tx *sql.Tx, t *table, events []*Event) error
 	// insertJobs writes to a table of mode Jobs, and returns the keys that had no row.
-	insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []*Event) (*sql.Rows, error)
+	insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []*Event) (map[string]bool, error)
 	// claim writes deduplication rows and returns the keys that had none.
-	claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (*sql.Rows, error)
+	claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (map[string]bool, error)
 	// check compiles the user's statement and leaves no effect.
 	check(ctx context.Context, db *sql.DB, s *statement) error
 	blame(err error) culprit
+	rowWriter
 }
 
 // culprit is what caused a database's error.
@@ -41,6 +50,8 @@ const (
 	circumstances culprit = iota
 	theEvent
 	theSetup
+	// aRace is another transaction, after which this one can be tried again at once.
+	aRace
 )
 
 const (
@@ -54,9 +65,9 @@ const (
 
 // sqlSink applies each batch in one transaction.
 type sqlSink struct {
-	config    Config
-	engine    engine
-	statement *statement
+	config Config
+	engine engine
+	script script
 
 	db    *sql.DB
 	table *table
@@ -65,6 +76,8 @@ type sqlSink struct {
 	sharers []ownerRow
 	// seen is set if the table guards ties.
 	seen *table
+	// target is the user's table, in mode Columns.
+	target *target
 }
 
 func newSQL(c Config, newEngine func(Config) (engine, error)) (shippedSink, error) {
@@ -72,20 +85,30 @@ func newSQL(c Config, newEngine func(Config) (engine, error)) (shippedSink, erro
 	if c.Mode == "" && custom {
 		c.Mode = Statement
 	}
+	if c.Mode == "" && c.Mapping.given() {
+		c.Mode = Columns
+	}
 	c.Mode = cmp.Or(c.Mode, Latest)
 	switch {
 	case len(c.Headers) > 0 || c.HeaderFile != "":
 		return nil, errors.New("--http-header and --http-header-file need an http(s):// sink")
-	case c.Mode != Latest && c.Mode != Events && c.Mode != Jobs && c.Mode != Statement:
-		return nil, fmt.Errorf("--sql-mode is %q; use latest, events, jobs or statement", c.Mode)
+	case !slices.Contains([]Mode{Latest, Events, Columns, Jobs, Statement}, c.Mode):
+		return nil, fmt.Errorf("--sql-mode is %q; use latest, events, columns, jobs or statement", c.Mode)
 	case custom && c.Mode != Statement:
 		return nil, fmt.Errorf("--sql-mode %s runs no --sql-statement; drop one of the two", c.Mode)
 	case !custom && c.Mode == Statement:
 		return nil, errors.New("--sql-mode statement needs --sql-statement")
 	case c.Statement != "" && c.Apply != nil:
 		return nil, errors.New("set Config.Statement or Config.Apply, not both")
+	case c.Mapping.given() && c.Mode != Columns:
+		return nil, fmt.Errorf("--sql-column, --sql-row, --sql-delete and --sql-time-unit are for --sql-mode columns, not %s", c.Mode)
+	case c.Mode == Columns && c.Table == "":
+		return nil, errors.New("--sql-mode columns needs --sql-table, the name of a table that you have created")
 	case c.Batch < 0:
 		return nil, errors.New("--sql-batch must be positive")
+	}
+	if _, err := c.Mapping.places(); err != nil {
+		return nil, err
 	}
 	e, err := newEngine(c)
 	if err != nil {
@@ -98,7 +121,7 @@ func newSQL(c Config, newEngine func(Config) (engine, error)) (shippedSink, erro
 	}
 	s := &sqlSink{config: c, engine: e}
 	if c.Statement != "" {
-		if s.statement, err = parseStatement(c.Statement); err != nil {
+		if s.script, err = parseScript(c.Statement, e.dialect()); err != nil {
 			return nil, err
 		}
 	}
@@ -121,7 +144,7 @@ func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
 	case Jobs:
 		limits.Batch = jobsBatch
 	}
-	if err := s.config.suits(stream); err != nil {
+	if err := s.suits(stream); err != nil {
 		return Limits{}, misconfigured(err)
 	}
 	limits.Batch = cmp.Or(s.config.Batch, limits.Batch)
@@ -137,15 +160,16 @@ func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
 		}
 	}
 	s.db.SetMaxOpenConns(limits.Workers)
-	s.db.SetMaxIdleConns(limits.Workers)
+	s.db.SetMaxIdleConns(0) // MySQL's lock on the owners ends with its connection
+	defer s.db.SetMaxIdleConns(limits.Workers)
 
 	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
 	defer cancel()
 	// The statement is checked first, so that a start which it fails claims nothing.
-	if s.statement != nil {
+	if s.script != nil {
 		err = s.transact(ctx, func(context.Context, *sql.Tx) error { return nil })
 		if err == nil {
-			err = s.checkStatement(ctx)
+			err = s.checkScript(ctx)
 		}
 	}
 	if err == nil {
@@ -159,10 +183,16 @@ func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
 	if err != nil {
 		return Limits{}, s.classify(err, theSetup, misconfigured)
 	}
+	limits.Types = s.script.uses("@type") || s.config.Apply != nil || s.table.typed() || s.target != nil && s.target.needsTypes()
 	return limits, nil
 }
 
 func (s *sqlSink) prepare(ctx context.Context, tx *sql.Tx) error {
+	if s.config.Mode == Columns {
+		if err := s.prepareTarget(ctx, tx); err != nil {
+			return err
+		}
+	}
 	if s.table.stream.Owner != nil {
 		if err := s.claimTable(ctx, tx); err != nil {
 			return err
@@ -191,6 +221,7 @@ func (s *sqlSink) prepareTable(ctx context.Context, tx *sql.Tx) error {
 	if err != nil {
 		return err
 	}
+	s.table.addType(found)
 	if len(found) == 0 {
 		if err := s.engine.create(ctx, tx, s.table); err != nil {
 			return fmt.Errorf("create the table: %w; correct --sql-table or the user's rights, or run: %s", err, s.table.definition())
@@ -199,6 +230,9 @@ func (s *sqlSink) prepareTable(ctx context.Context, tx *sql.Tx) error {
 	}
 	if err := s.table.matches(found); err != nil {
 		return misconfigured(s.table.wrongShape(err))
+	}
+	if err := s.engine.vet(ctx, tx, s.table); err != nil {
+		return err
 	}
 	// Writing nothing proves that the unique key is there and that the user may write.
 	err = s.apply(ctx, tx, nil)
@@ -224,15 +258,17 @@ func (s *sqlSink) write(ctx context.Context, work func(context.Context, *sql.Tx)
 
 func (s *sqlSink) apply(ctx context.Context, tx *sql.Tx, batch []Event) error {
 	switch s.config.Mode {
-	case Latest:
+	case Latest, Columns:
 		if s.table.guardsTies() {
 			return s.insertUnsequenced(ctx, tx, batch)
 		}
-		return s.engine.insert(ctx, tx, s.table, inLockOrder(newest(batch)))
+		return s.insertNewest(ctx, tx, batch)
 	case Events:
 		return s.engine.insert(ctx, tx, s.table, inLockOrder(every(batch)))
 	case Jobs:
-		_, err := s.unseen(byKey(every(batch)), func(jobs []*Event) (*sql.Rows, error) { return s.engine.insertJobs(ctx, tx, s.table, jobs) })
+		jobs := byKey(every(batch))
+		added, err := s.engine.insertJobs(ctx, tx, s.table, jobs)
+		s.unseen(jobs, added)
 		return err
 	default:
 		if s.table.stream.Jobs {
@@ -242,7 +278,28 @@ func (s *sqlSink) apply(ctx context.Context, tx *sql.Tx, batch []Event) error {
 	}
 }
 
+func (s *sqlSink) insertNewest(ctx context.Context, tx *sql.Tx, batch []Event) error {
+	if s.config.Mode == Columns {
+		return s.changeRows(ctx, tx, batch)
+	}
+	return s.engine.insert(ctx, tx, s.table, inLockOrder(newest(batch)))
+}
+
+// transact runs work in a transaction, and again if that has lost a race.
 func (s *sqlSink) transact(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
+	const maxRaces = 8
+	for races := 0; ; races++ {
+		err := s.transactOnce(ctx, work)
+		if err == nil || races == maxRaces || s.engine.blame(err) != aRace {
+			return err
+		}
+		if err := wait.Sleep(ctx, wait.Backoff{First: 2 * time.Millisecond, Max: 200 * time.Millisecond}.Delay(races)); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *sqlSink) transactOnce(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
 	tx, err := s.engine.begin(ctx, s.db)
 	if err != nil {
 		return &blameless{err}
@@ -267,6 +324,9 @@ func (e *blameless) Unwrap() error { return e.error }
 func (s *sqlSink) classify(err error, suspect culprit, permanent func(error) error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("%w (--sink-timeout is %s)", err, s.config.Timeout)
+	}
+	if errors.Is(err, driver.ErrBadConn) && s.config.toMySQL() {
+		err = fmt.Errorf("%w (the connection was lost, or the server is read-only)", err)
 	}
 	err = fmt.Errorf("%s: %w", s.engine.location(), err)
 	_, marked := fault.Reason(err)

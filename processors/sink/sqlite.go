@@ -42,7 +42,8 @@ func (f *sqliteFile) location() string { return "sqlite:" + f.path }
 func (*sqliteFile) dialect() dialect {
 	return dialect{
 		text: "TEXT", integer: sqliteInteger, json: "TEXT", bytes: "BLOB", time: "TEXT",
-		bytewise: "BINARY", serial: "PRIMARY KEY AUTOINCREMENT", eventKey: "UNIQUE", maxName: math.MaxInt,
+		now: "CURRENT_TIMESTAMP", nameQuote: `"`, timeLayout: wallClock, token: sqliteToken,
+		bytewise: "COLLATE BINARY ", serial: "PRIMARY KEY AUTOINCREMENT", eventKey: "UNIQUE", maxName: math.MaxInt,
 	}
 }
 
@@ -70,14 +71,28 @@ func (*sqliteFile) begin(ctx context.Context, db *sql.DB) (*sql.Tx, error) {
 	return tx, err
 }
 
-func (*sqliteFile) describe(ctx context.Context, tx *sql.Tx, t *table) (*sql.Rows, error) {
-	schema := "main"
+// inSchema returns a table's name and its schema's.
+func inSchema(t *table) []any {
 	if len(t.name) == 2 {
-		schema = t.name[0]
+		return []any{t.name[1], t.name[0]}
 	}
-	return tx.QueryContext(ctx, `SELECT lower(name), type, "notnull" AND dflt_value IS NULL AND NOT (pk AND type = 'INTEGER')
-		FROM pragma_table_info(?, ?)`, t.name[len(t.name)-1], schema)
+	return []any{t.name[0], "main"}
 }
+
+func (*sqliteFile) describe(ctx context.Context, tx *sql.Tx, t *table) (*sql.Rows, error) {
+	return tx.QueryContext(ctx, `SELECT name, type, lower(type), '', NOT "notnull", dflt_value IS NOT NULL OR pk AND type = 'INTEGER', hidden > 1
+		FROM pragma_table_xinfo(?, ?)`, inSchema(t)...)
+}
+
+// keys reads the primary key apart, since one that is the row's id has no index.
+func (*sqliteFile) keys(ctx context.Context, tx *sql.Tx, t *table) ([][]string, error) {
+	return scanKeys(tx.QueryContext(ctx, `SELECT key, name FROM (
+		SELECT '' AS key, name, pk AS place FROM pragma_table_info($1, $2) WHERE pk
+		UNION ALL SELECT l.name, coalesce(i.name, ''), i.seqno FROM pragma_index_list($1, $2) l, pragma_index_info(l.name, $2) i
+			WHERE l."unique" AND NOT l.partial AND l.origin <> 'pk') ORDER BY key, place`, inSchema(t)...))
+}
+
+func (*sqliteFile) vet(context.Context, *sql.Tx, *table) error { return nil }
 
 func (*sqliteFile) create(ctx context.Context, tx *sql.Tx, t *table) error {
 	_, err := tx.ExecContext(ctx, t.definition())
@@ -92,15 +107,14 @@ func (*sqliteFile) insert(ctx context.Context, tx *sql.Tx, t *table, events []*E
 	}
 	defer insert.Close()
 	for _, e := range events {
-		row := []any{e.Tenant, e.Order, e.Version, e.Rank, e.Tie, t.stream.sqlPayload(e), e.Origin, e.Key}
-		if _, err := insert.ExecContext(ctx, row[:width]...); err != nil {
+		if _, err := insert.ExecContext(ctx, t.row(e)...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (*sqliteFile) insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []*Event) (*sql.Rows, error) {
+func (*sqliteFile) insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []*Event) (map[string]bool, error) {
 	// Payloads travel as hex, like claim's keys. A job's key and origin are ASCII.
 	list, err := json.Marshal(pluck(jobs, func(e *Event) [3]*string {
 		row := [3]*string{&e.Key, nil, &e.Origin}
@@ -113,10 +127,10 @@ func (*sqliteFile) insertJobs(ctx context.Context, tx *sql.Tx, t *table, jobs []
 		return nil, err
 	}
 	source := "SELECT value ->> 0, ?, CAST(unhex(value ->> 1) AS " + t.payloadKind + "), value ->> 2 FROM json_each(?) WHERE true"
-	return tx.QueryContext(ctx, t.insertFrom(source), t.stream.Applier, string(list))
+	return scanSet(tx.QueryContext(ctx, t.insertFrom(source), t.stream.Applier, string(list)))
 }
 
-func (*sqliteFile) claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (*sql.Rows, error) {
+func (*sqliteFile) claim(ctx context.Context, tx *sql.Tx, t *table, keys []string) (map[string]bool, error) {
 	// Keys travel as hex because JSON would alter one that is not UTF-8.
 	list, err := json.Marshal(pluck(keys, func(key string) string { return fmt.Sprintf("%x", key) }))
 	if err != nil {
@@ -124,10 +138,9 @@ func (*sqliteFile) claim(ctx context.Context, tx *sql.Tx, t *table, keys []strin
 	}
 	// Without a WHERE, SQLite reads ON CONFLICT as the start of a join condition.
 	source := "SELECT ?, ?, CAST(unhex(value) AS TEXT) FROM json_each(?) WHERE true"
-	return tx.QueryContext(ctx, t.insertFrom(source), t.stream.Pipeline, t.stream.Applier, string(list))
+	return scanSet(tx.QueryContext(ctx, t.insertFrom(source), t.stream.Pipeline, t.stream.Applier, string(list)))
 }
 
-// check rolls back because EXPLAIN covers only the first statement of several: the others run.
 func (f *sqliteFile) check(ctx context.Context, db *sql.DB, s *statement) error {
 	tx, err := f.begin(ctx, db)
 	if err != nil {

@@ -23,6 +23,7 @@ func eachSite(t *testing.T, test func(s site)) {
 	t.Parallel()
 	t.Run("sqlite", func(t *testing.T) { test(site{t, "sqlite:" + filepath.Join(t.TempDir(), "db")}) })
 	t.Run("postgres", func(t *testing.T) { test(site{t, testenv.Postgres(t)}) })
+	t.Run("mysql", func(t *testing.T) { test(site{t, testenv.MySQL(t)}) })
 }
 
 // open claims the database for "PIPELINE/APPLIER".
@@ -72,7 +73,10 @@ func (s site) run(statement string) (first int) {
 	if strings.HasPrefix(statement, "SELECT") {
 		err = db.QueryRow(statement).Scan(&first)
 	} else {
-		_, err = db.Exec(statement)
+		for one := range strings.SplitSeq(statement, "; ") {
+			_, errOne := db.Exec(one)
+			err = errors.Join(err, errOne)
+		}
 	}
 	if err != nil {
 		s.Fatal(err)
@@ -199,6 +203,34 @@ func TestACureGoesOnFromARowWhoseVersionWasLowered(t *testing.T) {
 		}
 		if version := s.run("SELECT version FROM t"); version != 102 {
 			s.Errorf("the row stays at version %d", version)
+		}
+	})
+}
+
+func TestTheUsersTableHasOneOwnerAndCanBeFilledAnew(t *testing.T) {
+	eachSite(t, func(s site) {
+		s.run("CREATE TABLE t (id varchar(9) PRIMARY KEY); INSERT INTO t VALUES ('old')")
+		mapped := Config{Table: "t", Mapping: Mapping{Columns: []string{"id=@order"}}}
+		shared := mapped
+		shared.Share = true
+		s.refuses("a/main", mapped, Owner{Generation: "1"}, `table "t" has rows`)
+		first := s.fill("a/main", shared, Owner{Generation: "1"})
+		s.refuses("b/main", mapped, Owner{}, `table "t" is filled by`)
+		s.refuses("a/main", mapped, Owner{Generation: "2"}, "before a reset")
+		// The versions of rows that are gone must not absorb the events that are to bring them back.
+		for _, next := range []struct{ name, generation string }{{"a/main", "1"}, {"a/main", "2"}, {"b/main", "3"}} {
+			s.run("DELETE FROM t")
+			s.fill(next.name, mapped, Owner{Generation: next.generation})
+			if n := s.run("SELECT count(*) FROM t"); n != 1 {
+				s.Errorf("%v left %d rows", next, n)
+			}
+		}
+		last := s.fill("b/main", mapped, Owner{Generation: "3"})
+		s.run("DROP TABLE t")
+		for _, owner := range []Tracked{first, last} {
+			if _, err := owner.Positions(s.Context()); !errors.Is(err, ErrVanished) {
+				s.Errorf("without its table: %v", err)
+			}
 		}
 	})
 }

@@ -16,7 +16,7 @@ import (
 const seenTable = "orderly__seen"
 
 // guardsTies reports whether the sink must do the sequencer's part for events of one rank.
-func (t *table) guardsTies() bool { return t.mode == Latest && t.stream.OffsetTies }
+func (t *table) guardsTies() bool { return t.mode.guarded() && t.stream.OffsetTies }
 
 // samePartition narrows the guard: offsets compare only within a partition.
 const samePartition = ` AND (excluded.version_rank <> stored.version_rank
@@ -40,8 +40,11 @@ func (s *sqlSink) prepareSeen(ctx context.Context, tx *sql.Tx) (err error) {
 		return nil
 	}
 	hasRows, err := s.exists(ctx, tx, s.table)
+	if err == nil && hasRows && s.table.mode == Columns {
+		hasRows, err = s.filled(ctx, tx) // its versions may just have been forgotten
+	}
 	if err == nil && !hasRows {
-		_, err = tx.ExecContext(ctx, "DELETE FROM "+s.seen.String()+" WHERE pipeline = $1", s.claim.ID)
+		_, err = tx.ExecContext(ctx, "DELETE FROM "+s.seen.String()+" WHERE "+s.seen.dialect.equal("pipeline"), s.claim.ID)
 	}
 	return err
 }
@@ -55,22 +58,19 @@ type storedRow struct {
 // insertUnsequenced writes the events that are new, and refuses those that it cannot place.
 func (s *sqlSink) insertUnsequenced(ctx context.Context, tx *sql.Tx, batch []Event) error {
 	events := inLockOrder(every(batch))
-	claim := func(key func(*Event) string) func([]*Event) (*sql.Rows, error) {
-		return func(events []*Event) (*sql.Rows, error) { return s.engine.claim(ctx, tx, s.seen, pluck(events, key)) }
-	}
-	fresh, err := s.unseen(events, claim(func(e *Event) string { return e.Key }))
+	added, err := s.engine.claim(ctx, tx, s.seen, pluck(events, keyOf))
 	if err != nil {
 		return err
 	}
+	fresh := s.unseen(events, added)
 	// An event with no id also notes its tie, which later tells whether the stored row is this event.
 	anonymous := slices.DeleteFunc(slices.Clone(fresh), func(e *Event) bool { return e.Identified || e.Rank == "" })
 	if len(anonymous) > 0 {
-		if _, err := s.unseen(anonymous, claim(func(e *Event) string { return keyAt(e, e.Tie) })); err != nil {
+		if _, err := s.engine.claim(ctx, tx, s.seen, pluck(anonymous, func(e *Event) string { return keyAt(e, e.Tie) })); err != nil {
 			return err
 		}
 	}
-	latest := newest(pluck(fresh, func(e *Event) Event { return *e }))
-	if err := s.engine.insert(ctx, tx, s.table, latest); err != nil {
+	if err := s.insertNewest(ctx, tx, pluck(fresh, func(e *Event) Event { return *e })); err != nil {
 		return err
 	}
 	stored, err := s.storedRows(ctx, tx, newest(batch))
@@ -102,7 +102,7 @@ func (s *sqlSink) checkPlace(ctx context.Context, tx *sql.Tx, e *Event, fresh bo
 		return nil
 	}
 	var same bool
-	query := "SELECT EXISTS (SELECT 1 FROM " + s.seen.String() + " WHERE pipeline = $1 AND applier = '' AND idempotency_key = $2)"
+	query := "SELECT EXISTS (SELECT 1 FROM " + s.seen.String() + " WHERE applier = '' AND " + s.seen.dialect.equal("pipeline", "idempotency_key") + ")"
 	if err := tx.QueryRowContext(ctx, query, s.claim.ID, keyAt(e, stored.tie)).Scan(&same); err != nil {
 		return &blameless{err}
 	} else if same {
@@ -114,33 +114,34 @@ func (s *sqlSink) checkPlace(ctx context.Context, tx *sql.Tx, e *Event, fresh bo
 
 func (s *sqlSink) storedRows(ctx context.Context, tx *sql.Tx, orders []*Event) (map[[2]string]storedRow, error) {
 	stored := make(map[[2]string]storedRow, len(orders))
-	for some := range slices.Chunk(orders, 256) {
-		tuples, values := make([]string, len(some)), make([]any, 0, 2*len(some))
-		for i, e := range some {
-			tuples[i] = "(" + placeholders(2*i+1, 2) + ")"
-			values = append(values, e.Tenant, e.Order)
-		}
-		rows, err := tx.QueryContext(ctx, fmt.Sprintf("SELECT tenant_id, order_id, version_rank, version_tie, origin FROM %s WHERE (tenant_id, order_id) IN (VALUES %s)",
-			s.table, strings.Join(tuples, ", ")), values...)
-		if err == nil {
-			err = scanStored(rows, stored)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return stored, nil
+	var row storedRow
+	err := s.table.selectOrders(ctx, tx, orders, "version_rank, version_tie, origin", []any{&row.rank, &row.tie, &row.origin},
+		func(order [2]string) { stored[order] = row })
+	return stored, err
 }
 
-func scanStored(rows *sql.Rows, into map[[2]string]storedRow) error {
-	defer rows.Close()
-	for rows.Next() {
-		var order [2]string
-		var row storedRow
-		if err := rows.Scan(&order[0], &order[1], &row.rank, &row.tie, &row.origin); err != nil {
+// selectOrders scans some columns of each of the events' orders that has a row, and then calls found.
+func (t *table) selectOrders(ctx context.Context, tx *sql.Tx, events []*Event, columns string, into []any, found func(order [2]string)) error {
+	var order [2]string
+	into = append([]any{&order[0], &order[1]}, into...)
+	for some := range slices.Chunk(events, 256) {
+		values := make([]any, 0, 2*len(some))
+		for _, e := range some {
+			values = append(values, e.Tenant, e.Order)
+		}
+		list := t.dialect.tuples(len(some), 2)
+		if !t.dialect.mysql {
+			list = "VALUES " + list
+		}
+		rows, err := tx.QueryContext(ctx, fmt.Sprintf("SELECT tenant_id, order_id, %s FROM %s WHERE (tenant_id, order_id) IN (%s)", columns, t, list), values...)
+		err = scanRows(rows, err, func() error {
+			err := rows.Scan(into...)
+			found(order)
+			return err
+		})
+		if err != nil {
 			return err
 		}
-		into[order] = row
 	}
-	return rows.Err()
+	return nil
 }

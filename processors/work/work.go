@@ -95,7 +95,7 @@ type Config struct {
 	Start Point `placeholder:"POINT" help:"Where a new group starts: oldest (the default), newest, group:GROUP or time:TIME."`
 
 	Sink       sink.Config `embed:"" group:"Destination"`
-	Ledger     string      `group:"Destination" placeholder:"URL" help:"postgres:// or sqlite: database in which an HTTP sink's keys are registered before each call."`
+	Ledger     string      `group:"Destination" placeholder:"URL" help:"postgres://, mysql:// or sqlite: database in which an HTTP sink's keys are registered before each call."`
 	AcceptLoss bool        `group:"Destination" help:"Catch a restored database up with the jobs that Kafka still has, although some that it needs are gone."`
 	// Handler or Custom takes the place of Sink.
 	Handler Handler   `kong:"-"`
@@ -152,6 +152,9 @@ func (c Config) Validate() error {
 		err = fmt.Errorf("--sweep-every must be at least %v, or jobs would run again while their receipts are on the way", minSweepEvery)
 	}
 	_, errSink := c.newSink()
+	if c.Sink.Payload != "" {
+		errSink = errors.New("a worker sends each payload as it is; drop --sink-payload, and give --binary if they are not JSON")
+	}
 	_, errFields := newFields(c)
 	return errors.Join(c.Team.Validate(), err, errSink, errFields, c.Start.Validate())
 }

@@ -106,6 +106,8 @@ const (
 	DeliveryParked Delivery = "parked"
 	// Discarded means that an operator has given it up.
 	Discarded Delivery = "discarded"
+	// LeftOut means that the applier has passed over it, since its type is not among --types.
+	LeftOut Delivery = "left_out"
 	// BeforeStart means that it was never sent: the pipeline or the applier began after it, or was moved past it.
 	BeforeStart Delivery = "before_start"
 	// Unknown means that there is no evidence: Kafka did not answer, or the record has been trimmed and is from

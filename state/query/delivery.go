@@ -20,6 +20,7 @@ type reader struct {
 	// delivered is what an event is once the reader has committed it.
 	delivered Delivery
 	coverage  catalog.Coverage
+	applier   topology.Applier
 }
 
 func (s *snapshot) reader(group string) *reader {
@@ -131,6 +132,9 @@ func (db *DB) addDeliveries(ctx context.Context, s *snapshot, o *stored, answer 
 			if state == Pending {
 				o.at(a.group).unfinished = tally{1, o.state.ReleasedAt}
 			}
+		}
+		if state == a.delivered && a.applier.Filters != nil {
+			state = db.filtered(ctx, s, a, o)
 		}
 		if a.id != "" {
 			answer.Appliers[a.id] = state

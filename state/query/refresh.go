@@ -147,7 +147,7 @@ func (s *snapshot) readReaders(ctx context.Context, records *topology.Catalog) e
 		input = s.source.Topic
 	}
 	for _, a := range appliers {
-		s.appliers = append(s.appliers, &reader{id: a.ID, group: topology.ApplyGroup(name, a.ID), input: input, delivered: deliveredTo(a)})
+		s.appliers = append(s.appliers, &reader{id: a.ID, group: topology.ApplyGroup(name, a.ID), input: input, applier: a, delivered: deliveredTo(a)})
 	}
 	s.readers = slices.Clone(s.appliers)
 	for _, stage := range stages {

@@ -6,4 +6,6 @@ const (
 	KafkaVariable = "ORDERLY_TEST_KAFKA"
 	// PostgresVariable holds the URL of a user who may create databases.
 	PostgresVariable = "ORDERLY_TEST_POSTGRES"
+	// MySQLVariable holds the same for MySQL or MariaDB.
+	MySQLVariable = "ORDERLY_TEST_MYSQL"
 )

@@ -1,7 +1,7 @@
-// Package testenv gives tests a Kafka cluster and a Postgres database.
+// Package testenv gives tests a Kafka cluster and databases.
 //
-// ORDERLY_TEST_KAFKA and ORDERLY_TEST_POSTGRES name real servers; test/cmd/servers sets them. Without
-// them a test uses the embedded broker or is skipped, unless ORDERLY_TEST_REQUIRE_SERVERS=1 makes it fail.
+// ORDERLY_TEST_KAFKA, ORDERLY_TEST_POSTGRES and ORDERLY_TEST_MYSQL name real servers; test/cmd/servers sets them.
+// Without them a test uses the embedded broker or is skipped, unless ORDERLY_TEST_REQUIRE_SERVERS=1 makes it fail.
 package testenv
 
 import (

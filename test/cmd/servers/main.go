@@ -1,4 +1,4 @@
-// Command servers starts real Kafka and Postgres for the tests.
+// Command servers starts real Kafka, Postgres and MariaDB for the tests.
 //
 //	go run ./test/cmd/servers -- go test ./...
 package main
@@ -27,7 +27,7 @@ type options struct {
 
 func main() {
 	var o options
-	kong.Parse(&o, kong.Description("Start Kafka and Postgres on loopback for the tests."))
+	kong.Parse(&o, kong.Description("Start Kafka, Postgres and MariaDB on loopback for the tests."))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	status, err := run(ctx, o)
 	stop()
@@ -44,6 +44,11 @@ func run(ctx context.Context, o options) (status int, err error) {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, postgres.Close()) }()
+	mariadb, err := servers.StartMariaDB(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, mariadb.Close()) }()
 	kafka, err := servers.StartKafka(ctx, servers.KafkaOptions{Version: o.Kafka, Brokers: o.Brokers})
 	if err != nil {
 		return 0, err
@@ -52,9 +57,10 @@ func run(ctx context.Context, o options) (status int, err error) {
 
 	brokers := strings.Join(kafka.Addrs(), ",")
 	if len(o.Command) > 0 {
-		return runCommand(ctx, o.Command, servers.KafkaVariable+"="+brokers, servers.PostgresVariable+"="+postgres.URL())
+		return runCommand(ctx, o.Command, servers.KafkaVariable+"="+brokers, servers.PostgresVariable+"="+postgres.URL(), servers.MySQLVariable+"="+mariadb.URL())
 	}
 	fmt.Printf("export %s='%s'\nexport %s='%s'\n", servers.KafkaVariable, brokers, servers.PostgresVariable, postgres.URL())
+	fmt.Printf("export %s='%s'\n", servers.MySQLVariable, mariadb.URL())
 	<-ctx.Done()
 	return 0, nil
 }

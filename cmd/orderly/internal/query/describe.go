@@ -87,6 +87,7 @@ func describe(answer query.Answer) (lines [][]string) {
 
 var meanings = map[query.Delivery]string{
 	query.BeforeStart: "this version was never sent to it: it began later, or was moved past it",
+	query.LeftOut:     "its --types leave this version out",
 	query.Unknown:     "nothing proves that it got this version; `orderly audit` checks the destination",
 }
 

@@ -89,7 +89,7 @@ func (c Config) appliers(ctx context.Context, records *topology.Catalog, source 
 		}
 		found := false
 		for _, applier := range chosen {
-			reader, err := c.readerOf(ctx, applier, false)
+			reader, err := c.readerOf(ctx, applier, sink.Stream{})
 			if err != nil {
 				return nil, err
 			}
@@ -134,6 +134,7 @@ func (c Config) audit(ctx context.Context, records *topology.Catalog, source *to
 	defer p.byOrigin.close()
 	defer p.byOrder.close()
 	defer p.byKey.close()
+	defer p.closeColumns()
 	for _, step := range []func(context.Context) error{p.begin, p.gather, p.join, p.judge} {
 		if err := step(ctx); err != nil {
 			return nil, err

@@ -42,7 +42,7 @@ func (a *account) remember(f *fact, duplicate bool) {
 	switch {
 	case !duplicate:
 		a.contents = contents{first: f.content}
-		if a.mayTie(f) && (f.kind == delivered || f.kind == missing || f.kind == beforeStart) {
+		if a.mayTie(f) && (f.kind == delivered || f.kind == missing || f.kind == beforeStart || f.kind == leftOut) {
 			a.ties.released = append(a.ties.released, tie{f.origin, f.version, f.identity})
 		}
 	case f.kind != missing && !a.contents.has(f.content):

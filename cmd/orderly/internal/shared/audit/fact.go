@@ -33,6 +33,7 @@ const (
 	beforeStart
 	handedBack
 	tombstone
+	leftOut
 	coalesced
 	// unread is ahead of the first stage, and missing is behind it and nowhere to be seen.
 	unread
@@ -57,6 +58,7 @@ type fact struct {
 	// order and identity are hashes. Duplicates have the same order, version and identity.
 	order, identity uint64
 	// stored is the hash of what the output keeps of the record: its payload, or for a statement its idempotency key.
+	// For the user's own table it is a place in [columns].
 	stored  uint64
 	version version
 	// millis is the source record's timestamp, or the time of its replay.
@@ -70,6 +72,8 @@ type fact struct {
 	late bool
 	// unusable is set on a record that can only be quarantined, and tombstone on one to pass over.
 	unusable, tombstone bool
+	// filtered is set on a record that the applier's --types may have left out.
+	filtered bool
 	// identified is set on a record that another could duplicate.
 	identified bool
 	// released is set on a record that was seen in NAME.sequenced, and gone on one that the source no longer has.

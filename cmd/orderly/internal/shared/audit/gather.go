@@ -34,8 +34,11 @@ type pass struct {
 	byOrigin, byOrder *sorter
 	// Between those two come byKey, for a statement, and then byRelease, if the applier has ever coalesced.
 	byKey, byRelease *sorter
-	json             jsonHasher
-	report           Output
+	// byRow and columns are for the user's own table. byRow comes first.
+	byRow   *sorter
+	columns *columns
+	json    jsonHasher
+	report  Output
 
 	routes []route
 	// otherBytes counts the records that were dropped as duplicates, but are not by the pipeline's rule.
@@ -222,20 +225,23 @@ func (p *pass) describe(r *codecs.Record, k kind) fact {
 		}
 		from, millis := p.originIn(e.Origin)
 		f := p.factOf(&e, from, k)
-		f.class, f.millis = p.classOf(r, millis), millis
+		f.class, f.millis, f.filtered = p.classOf(r, millis), millis, p.filtered(&e, millis)
 		return f
 	}
 	refusal := p.parser.Parse(r, &e)
 	f := p.factOf(&e, from, k)
 	f.millis = r.Timestamp.UnixMilli()
-	f.class = p.classOf(r, f.millis)
 	f.unusable, f.tombstone = refusal != nil, refusal != nil && refusal.Reason == reasons.Tombstone && p.parser.Tombstones == "skip"
+	f.class, f.filtered = p.classOf(r, f.millis), p.filtered(&e, f.millis)
 	f.identified = f.identified && !f.unusable
 	return f
 }
 
 func (p *pass) factOf(e *codecs.Event, from origin, k kind) fact {
-	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), stored: p.hashStored(e), era: e.Era}
+	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), era: e.Era}
+	if k != inOutput || p.table == nil {
+		f.stored = p.hashStored(e)
+	}
 	versioned := p.parser.Versions != order.Arrival
 	if p.parser.Versions == order.Increasing {
 		f.version = increasingOf(e.Version)

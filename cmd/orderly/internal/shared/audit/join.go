@@ -22,6 +22,9 @@ func (p *pass) join(ctx context.Context) error {
 		p.byRelease = newSorter(p.dir, orderOf, lastFirst)
 		defer p.byRelease.close()
 	}
+	if err := p.matchRows(ctx); err != nil {
+		return err
+	}
 	var t trail
 	begun := false
 	err := p.byOrigin.each(ctx, func(f *fact) {
@@ -88,7 +91,7 @@ func (p *pass) settle(t *trail) {
 	if r.gone && r.released && r.kind == inOutput {
 		// A row of a table has less to say.
 		r.identified, r.identity, r.content = t.released.identified, t.released.identity, t.released.content
-		r.millis, r.class = t.released.millis, t.released.class
+		r.millis, r.class, r.filtered = t.released.millis, t.released.class, t.released.filtered
 	}
 	if copied {
 		p.settleCopy(t, r)
@@ -119,6 +122,9 @@ func (p *pass) settleCopy(t *trail, r fact) {
 	case early || !t.inSource && !r.gone:
 		p.emit(t.copy, noSource)
 	default:
+		if p.columns != nil {
+			r.stored = t.copy.stored // the row is checked against all of its order's events
+		}
 		if t.inSource && (r.unusable || r.stored != t.copy.stored || r.order != t.copy.order || r.version != t.copy.version) {
 			p.emit(r, altered)
 		}
@@ -144,6 +150,8 @@ func (p *pass) fateOf(t *trail, r *fact) kind {
 	switch {
 	case p.early(r.origin):
 		return beforeStart
+	case t.copy.kind == inOutput && p.proxy && t.fate == missing && r.filtered:
+		return leftOut
 	case t.copy.kind == inOutput && (!p.proxy || t.fate == missing):
 		return delivered
 	case p.handedBack(r.origin) && t.fate != quarantined && t.fate != discarded:
@@ -154,6 +162,8 @@ func (p *pass) fateOf(t *trail, r *fact) kind {
 		return tombstone
 	case p.ahead(r.origin):
 		return unread
+	case r.filtered && !r.unusable:
+		return leftOut
 	default:
 		return missing
 	}

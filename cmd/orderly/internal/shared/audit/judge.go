@@ -37,6 +37,8 @@ type account struct {
 	ties ties
 	// expiredFates counts records that the source no longer has, of whatever fate.
 	expiredFates int64
+	// contributions are kept for the user's own table.
+	contributions []contribution
 }
 
 func (p *pass) judge(ctx context.Context) error {
@@ -48,6 +50,7 @@ func (p *pass) judge(ctx context.Context) error {
 	finish := func() {
 		a.checkGaps()
 		a.checkTies()
+		a.checkRow()
 		p.report.add(&a.Counts)
 		if a.split {
 			split++
@@ -68,7 +71,7 @@ func (p *pass) judge(ctx context.Context) error {
 			if a.pass != nil {
 				finish()
 			}
-			a = account{pass: p, Order: Order{hash: f.order}, ties: a.ties.emptied()}
+			a = account{pass: p, Order: Order{hash: f.order}, ties: a.ties.emptied(), contributions: a.contributions[:0]}
 		}
 		a.count(f)
 	})
@@ -77,6 +80,9 @@ func (p *pass) judge(ctx context.Context) error {
 	}
 	if a.pass != nil {
 		finish()
+	}
+	if p.columns != nil && p.columns.err != nil {
+		return p.columns.err
 	}
 	if p.otherBytes > 0 {
 		p.need("%d lost records repeat an event id with other bytes; if such records are duplicates, start the stages with --duplicates id", p.otherBytes)
@@ -118,7 +124,9 @@ func (a *account) count(f *fact) {
 		a.forgotten = *f
 		a.expiredFates++
 	default:
+		before := a.Delivered
 		a.countRecord(f)
+		a.contribute(f, a.Delivered > before)
 	}
 }
 
@@ -171,6 +179,12 @@ func (a *account) countFate(f *fact, duplicate bool) bool {
 		a.HandedBack++
 	case tombstone:
 		a.Tombstones++
+	case leftOut:
+		if duplicate {
+			a.Duplicates++
+		} else {
+			a.LeftOut++
+		}
 	case coalesced:
 		if duplicate {
 			a.Duplicates++
@@ -292,12 +306,15 @@ func (a *account) follow(f *fact) {
 
 // checkGaps counts the dense versions that the output went past with no reason on record.
 func (a *account) checkGaps() {
-	if a.parser.Versions != order.Dense || a.latest || a.outputs == 0 || a.replacing && a.sourceCut {
-		return // a coalesced record leaves no trace once it expires
+	if a.parser.Versions != order.Dense || a.latest || a.outputs == 0 || (a.replacing || a.applier.Filters != nil) && a.sourceCut {
+		return // a record that was coalesced or left out leaves no trace once it expires
 	}
 	if !a.sourceCut && !a.outputCut {
 		a.lowest = min(a.lowest, versionOf([]byte(a.parser.FirstVersion))[1])
 	}
 	explained := a.outputs + a.Skipped + a.Discarded + a.Coalesced + a.BeforeStart + a.HandedBack + a.Lost + a.expiredFates - a.SourceExpired
+	if !a.proxy {
+		explained += a.LeftOut
+	}
 	a.Jumped = max(int64(a.highest-a.lowest)+1-explained, 0)
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/internal/versions"
+	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
@@ -29,7 +31,7 @@ func (c Config) addressed(applier topology.Applier) *sink.Config {
 	}
 	modes := []sink.Mode{given.Mode}
 	if given.Mode == "" {
-		modes = append(modes, sink.Events, sink.Statement)
+		modes = append(modes, sink.Events, sink.Statement, sink.Columns)
 	}
 	for _, mode := range modes {
 		if in := given.ForReading(mode); in.Matches(applier.Sink) {
@@ -40,8 +42,8 @@ func (c Config) addressed(applier topology.Applier) *sink.Config {
 }
 
 // readerOf returns the reader of an applier's table, or nil if --sink does not have that.
-func (c Config) readerOf(ctx context.Context, applier topology.Applier, isJSON bool) (*sink.Reader, error) {
-	stream := sink.Stream{Pipeline: c.Pipeline(), Applier: applier.ID, JSON: isJSON}
+func (c Config) readerOf(ctx context.Context, applier topology.Applier, stream sink.Stream) (*sink.Reader, error) {
+	stream.Pipeline, stream.Applier = c.Pipeline(), applier.ID
 	addressed := c.addressed(applier)
 	switch {
 	case applier.Claim != "" && c.Sink.URL != "":
@@ -87,14 +89,26 @@ func (p *pass) checkPosition(ctx context.Context) error {
 }
 
 func (p *pass) chooseOutput(ctx context.Context) (err error) {
-	if p.table, err = p.readerOf(ctx, p.applier, p.parser.JSON()); err != nil {
+	if p.table, err = p.readerOf(ctx, p.applier, sink.Stream{JSON: p.getsJSON(), Format: p.parser.Format, Row: p.parser.Row()}); err != nil {
 		return err
+	}
+	if p.table != nil && p.table.Mode() == sink.Columns {
+		err := p.openColumns(ctx)
+		if errors.Is(err, sink.ErrVanished) {
+			p.table = nil
+			p.need("the applier's table has vanished from %s; restore a backup of the database", p.applier.Sink)
+		} else if err != nil {
+			return err
+		}
 	}
 	switch {
 	case p.table != nil:
 		p.report.Read, p.shared = p.applier.Sink, p.table.Shared()
 		p.latest, p.keyed = p.table.Mode() == sink.Latest, p.table.Mode() == sink.Statement
-		if p.latest {
+		if p.columns != nil {
+			p.latest = true
+			p.note("each column of each order's row is checked against the newest event that sets it")
+		} else if p.latest {
 			p.note("the table keeps each order's last event, so only the final versions are checked")
 		} else if p.keyed {
 			p.note("each event is checked against its deduplication row, which commits with the statement; the statement's own tables are not read")
@@ -117,7 +131,7 @@ func (p *pass) standIn() {
 	switch {
 	case p.applier.ID == "":
 		p.need("the pipeline has no applier, so it has no destination to check; start `apply`")
-	case !strings.HasPrefix(p.applier.Sink, "postgres") && !strings.HasPrefix(p.applier.Sink, "sqlite:"):
+	case strings.HasPrefix(p.applier.Sink, "http") || strings.HasPrefix(p.applier.Sink, "custom:"):
 		p.need("%v cannot be read back, so its events are only acknowledged; check them at the receiver", p.applier)
 	case p.addressed(p.applier) != nil:
 		p.need("%v has no record of this applier, so its destination has vanished; give the database that has its rows, or restore a backup", p.applier)
@@ -184,18 +198,29 @@ func (p *pass) readTable(ctx context.Context) error {
 			return p.byKey.err
 		})
 	}
-	var header []byte
+	if p.columns != nil {
+		return p.readColumns(ctx)
+	}
 	return p.table.Read(ctx, func(row *sink.Row) error {
-		header = append(append(header[:0], row.Origin...), "@0"...) // the column has no timestamp
-		from, _ := p.originIn(header)
-		e := codecs.Event{Tenant: row.Tenant, Order: row.Order, Version: row.Version, Payload: row.Payload, Era: versions.EraOf(string(row.Rank))}
-		f := p.factOf(&e, from, inOutput)
-		f.place = uint64(row.Seq)
-		f.identified, f.identity = false, 0 // a row has no event id
-		f.content = 0
+		f := p.factOfRow(row)
+		f.stored = p.hashSent(row.Payload)
 		p.byOrigin.add(f)
 		return p.byOrigin.err
 	})
+}
+
+func (p *pass) factOfRow(row *sink.Row) fact {
+	from, _ := p.originIn(slices.Concat(row.Origin, []byte("@0"))) // the column has no timestamp
+	e := codecs.Event{Tenant: row.Tenant, Order: row.Order, Version: row.Version, Era: versions.EraOf(string(row.Rank))}
+	f := p.factOf(&e, from, inOutput)
+	f.place = uint64(row.Seq)
+	f.identified, f.identity = false, 0 // a row has no event id
+	return f
+}
+
+// getsJSON reports whether the applier's sink takes payloads as JSON.
+func (p *pass) getsJSON() bool {
+	return p.applier.Payload == sink.JSON || p.applier.Payload == "" && p.parser.JSON()
 }
 
 // hashStored gives an event the hash that it has when it is read back from the output.
@@ -205,9 +230,47 @@ func (p *pass) hashStored(e *codecs.Event) uint64 {
 		return xxh3.HashString(e.IdempotencyKey(p.applier.KeyScope(p.Pipeline()), p.parser.Versions == order.Arrival))
 	case p.table == nil:
 		return xxh3.Hash(e.Payload)
-	case p.table.Respells():
-		return p.json.hash(p.table.Sent(e.Payload))
+	case p.columns != nil:
+		return p.keepEvent(e, p.sent(e))
 	default:
-		return xxh3.Hash(p.table.Sent(e.Payload))
+		return p.hashSent(p.sent(e))
 	}
+}
+
+// sent returns the payload that a table gets for an event. One that cannot be decoded equals no row's.
+func (p *pass) sent(e *codecs.Event) []byte {
+	if !p.getsJSON() || !p.parser.Decoder().HasSchemas() {
+		return e.Payload
+	}
+	payload, err := p.parser.Decoder().Value(&codecs.Record{Value: e.Payload, Headers: e.Headers})
+	if _, permanent := fault.Reason(err); permanent {
+		return e.Payload
+	} else if err != nil {
+		p.byOrigin.err = err
+	}
+	return payload
+}
+
+func (p *pass) hashSent(payload []byte) uint64 {
+	if p.table.Respells() {
+		return p.json.hash(p.table.Sent(payload))
+	}
+	return xxh3.Hash(p.table.Sent(payload))
+}
+
+func (p *pass) typeOf(e *codecs.Event) []byte {
+	kind, err := p.parser.ReadType(&codecs.Record{Value: e.Payload, Headers: e.Headers})
+	if err != nil {
+		p.byOrigin.err = err
+	}
+	return kind
+}
+
+// filtered reports whether the applier's --types may have left out an event that was produced at millis.
+func (p *pass) filtered(e *codecs.Event, millis int64) bool {
+	if p.applier.Filters == nil {
+		return false
+	}
+	leaves, _ := p.applier.Filtering(p.typeOf(e), time.UnixMilli(millis))
+	return leaves
 }

@@ -62,6 +62,7 @@ type Counts struct {
 	BeforeStart int64 `json:"before_start"`
 	HandedBack  int64 `json:"handed_back"`
 	Tombstones  int64 `json:"tombstones"`
+	LeftOut     int64 `json:"left_out"`
 	Unchecked   int64 `json:"unchecked"`
 	Lost        int64 `json:"lost"`
 
@@ -95,13 +96,13 @@ type Count struct {
 }
 
 // All lists the counts.
-func (c *Counts) All() [25]Count {
+func (c *Counts) All() [26]Count {
 	return [...]Count{
 		{"records", &c.Records}, {"delivered", &c.Delivered}, {"acknowledged", &c.Acknowledged}, {"sequenced", &c.Sequenced},
 		{"handed back", &c.HandedBack}, {"duplicates", &c.Duplicates},
 		{"held", &c.Held}, {"parked", &c.Parked}, {"deferred", &c.Deferred}, {"in flight", &c.InFlight}, {"quarantined", &c.Quarantined},
 		{"discarded", &c.Discarded}, {"coalesced", &c.Coalesced}, {"before the start", &c.BeforeStart}, {"skipped tombstones", &c.Tombstones},
-		{"unchecked", &c.Unchecked}, {"lost", &c.Lost}, {"repeated", &c.Repeated}, {"reordered", &c.Reordered},
+		{"left out by --types", &c.LeftOut}, {"unchecked", &c.Unchecked}, {"lost", &c.Lost}, {"repeated", &c.Repeated}, {"reordered", &c.Reordered},
 		{"altered", &c.Altered}, {"output with no source", &c.NoSource}, {"versions jumped", &c.Jumped},
 		{"versions skipped", &c.Skipped}, {"output whose source expired", &c.SourceExpired}, {"newer than the audit", &c.Newer},
 	}

@@ -1,8 +1,6 @@
 package audit_test
 
 import (
-	"database/sql"
-	"strings"
 	"testing"
 
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
@@ -10,7 +8,6 @@ import (
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"
 	"github.com/orderly/orderly/test/stagetest"
-	"github.com/orderly/orderly/test/testenv"
 )
 
 func TestFaultsPlantedInSQL(t *testing.T) {
@@ -36,14 +33,11 @@ func TestFaultsPlantedInSQL(t *testing.T) {
 			"UPDATE t SET version = 2, origin = replace(origin, '/0/5', '/0/4') WHERE order_id = 'b'",
 		}, audit.Counts{Records: 12, Delivered: 8, Lost: 4, Altered: 1}},
 	} {
-		for _, driver := range []string{"sqlite", "pgx"} {
+		for _, driver := range []string{"sqlite", "pgx", "mysql"} {
 			t.Run(driver+"/"+string(c.mode), func(t *testing.T) {
 				t.Parallel()
-				to := sqlite(t, c.mode)
-				to.Table = "t"
-				if driver == "pgx" {
-					to.URL = testenv.Postgres(t)
-				}
+				url, execute := database(t, driver)
+				to := sink.Config{URL: url, Mode: c.mode, Table: "t"}
 				p := stagetest.New(t, 1)
 				for _, order := range []string{"a", "b", "c", "d"} {
 					p.Produce(event(p, order, "1", 1), event(p, order, "2", 2), event(p, order, "3", 3))
@@ -51,20 +45,11 @@ func TestFaultsPlantedInSQL(t *testing.T) {
 				start(p, order.Dense, false, apply.Config{Stage: p.Config, Sink: to}).Drain().Stop()
 				expect(t, run(t, p, to), audit.Counts{Records: 12, Delivered: 12})
 
-				db, err := sql.Open(driver, strings.TrimPrefix(to.URL, "sqlite:"))
-				if err != nil {
-					t.Fatal(err)
-				}
-				defer db.Close()
-				for _, statement := range c.plant {
-					if _, err := db.Exec(statement); err != nil {
-						t.Fatal(err)
-					}
-				}
+				execute(c.plant...)
 				expect(t, run(t, p, to), c.want)
 
 				to.Table = "other"
-				_, err = audit.Run(t.Context(), audit.Config{Address: p.Config.Address, Sink: to})
+				_, err := audit.Run(t.Context(), audit.Config{Address: p.Config.Address, Sink: to})
 				stagetest.Refused(t, err, "no applier delivers to", "table=t")
 			})
 		}

@@ -9,6 +9,7 @@ function missing(order, limit) {
 
 const meanings = {
   before_start: "This version was never sent to it: it began later, or was moved past it.",
+  left_out: "Its --types leave this version out.",
   unknown: "Nothing proves that it got this version.",
 };
 
