@@ -47,6 +47,17 @@ func perRow(ctx context.Context, conn *pgx.Conn, events []sink.Event) error {
 	return conn.SendBatch(ctx, &batch).Close()
 }
 
+func connections(b *testing.B, db database, n int) []*pgx.Conn {
+	conns := make([]*pgx.Conn, n)
+	for i := range conns {
+		conn, err := pgx.Connect(b.Context(), db.url)
+		must(b, err)
+		b.Cleanup(func() { conn.Close(context.Background()) })
+		conns[i] = conn
+	}
+	return conns
+}
+
 func measure(b *testing.B, shares [][]sink.Event, size int, write func(worker int, batch []sink.Event) error) {
 	b.ResetTimer()
 	var workers errgroup.Group
@@ -67,7 +78,7 @@ func measure(b *testing.B, shares [][]sink.Event, size int, write func(worker in
 func BenchmarkUpsert(b *testing.B) {
 	for _, shape := range []struct{ perOrder, open int }{{10, 1000}, {10, 10_000}, {1, 1000}} {
 		name := fmt.Sprintf("events=%d/open=%d/", shape.perOrder, shape.open)
-		for _, engine := range []string{"sqlite", "postgres"} {
+		for _, engine := range []string{"sqlite", "mysql", "postgres"} {
 			b.Run(name+engine, func(b *testing.B) {
 				s := build(b, sink.Config{URL: engines[engine](b).url})
 				limits, err := s.Open(b.Context(), orders)
@@ -81,13 +92,7 @@ func BenchmarkUpsert(b *testing.B) {
 			b.Run(fmt.Sprint(name, "per-row-x", workers), func(b *testing.B) {
 				db := newPostgres(b)
 				open(b, sink.Config{URL: db.url}, orders)
-				conns := make([]*pgx.Conn, workers)
-				for w := range conns {
-					conn, err := pgx.Connect(b.Context(), db.url)
-					must(b, err)
-					defer conn.Close(b.Context())
-					conns[w] = conn
-				}
+				conns := connections(b, db, workers)
 				measure(b, workload(b.N, workers, shape.perOrder, shape.open), 500, func(w int, batch []sink.Event) error {
 					return perRow(b.Context(), conns[w], batch)
 				})
