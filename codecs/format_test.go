@@ -180,3 +180,17 @@ func TestAFormatIsPartOfWhatStateMeans(t *testing.T) {
 		t.Errorf("an unknown format gives %v", err)
 	}
 }
+
+func BenchmarkParseDebezium(b *testing.B) {
+	parser, _ := Schema{Format: "debezium"}.Parser()
+	r := record(`{"id":4711}`, change("u", "null", `{"id":4711,"shop_id":7,"status":"paid","cents":4200,"note":"leave it at the door"}`,
+		`"version":"3.7.1.Final","connector":"postgresql","name":"shop","ts_ms":1772442000000,"snapshot":"false",`+
+			`"sequence":"[\"24023128\",\"24023256\"]","schema":"public","table":"orders","txId":751,"lsn":24023256,"xmin":null`))
+	b.ReportAllocs()
+	var e Event
+	for b.Loop() {
+		if refusal := parser.Parse(&r, &e); refusal != nil {
+			b.Fatal(refusal)
+		}
+	}
+}

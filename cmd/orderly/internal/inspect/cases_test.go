@@ -119,6 +119,13 @@ var shapes = []struct {
 		return f(`{"orderNumber":"A%d","parentOrderId":"B%d","modifiedAt":%q,"state":%q}`, o, o/2, at(n), stages[v])
 	}), "--tenant-field none --order-field orderNumber --version-field modifiedAt --event-id-field none --versions increasing", [4]int{12, 0, 0, 4}},
 
+	{"another order's id/a refund's own id", rounds(4, 3, func(o, v, n int) string {
+		if v == 3 {
+			return f(`{"id":%d,"order_id":%d,"cents":5}`, 800+o, o)
+		}
+		return f(`{"id":%d,"state":%q}`, o, stages[v])
+	}), "--tenant-field none --order-field order_id,id --event-id-field none --versions arrival", [4]int{12, 0, 0, 4}},
+
 	{"a database for each tenant/Maxwell", rounds(4, 2, func(o, v, n int) string {
 		return f(`{"database":"site%d","table":"orders","type":%q,"ts":%d,"xid":%d,"commit":true,"data":{"id":%d,"state":%q}}`,
 			o%2, []string{1: "insert", "update"}[v], 1772442000+n, n, o/2, stages[v])
@@ -264,6 +271,7 @@ func TestWhatTheSampleCannotSettleIsLeftOpen(t *testing.T) {
 		}), "--event-id-field", "--duplicates id"},
 		{"a tenant with an unknown name", rounds(4, 3, func(o, v, _ int) string { return f(`{"cell":"c%d","order_id":%d,"type":%q}`, o%2, o/2, stages[v]) }), "--tenant-field", "cell"},
 		{"a region that may be a tenant", rounds(4, 2, func(o, _, n int) string { return f(`{"region":"r%d","order_id":%d,"cents":%d}`, o%2, o/2, 70*n) }), "--tenant-field", "merges them"},
+		{"a count of something else", rounds(3, 3, func(o, v, _ int) string { return f(`{"order_id":%d,"line_number":%d}`, o, v) }), "--version-field", "its name does not say"},
 		{"newest first", rounds(3, 3, func(o, _, n int) string { return f(`{"order_id":%d,"updated_at":%q}`, o, at(99-n)) }), "--versions", "newest first"},
 		{"several tables", rounds(4, 1, func(o, _, _ int) string {
 			return f(`{"database":"d","table":"t%d","type":"insert","ts":1772442000,"xid":%d,"commit":true,"data":{"id":%d}}`, o%2, o, o/2)

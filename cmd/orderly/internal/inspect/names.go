@@ -34,7 +34,7 @@ func labelOf(path []string) label {
 		if i > 0 && slices.Contains(typeNames, step) || isUnionBranch {
 			continue
 		}
-		steps = append(steps, plain(step))
+		steps = append(steps, strings.Replace(plain(step), "identifier", "id", 1))
 		l.secondary = l.secondary || slices.Contains(qualifiers, firstWord(step))
 	}
 	l.name, l.leaf, l.depth = strings.Join(steps, ""), steps[len(steps)-1], len(steps)-1
@@ -78,7 +78,7 @@ func (l label) mentions(words string) bool {
 }
 
 func (l label) namesOrder() bool {
-	return !l.secondary && l.named("orderid orderuuid orderkey orderguid")
+	return !l.secondary && l.named("orderid orderuuid orderguid")
 }
 
 // Scores of names. A field with a score below likely is only a guess.
@@ -94,7 +94,7 @@ func (l label) orderScore() float64 {
 	switch {
 	case l.key:
 		return 1
-	case l.eventIDScore() >= likely, l.header && l.leaf == "id", l.tenantScore() > 0:
+	case l.eventIDScore() >= likely, l.header && l.leaf == "id", l.tenantScore() > 0, l.versionScore() > 0:
 		return 0
 	case l.namesOrder():
 		return certain
@@ -102,7 +102,7 @@ func (l label) orderScore() float64 {
 		return 0
 	case l.named("aggregateid entityid resourceid objectid streamid"), own && l.leaf == "id":
 		return probable
-	case l.named("ordernumber ordernum orderno ordernr orderref orderreference ordercode order"):
+	case l.named("ordernumber ordernum orderno ordernr orderref orderreference ordercode orderkey order"):
 		return probable - 1
 	case own && l.leaf == "subject", l.header && l.named("subject"):
 		return likely
@@ -162,14 +162,21 @@ func (l label) versionScore() float64 {
 		return -1
 	case l.named("version revision rev sequence sequencenumber sequenceno seq seqno lsn scn"):
 		return 6
-	case l.mentions("sent receiv deliver process ingest publish"):
+	case l.mentions("sent receiv deliver process ingest publish current"):
 		return -1 // a retry has another, and would pass for a new event
-	case l.named("updatedat updated updatetime modifiedat modified modifieddate sourcetsms occurredat eventtime"):
+	case l.leaf == "pos", l.leaf == "position", l.leaf == "offset":
+		return 3
+	case l.named("updatedat updated updatetime modifiedat modified modifieddate datemodified sourcetsms opts occurredat eventtime"):
 		return 4
 	case l.named("time timestamp tsms date created createdat") || l.leaf == "ts" || l.leaf == "at":
 		return possible
 	}
 	return 0
+}
+
+// mayCount reports whether a field that counts 1, 2, 3 in each order is named as a count of events could be.
+func (l label) mayCount() bool {
+	return l.versionScore() > 0 || (len(l.leaf) == 1 || l.named("number nr index counter step")) && !l.mentions("line item")
 }
 
 // isType reports whether the field may say what happened.

@@ -33,14 +33,19 @@ func (st *study) chooseOrder() *column {
 	if st.envelope != nil {
 		own = []candidate{{st.envelope.order, certain - 1}}
 	}
-	list := st.ranked((*column).orderScore, own...)
+	list := st.ranked(func(c *column) float64 {
+		if c.orderScore() == possible && flaw(c) == "" {
+			return possible + float64(c.distinct())/float64(c.present)/2 // orders outnumber customers
+		}
+		return c.orderScore()
+	}, own...)
 	if len(list) == 0 {
 		st.doubt("--order-field", "No field looks like an order id. %s", st.hint())
 		return nil
 	}
 	best, isKey := st.rowKey(list)
 	if !isKey {
-		best = st.bestOrder(list)
+		best = st.withReferences(st.bestOrder(list))
 	}
 	st.take("Order id", &st.schema.OrderField, best)
 	return best
@@ -120,6 +125,26 @@ func (st *study) bestOrder(list []candidate) *column {
 		}
 	}
 	return best.column
+}
+
+// withReferences puts first a field in which some events, such as refunds, name an order that others have as their id.
+func (st *study) withReferences(ids *column) *column {
+	for _, c := range st.columns {
+		if !c.namesOrder() || c == ids || ids.ruled() || c.present == len(st.records) {
+			continue
+		}
+		var references int
+		for row := range c.values {
+			if text := c.text(row); text != "" && text != ids.text(row) && ids.numbers[text] != 0 {
+				references++
+			}
+		}
+		if 2*references > c.present {
+			st.taken = append(st.taken, c, ids)
+			return st.read(c.selector + "," + ids.selector)
+		}
+	}
+	return ids
 }
 
 func (st *study) others(list []candidate, best candidate) (text string) {

@@ -125,7 +125,7 @@ func (n *node) collect(places []*place, prefix string, path []string) []*place {
 	return places
 }
 
-// placesIn returns the places that most records have, the likeliest first.
+// placesIn returns the places that most records have, and any that name an order, the likeliest first.
 func placesIn(records []codecs.Record, decoder *payloads.Decoder) []*place {
 	var s survey
 	var values, keys, headers, wholeKeys node
@@ -158,7 +158,7 @@ func placesIn(records []codecs.Record, decoder *payloads.Decoder) []*place {
 	if len(inKey) == 0 {
 		places = append(places, &place{label: label{key: true}, selector: "@key", rows: wholeKeys.rows})
 	}
-	places = slices.DeleteFunc(places, func(p *place) bool { return 2*p.count() <= len(records) })
+	places = slices.DeleteFunc(places, func(p *place) bool { return 2*p.count() <= len(records) && !p.namesOrder() })
 	slices.SortStableFunc(places, func(a, b *place) int {
 		return cmp.Or(cmp.Compare(b.promise(), a.promise()), cmp.Compare(a.depth, b.depth))
 	})

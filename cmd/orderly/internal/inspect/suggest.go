@@ -114,7 +114,7 @@ type candidate struct {
 func (st *study) ranked(score func(*column) float64, more ...candidate) []candidate {
 	list := slices.DeleteFunc(more, func(c candidate) bool { return 2*c.present <= len(st.records) })
 	for _, c := range st.columns {
-		if s := score(c); s > 0 && !slices.Contains(st.taken, c) {
+		if s := score(c); s > 0 && 2*c.present > len(st.records) && !slices.Contains(st.taken, c) {
 			list = append(list, candidate{c, s})
 		}
 	}

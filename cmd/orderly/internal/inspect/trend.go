@@ -115,8 +115,10 @@ func (t trend) score(c *column, mode order.Mode) float64 {
 	}
 	counts := t.steps > 2 && c.distinct() > 2 && 4*t.falls <= t.rises && 4*t.ties <= t.rises && !c.mentions("quantity qty count amount total price status state")
 	switch {
-	case t.dense(c) && mode != order.Increasing && (score > 0 || counts):
+	case t.dense(c) && mode != order.Increasing && (score > 0 || counts && c.mayCount()):
 		score += 3
+	case t.dense(c) && mode != order.Increasing && counts:
+		score = 1
 	case mode == order.Dense || score == 0 || t.falls > t.rises:
 		return 0
 	case 2*t.ties > t.moves():

@@ -84,6 +84,8 @@ func (st *study) bestVersion(keys *column) *column {
 	case best.ruled():
 	case t.moves() == 0:
 		st.doubt("--version-field", "No order has two events here, so nothing shows that %s rises. Confirm it, or give a larger sample.", best.selector)
+	case t.dense(best.column) && !best.mayCount():
+		st.doubt("--version-field", "%s counts each order's events, but its name does not say that it is a version. Confirm it, or give --versions arrival.", best.selector)
 	case !t.dense(best.column) && 2*t.falls > t.rises && st.schema.Versions == "":
 		st.doubt("--versions", "%s falls %d times and rises %d times. With increasing the late events are quarantined, and with arrival they overwrite newer ones.", best.selector, t.falls, t.rises)
 	case len(list) > 1 && !list[1].ruled() && best.score-list[1].score < 1 && !t.dense(best.column) && (t.falls == 0) != (trends[list[1].column].falls == 0):

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 var forms = []struct{ name, records, text, want string }{
@@ -107,4 +108,46 @@ func FuzzArrays(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestDumpsKeepKeysHeadersAndTombstones(t *testing.T) {
+	const kcat = `{"topic":"t","partition":0,"offset":1,`
+	for text, want := range map[string]string{
+		kcat + `"headers":["a","1","a",null],"key":"k","payload":"\u0000` + "\xff" + `"}`: `"k" [{"a" "1"} {"a" ""}] "\x00\xff"`,
+		kcat + `"headers":{"a":"1"},"key":null,"payload":{"n":1}}`:                        `"" [{"a" "1"}] "{\"n\":1}"`,
+		kcat + `"key":"k","payload":null}`:                                                `"k" [] tombstone`,
+		kcat + `"payload":"{}","order_id":1}`:                                             "no dump",
+		"{\"a\":\t{}}":                                                                    "no dump",
+		"k\t{}\nPartition:0\ta:1,b:2:3\t{\"id\":1}\tnull\n":                               `"{\"id\":1}" [{"a" "1"} {"b" "2:3"}] tombstone`,
+		kcat + `"payload":"{}"}` + "\n" + kcat:                                            "line 2: the file began as a dump",
+	} {
+		var got string
+		events, err := Options{}.Parse([]byte(text))
+		if err != nil {
+			got = err.Error()
+		} else if last := events[len(events)-1]; last.Dumped == nil {
+			got = "no dump"
+		} else if last.Value == nil {
+			got = fmt.Sprintf("%q %q tombstone", last.Dumped.Key, last.Dumped.Headers)
+		} else {
+			got = fmt.Sprintf("%q %q %q", last.Dumped.Key, last.Dumped.Headers, last.Value)
+		}
+		if !strings.HasPrefix(got, want) {
+			t.Errorf("%s: got %s, want %s", text, got, want)
+		}
+	}
+}
+
+func TestALongFileShowsProgress(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "events")
+	if err := os.WriteFile(path, append([]byte("{}"), bytes.Repeat([]byte{' '}, 9<<20)...), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for every, want := range map[time.Duration]string{0: "reading: 8.0 MiB of 9.0 MiB\n", time.Hour: ""} {
+		var log strings.Builder
+		_, err := Options{}.Read(t.Context(), path, nil, logProgress(&log, every))
+		if err != nil || !strings.HasSuffix(log.String(), want) || want == "" && log.Len() > 0 {
+			t.Errorf("with a line every %v: %q, %v", every, &log, err)
+		}
+	}
 }
