@@ -68,9 +68,9 @@ func (c *Context) requirePlaced() {
 	if set == nil || !set.HasCopy() || c.shape().layout.Goka.Loop == "" || !c.Fetched() || c.Placed(c.Record().Key) {
 		return
 	}
-	c.Fail(fault.Fatal(fmt.Errorf("the producers of %s do not place keys by %s, as Loopback does, so this key would have two rows. If they are goka's, "+
-		"run `orderly reset --group %s --name %s` and start with Config.FNV; or else pass the record on with Loopback, and keep its state there",
-		c.Record().Topic, set.Placement.Name, c.shape().group, c.shape().layout.Pipeline)))
+	c.Fail(fault.Fatal(fmt.Errorf("the producers of %s do not place keys by %s, as Loopback does, so this key would have two rows. Have the callback "+
+		"pass the record on with Loopback, and keep the row there; or, for a new application that goka's emitters feed, start another group with Config.FNV",
+		c.Record().Topic, set.Placement.Name)))
 }
 
 func (c *Context) refuseRowHeaders(options []goka.ContextOption) {

@@ -3,6 +3,7 @@ package pipeline_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"hash"
 	"hash/crc32"
 	"maps"
@@ -339,4 +340,43 @@ func TestARowTooLargeForGokasTableIsQuarantined(t *testing.T) {
 	if row, err := p.PlainView(goka.GroupTable(group), new(codec.String)).Get("fits"); row == nil || err != nil {
 		t.Errorf("the row that fits is missing: %v", err)
 	}
+}
+
+func TestALargeTableIsTakenInWholeAndItsCopyFollowsRebalances(t *testing.T) {
+	t.Parallel()
+	a, keys := newApp(t, 4, stagetest.Tally), stagetest.Keys(50)
+	a.CreateTopic(a.table, 4, map[string]string{"cleanup.policy": "compact"})
+	want := map[string]int64{}
+	var rows []*kgo.Record
+	for _, key := range keys {
+		rows, want[key] = append(rows, &kgo.Record{Topic: a.table, Key: []byte(key), Value: []byte("100")}), 100
+	}
+	for i := range 300 { // more than one transaction takes
+		key := fmt.Sprint(i, strings.Repeat("-", 30_000))
+		rows, want[key] = append(rows, &kgo.Record{Topic: a.table, Key: []byte(key), Value: []byte("7")}), 7
+	}
+	a.Produce(rows...)
+	a.commitStart()
+	a.options = []goka.ProcessorOption{goka.WithHotStandby()}
+	running := a.Start(a)
+	for range 3 {
+		a.Feed(20, keys...)
+		next := a.Start(a)
+		a.Feed(20, keys...)
+		testenv.Eventually(t, "the new instance has partitions, and copies of the others", func() bool {
+			status := next.Stages[0].Status()
+			return len(status.Lanes) > 0 && len(status.Standby) > 0
+		})
+		a.Feed(20, keys...)
+		running.Stop()
+		running = next
+	}
+	for _, key := range keys {
+		want[key] += 180
+	}
+	a.await(a.view(), want)
+	testenv.Eventually(t, "the last instance has a row that it took in", func() bool {
+		n, _ := running.Stages[0].Get(fmt.Sprint(299, strings.Repeat("-", 30_000)))
+		return n == int64(7)
+	})
 }

@@ -104,7 +104,7 @@ func (s *snapshot) delivery(a *reader, o *stored) (Delivery, error) {
 // output says what the rekey's own output topic has of an order's last release. It is empty without such a topic.
 func (s *snapshot) output(o *stored) Delivery {
 	switch {
-	case s.source.Output == nil:
+	case s.source == nil || s.source.Output == nil:
 		return ""
 	case len(o.state.Version) == 0:
 		return Pending

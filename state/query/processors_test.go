@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lovoo/goka"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/catalog"
@@ -15,6 +16,7 @@ import (
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/state/query"
 	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
 )
 
 // eventCounter is a processor in group NAME.count that counts each order's events.
@@ -124,4 +126,32 @@ func TestRowsAndWindowsAreFoundByKeyAndRange(t *testing.T) {
 	stagetest.Refused(t, err, "from must sort before to")
 	_, err = db.Table("typo").Rows(t.Context(), query.RowFilter{})
 	stagetest.Refused(t, err, "not among the pipeline's processors", group)
+}
+
+func TestTheOpenWindowsOfARunningProcessorAreListed(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 3)
+	events := pipeline.Aggregate[int64]{Topic: p.Output, Size: time.Hour, Grace: 24 * time.Hour, Merge: func(sum *int64, more int64) { *sum += more }}
+	hour := time.Now().Truncate(time.Hour)
+	for i, at := range []time.Time{hour.Add(-time.Minute), hour, hour} {
+		event := p.Event("acme", fmt.Sprint(i), 1)
+		event.Timestamp = at
+		p.Produce(event)
+	}
+	p.Start(p.Rekey(), stagetest.Graph{Config: p.Config, Graph: sequence.Processor{ID: "sum", Edges: []goka.Edge{events.Edge()}, Handle: func(c *pipeline.Context) error {
+		tenant, _ := sequence.OrderOf(c)
+		events.Add(c, tenant, 5)
+		return nil
+	}}.Graph(p.Config.Name)})
+	db, err := query.Connect(t.Context(), query.Config{Address: p.Config.Address, AllTables: true, NoOrders: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	testenv.Eventually(t, "this hour's window has its two events", func() bool {
+		_ = db.Refresh(t.Context()) // the stages may not have started
+		page, _ := db.Table(p.Config.Name+".sum").Windows(t.Context(), query.WindowFilter{Key: "acme", Since: hour})
+		w := page.Windows
+		return len(w) == 1 && w[0].Start.Equal(hour) && w[0].End.Equal(hour.Add(time.Hour)) && w[0].Events == 2 && string(w[0].Value) == "10"
+	})
 }

@@ -5,11 +5,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/lovoo/goka"
 
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/topology"
 )
@@ -41,7 +43,9 @@ func (t *Table) open() (*snapshot, *loaded, error) {
 		return nil, nil, fmt.Errorf("%w: group %q is not among the copied tables %q; add it to --tables", ErrInvalid, t.group, t.db.config.Tables)
 	}
 	s, err := t.db.snapshot()
-	if err != nil {
+	if !named && errors.Is(err, catalog.ErrNoPipeline) {
+		return nil, nil, fmt.Errorf("%w: there is no processor %q, since pipeline %q %w", ErrInvalid, t.group, t.db.config.Name, catalog.ErrNoPipeline)
+	} else if err != nil {
 		return nil, nil, err
 	} else if !named && !slices.Contains(s.served, t.group) {
 		return nil, nil, fmt.Errorf("%w: group %q is not among the pipeline's processors %q; add it to --tables if it is another stage", ErrInvalid, t.group, s.served)

@@ -132,6 +132,10 @@ func TestGuards(t *testing.T) {
 	expect(http.StatusOK, http.MethodGet, "/", "localhost", "")
 	expect(http.StatusOK, http.MethodGet, "/api/status", "Orderly.example:443", secret)
 	expect(http.StatusServiceUnavailable, http.MethodGet, "/readyz", "", "")
+	testenv.Eventually(t, "the server has looked for the pipeline", func() bool {
+		_, err := s.db.Freshness()
+		return errors.Is(err, catalog.ErrNoPipeline)
+	})
 	for _, path := range []string{"order", "orders?tenent=a", "orders?limit=x", "orders?stuck=x", "orders?tenant=%zz", "table?group=g"} {
 		expect(http.StatusBadRequest, http.MethodGet, "/api/"+path, "", secret)
 	}
