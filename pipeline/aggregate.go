@@ -101,7 +101,8 @@ func (s *shape) addAggregates() error {
 	regroup := aggregate.RegroupTopic(s.group)
 	s.addOutput(topics.Output{Topic: regroup, Own: true}, nil)
 	return s.addInput(&Stream{
-		Topic: regroup, OrderBy: aggregate.OrderBy, Clock: Clock{Time: aggregate.Time},
+		Topic: regroup, OrderBy: aggregate.OrderBy,
+		Clock:  Clock{Time: func(c *Context) (time.Time, error) { return aggregate.Time(c.task) }},
 		Handle: func(c *Context) error { return c.session.aggregates.Handle(c.task) },
 	})
 }

@@ -32,15 +32,17 @@ func (s *session) adapt(handle Handler) lane.Handler {
 	if handle == nil {
 		return nil
 	}
-	return func(t *lane.Task) error {
-		c, ok := t.View.(*Context)
-		if !ok {
-			c = &Context{task: t, held: Queue{task: t}}
-			t.View = c
-		}
-		c.session = s
-		return handle(c)
+	return func(t *lane.Task) error { return handle(s.contextOf(t)) }
+}
+
+func (s *session) contextOf(t *lane.Task) *Context {
+	c, ok := t.View.(*Context)
+	if !ok {
+		c = &Context{task: t, held: Queue{task: t}}
+		t.View = c
 	}
+	c.session = s
+	return c
 }
 
 // Record returns the record as Kafka has it. It has no content in a Wake or a Sweep.

@@ -19,8 +19,9 @@ import (
 
 // Clock says how an input tells time. The zero value suits most.
 type Clock struct {
-	// Time returns a record's event time. The default is the timestamp of the source record that it descends from.
-	Time func(r *formats.Record) (time.Time, error)
+	// Time returns the event time of c's record, and does nothing else. The default is the timestamp of the source
+	// record that it descends from. An error is permanent unless it is a fault.RetryAfter.
+	Time func(c *Context) (time.Time, error)
 	// Delay is how long an event may take from its time to the source topic. The default is 1s.
 	Delay time.Duration
 	// Idle is how long a source of old events, as in a replay, must be silent to count as caught up with the present.
@@ -72,7 +73,9 @@ func (s *shape) checkTime() error {
 func (s *session) addTime(g *lane.Graph) {
 	shape := s.stage.shape
 	for i, in := range shape.inputs {
-		g.Inputs[i].Time = in.Clock.Time
+		if read := in.Clock.Time; read != nil {
+			g.Inputs[i].Time = func(t *lane.Task) (time.Time, error) { return read(s.contextOf(t)) }
+		}
 	}
 	if len(shape.aggregates) > 0 {
 		regroup := shape.layout.Output(aggregate.RegroupTopic(shape.group))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lovoo/goka"
+	"github.com/lovoo/goka/codec"
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline"
@@ -337,5 +338,20 @@ func TestGraphsThatCannotKeepTimeAreRefused(t *testing.T) {
 	} {
 		c := newClocked(t, sequence.After("p", "g", handle))
 		stagetest.Refused(t, c.Produce("p.sequenced", sequence.Event("acme", "a", noon, "1")), phrase)
+	}
+}
+func TestATesterRunsSeveralStagesAndLookups(t *testing.T) {
+	label := func(c goka.Context, message any) {
+		c.Emit("labelled", c.Key(), fmt.Sprint(c.Lookup("labels", c.Key()), " ", message))
+	}
+	text := new(codec.String)
+	c := newClocked(t, alarms(noFailure), goka.DefineGroup("second", pipeline.Input("out", text, label), goka.Lookup("labels", text), goka.Output("labelled", text)))
+	c.SetTableRow("labels", "a", []byte("gold"))
+	c.event("a", 0, `{"Set":"x","In":1}`)
+	c.event("b", 0, `{"Set":"x","In":2}`)
+	c.to(5)
+	c.want("labelled", "gold a x@1", "<nil> b x@2")
+	if at := c.Output("labelled")[1].Timestamp; !at.Equal(second(2)) {
+		t.Errorf("the second timer's record passed at %v", at)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 
+	fastjson "github.com/goccy/go-json"
+
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/pipeline/internal/lane"
@@ -71,7 +73,8 @@ func SendJSON[T any](c *Context, topic string, value T) {
 	c.Send(topic, c.Record().Key, mustEncode(c, value), c.Record().Headers)
 }
 
-func decodeJSON[T any](data []byte, into *T) error { return json.Unmarshal(data, into) }
+// decodeJSON is json.Unmarshal at several times the speed. Decoding is most of a typed handler's work.
+func decodeJSON[T any](data []byte, into *T) error { return fastjson.Unmarshal(data, into) }
 
 func mustEncode[T any](c *Context, value T) []byte {
 	encoded, err := json.Marshal(value)

@@ -7,22 +7,22 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/selectors"
+	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/state/order"
 )
 
 const timeSetting = "Processor.Time"
 
 // selectTime returns the function that reads what a selector finds, or nil for no selector.
-func selectTime(selector string) (func(*codecs.Record) (time.Time, error), error) {
+func selectTime(selector string) (func(*pipeline.Context) (time.Time, error), error) {
 	if selector == "" {
 		return nil, nil
 	}
 	extractor, err := selectors.NewExtractor(selectors.Field{Name: "event_time", Flag: timeSetting, Selector: selector})
-	return func(r *codecs.Record) (time.Time, error) {
+	return func(c *pipeline.Context) (time.Time, error) {
 		var text [1][]byte
-		if refusal := extractor.Extract(r, text[:]); refusal != nil {
+		if refusal := extractor.Extract(c.Record(), text[:]); refusal != nil {
 			return time.Time{}, errors.New(refusal.Message)
 		}
 		return parseTime(selector, string(text[0]))

@@ -42,6 +42,17 @@ func buildTotals(t *testing.T) string {
 	return filepath.Join(dir, "totals")
 }
 
+func TestTheTimedExamplesPassTheirTestsInAnotherModule(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	for _, name := range []string{"unpaid", "revenue"} {
+		check(t, os.CopyFS(filepath.Join(dir, name), os.DirFS(filepath.Join(root, "examples", name))))
+	}
+	if out := otherModule(t, dir)("test", "-vet=off", "-v", "./..."); len(regexp.MustCompile(`--- PASS: Test(Unpaid|Revenue) `).FindAllString(out, -1)) != 2 {
+		t.Error(out)
+	}
+}
+
 func TestAProcessorInAnotherModule(t *testing.T) {
 	t.Parallel()
 	binary, p := buildTotals(t), stagetest.New(t, 4)

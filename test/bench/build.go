@@ -14,11 +14,12 @@ import (
 func (r *rig) prepare(ctx context.Context) (err error) {
 	for _, pkg := range []string{
 		"cmd/rekey", "cmd/apply", "cmd/orderly", "test/bench/slow", "test/bench/jobs", "test/bench/franz", "test/bench/plaingoka",
+		"examples/revenue", "examples/unpaid",
 	} {
 		_, buildErr := r.goCommand(ctx, pkg)
 		err = errors.Join(err, buildErr)
 	}
-	for _, c := range []contender{streams(), flink(), shareConsumer("pooled", 1, 0)} {
+	for _, c := range []contender{streams(), streamsRevenue(), flink(), shareConsumer("pooled", 1, 0)} {
 		if !r.skips(c) {
 			_, buildErr := r.javaCommand(ctx, c.java, nil)
 			err = errors.Join(err, buildErr)

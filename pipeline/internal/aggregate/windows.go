@@ -34,8 +34,8 @@ func OrderBy(dst []byte, r *formats.Record) []byte {
 }
 
 // Time returns the event time of such a record.
-func Time(r *formats.Record) (time.Time, error) {
-	partial, err := formats.DecodePartial(r.Value)
+func Time(t *lane.Task) (time.Time, error) {
+	partial, err := formats.DecodePartial(t.Record.Value)
 	return time.UnixMilli(partial.Newest), err
 }
 

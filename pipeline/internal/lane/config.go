@@ -51,7 +51,7 @@ type Input struct {
 	OrderBy   func(dst []byte, r *formats.Record) []byte
 	Stateless bool
 	// Time, if set, returns a record's event time.
-	Time func(r *formats.Record) (time.Time, error)
+	Time func(*Task) (time.Time, error)
 	// Gated is true if the input's records pass the graph's gate.
 	Gated   bool
 	Forward *Forward

@@ -69,7 +69,10 @@ func (g *Graph) SetTiming(timing Timing) {
 // EventTime returns when the record's event happened, or the time of the timer that fires.
 func (t *Task) EventTime() time.Time {
 	at, err := t.readEventTime()
-	if err != nil {
+	switch {
+	case fault.Wait(err) > 0:
+		t.Effects.Fail(err)
+	case err != nil:
 		t.Effects.Fail(fault.Permanent(ReasonBadTime, err))
 	}
 	return at
@@ -82,7 +85,7 @@ func (t *Task) readEventTime() (at time.Time, err error) {
 	case in == nil || t.source.kind == inputTask && t.isRepair():
 		return t.Now(), nil
 	case in.Time != nil:
-		at, err = in.Time(&t.Record)
+		at, err = in.Time(t)
 	default:
 		at = birth(&t.Record)
 	}

@@ -15,6 +15,8 @@ type bug struct {
 	name, file string
 	// The text old must occur once in the file, and is replaced by new. helper is appended to the file.
 	old, new, helper string
+	// timed is true if only the simulation of timers and windows can see the bug.
+	timed bool
 }
 
 var bugs = []bug{
@@ -57,6 +59,30 @@ var bugs = []bug{
 	{
 		name: "a record overtakes its key's blocked queue", file: "lane/attempt.go",
 		old: "case t.Blocked():", new: "case t.Blocked() && !BUG:",
+	},
+	{
+		name: "timers go by the clock", file: "eventtime/clock.go", timed: true,
+		old: "waiting, err := c.Await()", new: "if BUG { c.Lanes.SetTime(lane.Time{Complete: asked.UnixMilli(), Asked: asked.UnixMilli()}) }\nwaiting, err := c.Await()",
+	},
+	{
+		name: "a replay of old events counts as complete", file: "eventtime/clock.go", timed: true,
+		old: "if !known {", new: "if BUG { age = 0 }\nif !known {",
+	},
+	{
+		name: "a timer passes an event that the sequencer holds", file: "lane/due.go", timed: true,
+		old: "case d.pass.Waiting[string(due.Key)]:", new: "case d.pass.Waiting[string(due.Key)] && !BUG:",
+	},
+	{
+		name: "a new timer fires by the time that an idle source had", file: "lane/due.go", timed: true,
+		old: "case setAt >= d.pass.Asked:", new: "case setAt >= d.pass.Asked && !BUG:",
+	},
+	{
+		name: "a late event opens its window again", file: "lane/due.go", timed: true,
+		old: "if window.End > closed {", new: "if window.End > closed && !BUG {",
+	},
+	{
+		name: "partial sums commit after their events", file: "lane/shares.go", timed: true,
+		old: "if len(l.shares.list) == 0 {", new: "if len(l.shares.list) == 0 || BUG && len(l.shares.list) == 1 {",
 	},
 }
 
@@ -111,26 +137,30 @@ func TestSimulationCatchesPlantedBugs(t *testing.T) {
 		t.Skip("it runs the compiler")
 	}
 	binary := plant(t)
-	run := func(bug string, args ...string) (string, error) {
-		cmd := exec.Command(binary, append([]string{"-test.run=TestSimulationSeeds", "-test.cpu=1", "-test.timeout=5m"}, args...)...)
-		cmd.Env = append(os.Environ(), "PLANTED_BUG="+bug)
+	run := func(b bug, args ...string) (string, error) {
+		test := "TestSimulationSeeds"
+		if b.timed {
+			test = "TestSimulationOfTimersAndWindows"
+		}
+		cmd := exec.Command(binary, append([]string{"-test.run=" + test, "-test.cpu=1", "-test.timeout=5m"}, args...)...)
+		cmd.Env = append(os.Environ(), "PLANTED_BUG="+b.name)
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
-	if out, err := run("none", "-seeds=200"); err != nil {
+	if out, err := run(bug{name: "none"}, "-seeds=200"); err != nil {
 		t.Fatalf("with no bug in force: %v\n%s", err, out)
 	}
 	// A panic or a hang does not count: the oracle must have seen a wrong result.
 	verdict := regexp.MustCompile(`seed (\d+): oracle: .*`)
 	for _, b := range bugs {
 		t.Run(b.name, func(t *testing.T) {
-			out, err := run(b.name)
+			out, err := run(b)
 			found := verdict.FindStringSubmatch(out)
 			if err == nil || found == nil {
 				t.Fatalf("the oracle has missed it: %v\n%s", err, out)
 			}
 			t.Log(found[0])
-			if replay, err := run(b.name, "-seed="+found[1]); err == nil || !strings.Contains(replay, found[0]) {
+			if replay, err := run(b, "-seed="+found[1]); err == nil || !strings.Contains(replay, found[0]) {
 				t.Fatalf("the seed does not replay: %v\n%s", err, replay)
 			}
 		})

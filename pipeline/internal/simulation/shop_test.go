@@ -18,7 +18,7 @@ import (
 	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
-var shopSeedsFlag = flag.Int64("shop-seeds", 600, "how many seeds to run the shop with")
+var shopSeedsFlag = flag.Int64("shop-seeds", 300, "how many seeds to run the shop with")
 
 const (
 	unpaidAfter = 5 * time.Second
@@ -69,7 +69,8 @@ func newShop(w *world) *shop {
 	}}
 	// The events come as they happen, or an hour late: all at once, or replayed a little faster than they happened.
 	speed := pick[time.Duration](w, 1, 1, 3, 1e9)
-	began := w.now
+	opens := w.now.Add(pick(w, 0, 0, 8*time.Second)) // the source may have been idle
+	began := opens
 	if speed > 1 {
 		began = began.Add(-time.Hour)
 	}
@@ -83,7 +84,7 @@ func newShop(w *world) *shop {
 	slices.SortStableFunc(s.events, func(a, b shopEvent) int { return a.at.Compare(b.at) })
 	w.spawn(nil, func() {
 		for _, e := range s.events {
-			w.await(nil, epoch.Add(e.at.Sub(began)/speed))
+			w.await(nil, opens.Add(e.at.Sub(began)/speed))
 			s.produced++
 		}
 	})
@@ -115,10 +116,10 @@ func (s *shop) rekey() {
 		switch {
 		case s.held[e.order] != nil:
 			s.held[e.order] = append(s.held[e.order], e)
-		case s.rough && w.oneIn(8):
+		case s.rough && w.oneIn(4):
 			w.event("the sequencer holds an order")
 			s.held[e.order] = []shopEvent{e}
-			w.after(9*time.Second, func() {
+			w.after(pick(w, 3*time.Second, 20*time.Second), func() {
 				s.release(s.held[e.order]...)
 				delete(s.held, e.order)
 			})

@@ -29,6 +29,22 @@
       </dependencies>
     </profile>
     <profile>
+      <id>windows</id>
+      <activation>
+        <property>
+          <name>peer</name>
+          <value>windows</value>
+        </property>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-streams</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>flink</id>
       <activation>
         <property>
