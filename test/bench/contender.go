@@ -28,7 +28,10 @@ type contender struct {
 	java string
 	// tuning has flags for each command, or for a Java peer NAME=VALUE settings and JVM options. A later word wins.
 	tuning []string
+	tried  string // the words of it that --try added
 }
+
+func (c contender) String() string { return strings.TrimSpace(c.label + " " + c.tried) }
 
 // with returns the contender with more words of tuning.
 func (c contender) with(words string) contender {

@@ -87,7 +87,7 @@ func distant(ctx context.Context, r *rig) error {
 		return err
 	}
 	defer func() { r.via = "" }()
-	f, err := r.race(ctx, "1 KB, 10 ms away", r.largeBacklog(), toTopic().onRequest(), streams(), flink())
+	f, err := r.race(ctx, "1 KB, 10 ms away", r.largeBacklog(), toTopic().onRequest(), streams(), flink().with(largeRequests))
 	r.report.atLeast("rekey and apply: events/s, times Kafka Streams'", times(perSecond, f.rekeyApply, f.streams), 2)
 	return err
 }

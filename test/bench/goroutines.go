@@ -22,7 +22,7 @@ func goroutines(ctx context.Context, r *rig) error {
 	given := r.Profile
 	r.Profile = cmp.Or(given, r.dir)
 	defer func() { r.Profile = given }()
-	spread := r.standard(1_000_000)
+	spread := r.standardBacklog()
 	spread.Hot = 0
 	single := spread
 	single.partitions = 1

@@ -14,11 +14,11 @@ import (
 
 // latency compares each path with the peers, tuned for short delays, under a light load.
 func latency(ctx context.Context, r *rig) error {
-	w := r.paced(20_000, 9*time.Second)
+	w := r.paced(20_000, 8*time.Second)
 	w.Disorder = 0 // a held event would time the generator's gap, not the pipeline
 	var entries []entry
 	for _, c := range []contender{
-		streams().with(streamsLiveTuning), flink().with(flinkLiveTuning).onRequest(), inPlace(), toTopic(), orderly(3),
+		streams().with(streamsLiveTuning), flink().with(flinkLiveTuning), inPlace(), toTopic(), orderly(3),
 	} {
 		entries = append(entries, entry{c, w, live, timeLatency})
 	}

@@ -109,7 +109,7 @@ func (f flags) variants(c contender) (all []contender) {
 		name, words, _ := strings.Cut(try, " ")
 		if name == c.name {
 			variant := c.with(words)
-			variant.label = strings.TrimSpace(c.label + " " + words)
+			variant.tried = words
 			all = append(all, variant)
 		}
 	}
@@ -140,10 +140,10 @@ func (r *rig) measure(ctx context.Context, label string, runs int, entries ...en
 		for _, h := range heats {
 			f, err := r.runOnce(ctx, label, h.entry)
 			if err != nil {
-				failed = errors.Join(failed, fmt.Errorf("%s, %s: %w", label, h.entry.contender.label, err))
+				failed = errors.Join(failed, fmt.Errorf("%s, %s: %w", label, h.entry.contender, err))
 				continue
 			}
-			log.Printf("%s, %s: %s", label, h.entry.contender.label, f)
+			log.Printf("%s, %s: %s", label, h.entry.contender, f)
 			h.runs = append(h.runs, f)
 			going = append(going, h)
 		}
@@ -151,7 +151,7 @@ func (r *rig) measure(ctx context.Context, label string, runs int, entries ...en
 	}
 	all = make([]figures, len(entries))
 	for _, h := range heats {
-		f := r.report.add(label, h.entry.contender.label, h.runs)
+		f := r.report.add(label, h.entry.contender.String(), h.runs)
 		if all[h.index] == nil {
 			all[h.index] = f
 		}

@@ -47,7 +47,7 @@ const (
 func (r *rig) withTrial(ctx context.Context, c contender, w workload, fill filling, use func(context.Context, *trial) error) (err error) {
 	t := &trial{rig: r, contender: c, workload: w, name: r.newName()}
 	t.output = t.name + c.output
-	log.Printf("%s is %s", t.name, c.label)
+	log.Printf("%s is %s", t.name, c)
 	ctx, t.fail = context.WithCancelCause(ctx)
 	defer func() {
 		processes := t.processes

@@ -9,8 +9,8 @@ import (
 
 // How long a JVM works before it is timed, so that its compiler has finished.
 const (
-	warmBroker  = 20 * time.Second // for each of a cluster's
-	warmNewPeer = 20 * time.Second
+	warmBroker  = 10 * time.Second // for each of a cluster's, and once more
+	warmNewPeer = 30 * time.Second
 	warmNewCase = 4 * time.Second  // for the code that only this case reaches
 	warmCommits = 30 * time.Second // a backlog hardly runs the code that commits
 )
@@ -25,11 +25,12 @@ func (r *rig) warmBrokers(ctx context.Context, w workload) error {
 	r.Profile = ""
 	defer func() { r.Profile = profile }()
 	log.Print("warming the brokers")
-	return r.rehearse(ctx, draining(orderly(3), w), warmBroker*time.Duration(len(r.BrokerPids)))
+	return r.rehearse(ctx, draining(orderly(3), w), warmBroker*time.Duration(1+len(r.BrokerPids)))
 }
 
 // warmPeer prepares a Java peer for a case.
 func (r *rig) warmPeer(ctx context.Context, label string, e entry) error {
+	label += e.contender.label
 	j, err := r.jvmFor(ctx, e.contender)
 	if err != nil || j.warmed[label] {
 		return err
@@ -57,7 +58,7 @@ func (r *rig) rehearse(ctx context.Context, e entry, length time.Duration) error
 			}
 			_, err := t.start(ctx, t.contender.groups[0])
 			began = time.Now()
-			for written := int64(0); err == nil && written < t.workload.Events && time.Since(began) < min(length, warmNewPeer/2); {
+			for written := int64(0); err == nil && written < t.workload.Events && time.Since(began) < min(length, warmNewPeer/3); {
 				time.Sleep(sampleEvery)
 				_, written = t.offsets(ctx, t.admin.ListEndOffsets)
 				err = ctx.Err()
