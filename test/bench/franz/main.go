@@ -23,7 +23,7 @@ type loop struct {
 	Name     string       `required:"" help:"The group; NAME.out must exist."`
 	StateDir string       `help:"Unused; the benchmark gives it to every contender."`
 	Workers  int          `default:"256"`
-	Poll     int          `default:"50000" help:"Most records in a transaction."`
+	Poll     int          `default:"200000" help:"Most records in a transaction. The default stays within 512 MiB."`
 	Call     handler.Call `embed:""`
 }
 
