@@ -14,6 +14,7 @@ import (
 	dbfilter "github.com/syndtr/goleveldb/leveldb/filter"
 	"github.com/syndtr/goleveldb/leveldb/iterator"
 	"github.com/syndtr/goleveldb/leveldb/opt"
+	"github.com/syndtr/goleveldb/leveldb/storage"
 	"github.com/syndtr/goleveldb/leveldb/util"
 )
 
@@ -41,7 +42,8 @@ type mark struct {
 
 type disk struct {
 	Options
-	db atomic.Pointer[leveldb.DB] // nil until the first write, so that small tables cost no files
+	db    atomic.Pointer[leveldb.DB] // nil until the first write, so that small tables cost no files
+	files paced
 
 	keys     filter
 	complete atomic.Bool // keys has every key on disk
@@ -68,7 +70,12 @@ func (d *disk) reopen() (m mark, ok bool) {
 }
 
 func (d *disk) open() error {
-	db, err := leveldb.OpenFile(d.Dir, &opt.Options{
+	files, err := storage.OpenFile(d.Dir, false)
+	if err != nil {
+		return err
+	}
+	d.files.Storage = files
+	db, err := leveldb.Open(&d.files, &opt.Options{
 		Strict:                 opt.StrictAll,
 		WriteBuffer:            max(d.CacheBytes/7, 64<<10),
 		OpenFilesCacheCapacity: 128,
@@ -87,11 +94,13 @@ func (d *disk) open() error {
 		WriteL0SlowdownTrigger: 72,
 		WriteL0PauseTrigger:    96,
 	})
-	if err == nil {
-		d.keys = make(filter, max(d.CacheBytes/32, 1<<10))
-		d.db.Store(db)
+	if err != nil {
+		_ = files.Close() // the first error says more
+		return err
 	}
-	return err
+	d.keys = make(filter, max(d.CacheBytes/32, 1<<10))
+	d.db.Store(db)
+	return nil
 }
 
 func (d *disk) exists() bool { return d.db.Load() != nil }
@@ -140,6 +149,8 @@ func (d *disk) iterate(prefix, from []byte) iterator.Iterator {
 
 // write stores the rows atomically. A transaction writes table files directly, with no journal.
 func (d *disk) write(rows []entry, m mark) error {
+	d.files.urgent.Store(true)
+	defer d.files.urgent.Store(false)
 	if !d.exists() {
 		if err := d.open(); err != nil {
 			return d.explain(err)
@@ -186,7 +197,8 @@ func (d *disk) close(destroy bool) (err error) {
 	d.closing.Store(true)
 	d.filling.Wait()
 	if db := d.db.Swap(nil); db != nil {
-		err = db.Close()
+		d.files.urgent.Store(true)
+		err = errors.Join(db.Close(), d.files.Close())
 	}
 	if destroy {
 		err = os.RemoveAll(d.Dir)

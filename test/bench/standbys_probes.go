@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"log"
 	"slices"
 	"sync"
 	"time"
@@ -107,8 +108,12 @@ func (p *probes) longestSince(ctx context.Context, since time.Time) (longest tim
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	var until time.Time
 	for n, arrived := range p.arrived[:sent] {
-		longest = max(longest, min(arrived.Sub(p.sent[n]), arrived.Sub(since)))
+		if waited := min(arrived.Sub(p.sent[n]), arrived.Sub(since)); waited > longest {
+			longest, until = waited, arrived
+		}
 	}
+	log.Printf("the longest wait was %v, until %s", longest.Round(time.Millisecond), until.Format("15:04:05.000"))
 	return longest, err
 }
