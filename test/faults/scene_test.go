@@ -32,6 +32,8 @@ type scene struct {
 	spec       load.Spec
 	instances  []*instance
 	brokerAway atomic.Bool
+	// hops, if set, are what drain waits for, in a scene with other stages.
+	hops []kafka.Hop
 }
 
 func newScene(t testing.TB, cluster *testenv.Cluster, sinkURL string, events int64, copies int, flags ...string) *scene {
@@ -118,6 +120,9 @@ func (s *scene) drain() {
 	}
 	if s.sinkURL != "" {
 		hops = append(hops, kafka.Hop{Topic: topology.SequencedTopic(name), Group: topology.ApplyGroup(name, "sql")})
+	}
+	if s.hops != nil {
+		hops = s.hops
 	}
 	s.check(s.kafka.AwaitHops(ctx, hops...))
 }

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/test/stagetest"
 	"github.com/orderly/orderly/test/testenv"
 )
@@ -79,4 +81,36 @@ func TestStandbysTakeOverFromKilledAndFrozenInstances(t *testing.T) {
 	c.kill()
 	p.Feed(5, keys...)
 	p.AwaitExact()
+}
+
+func TestAWiderPipelineWithItsOwnOutputAndStandbysIsExactThroughKills(t *testing.T) {
+	t.Parallel()
+	testenv.NeedKafka(t)
+	const events, kills = 15_000, 2
+	s := newScene(t, testenv.Kafka(t), "", events, 0)
+	for range 2 {
+		s.instances = append(s.instances, newInstance(t, command(t, "rekey"), "--name", s.Config.Name, "--source", s.Source, "--start", "oldest",
+			"--to-topic", s.Output, "--partitions", "30", "--standbys", "1", "--session-timeout", "2s"))
+	}
+	s.startAll()
+	parts := make(chan int64, kills+1)
+	sent := s.produceInParts(parts)
+	for n := range kills {
+		victim, survivor := s.instances[n%2].await(warm), s.instances[1-n%2]
+		read := s.Committed(topology.RekeyGroup(s.Config.Name), s.Source)
+		parts <- events / (kills + 1)
+		testenv.Eventually(t, "events flow", func() bool { return s.Committed(topology.RekeyGroup(s.Config.Name), s.Source) > read })
+		const all = ".sequence partitions=\"[0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29]"
+		had := survivor.logged("running group=" + s.Config.Name + all)
+		victim.kill()
+		testenv.Eventually(t, "the survivor takes over", func() bool { return survivor.logged("running group="+s.Config.Name+all) > had })
+		victim.start(s.Conn.Brokers).await(warm)
+	}
+	close(parts)
+	sent()
+	s.hops = []kafka.Hop{
+		{Topic: s.Source, Group: topology.RekeyGroup(s.Config.Name)},
+		{Topic: topology.ByOrderTopic(s.Config.Name), Group: topology.SequenceGroup(s.Config.Name)},
+	}
+	s.verify()
 }
