@@ -30,7 +30,7 @@ type eventCodec struct{ parser *Parser }
 func (c eventCodec) Decode(data []byte) (any, error) {
 	e := new(Event)
 	if refusal := c.parser.Parse(&Record{Value: bytes.Clone(data)}, e); refusal != nil {
-		return nil, fmt.Errorf("%s: %s", refusal.Reason, refusal.Message)
+		return nil, fmt.Errorf("%s: %w", refusal.Reason, refusal.Err())
 	}
 	e.Origin = nil
 	return e, nil

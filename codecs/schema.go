@@ -179,8 +179,6 @@ func (p *Parser) Identify(r *Record) (order, tenant []byte) {
 
 // Type returns the type of an event, or nil.
 func (p *Parser) Type(r *Record) []byte {
-	var found [1][]byte
-	r, _ = p.withOldKey(r)
-	p.typeField.Extract(r, found[:])
-	return found[0]
+	kind, _ := p.ReadType(r)
+	return kind
 }

@@ -102,7 +102,7 @@ func (c *Context) blame(err error) error {
 	case errors.Is(err, gokabridge.ErrStart):
 		return fault.Fatal(err)
 	case gokabridge.Undecodable(err):
-		return fault.Permanent(lane.ReasonUndecodable, err)
+		return c.blameCodec(err)
 	default:
 		return fault.Permanent(lane.ReasonPanic, err)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/payloads"
 	"github.com/orderly/orderly/pipeline/conn"
 )
 
@@ -65,6 +66,8 @@ type Config struct {
 	BeforeRead, Guard func(context.Context) error `kong:"-"`
 	// Logger defaults to slog's.
 	Logger *slog.Logger `kong:"-"`
+
+	decoder *payloads.Decoder
 }
 
 // withDefaults fills zero fields, and refuses values that cannot work.
@@ -85,7 +88,11 @@ func (c Config) withDefaults() (Config, error) {
 		}
 		c.StateDir = filepath.Join(cache, "orderly", "state")
 	}
-	return c, c.Validate()
+	err := c.Validate()
+	if err == nil {
+		c.decoder, err = payloads.Open(c.Config)
+	}
+	return c, err
 }
 
 // Validate reports settings that are out of range, by flag.

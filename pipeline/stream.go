@@ -10,8 +10,6 @@ import (
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/gokabridge"
-	"github.com/orderly/orderly/pipeline/fault"
-	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
 // Handler processes one record. If it returns an error or panics, all that it did through c is undone.
@@ -112,7 +110,7 @@ func Callback(decoder goka.Codec, callback goka.ProcessCallback) Handler {
 		if c.Record().Value != nil || options.NilHandling == goka.NilDecode {
 			var err error
 			if message, err = decoder.Decode(bytes.Clone(c.Record().Value)); err != nil {
-				return fault.Permanent(lane.ReasonUndecodable, err)
+				return undecodable(err)
 			}
 		}
 		callback(options.Wrap(c), message)

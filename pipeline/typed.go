@@ -7,13 +7,12 @@ import (
 
 	fastjson "github.com/goccy/go-json"
 
-	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
-// Each makes a handler of a function that gets the record's value, decoded as JSON, and keeps no state. A null value is
-// passed over, and one that does not decode is quarantined.
+// Each makes a handler of a function that gets the record's value, decoded from [Context.ValueJSON], and keeps no
+// state. A null value is passed over, and one that does not decode is quarantined.
 func Each[In any](handle func(c *Context, in In) error) Handler {
 	return func(c *Context) error {
 		if c.Record().Value == nil {
@@ -28,7 +27,11 @@ func Each[In any](handle func(c *Context, in In) error) Handler {
 }
 
 func decodeEvent[In any](c *Context, in *In) error {
-	if err := decodeJSON(formats.Unframe(c.Record().Value), in); err != nil {
+	text, err := c.ValueJSON()
+	if err != nil {
+		return err
+	}
+	if err := decodeJSON(text, in); err != nil {
 		return fault.Permanent(lane.ReasonUndecodable, err)
 	}
 	return nil
@@ -70,7 +73,7 @@ func withState[State any](c *Context, handle func(state *State) error) error {
 
 // SendJSON is [Context.Send] for a value that it encodes, under the record's own key and headers.
 func SendJSON[T any](c *Context, topic string, value T) {
-	c.Send(topic, c.Record().Key, mustEncode(c, value), c.Record().Headers)
+	c.Send(topic, c.Record().Key, mustEncode(c, value), withoutValueSchema(c.Record().Headers))
 }
 
 // decodeJSON is json.Unmarshal at several times the speed. Decoding is most of a typed handler's work.

@@ -3,8 +3,10 @@ package payloads
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/sr"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // codec reads and writes one Avro type or Protobuf message.
@@ -62,6 +64,21 @@ func (d Definition) compile(name string) (s *schema, err error) {
 		err = s.compileProtobuf(d)
 	}
 	return s, err
+}
+
+// AppendIndex appends what follows the id in the prefix of a value that the decoder's file for values describes.
+func AppendIndex(dst []byte, d *Decoder) []byte {
+	m, isProtobuf := d.bare[Value].bare.(*message)
+	if !isProtobuf {
+		return dst
+	}
+	var index []int
+	for at := protoreflect.Descriptor(m.descriptor); at.Parent() != nil; at = at.Parent() {
+		index = slices.Insert(index, 0, at.Index())
+	}
+	framed, _ := new(sr.ConfluentHeader).AppendEncode(nil, 0, index) // it never fails
+	_, rest, _ := cutID(framed, false)
+	return append(dst, rest...)
 }
 
 // codecAt reads what follows a schema's id, and returns the rest.

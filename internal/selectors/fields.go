@@ -65,7 +65,9 @@ type Extractor struct {
 	roots   [2]*node
 	slots   [2]int
 	decoder *payloads.Decoder
-	pool    *sync.Pool
+	// hasSchemas is false while every value is JSON or cannot be read.
+	hasSchemas bool
+	pool       *sync.Pool
 }
 
 // NewExtractor compiles the fields' selectors, for JSON.
@@ -107,7 +109,7 @@ func (x *Extractor) number(places []place) {
 // Using returns an extractor that also reads what the decoder has schemas for.
 func (x *Extractor) Using(decoder *payloads.Decoder) *Extractor {
 	using := *x
-	using.decoder = decoder
+	using.decoder, using.hasSchemas = decoder, decoder.HasSchemas()
 	return &using
 }
 

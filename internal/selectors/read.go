@@ -88,7 +88,7 @@ func (f *Field) ofText(text []byte) []byte {
 // pass collects the values at all paths of a key or value.
 func (x *Extractor) pass(s *reading, r *formats.Record, part payloads.Part) error {
 	found, root := &s.passes[part].scan, x.roots[part]
-	if part == payloads.Value && x.decoder == nil {
+	if part == payloads.Value && !x.hasSchemas {
 		found.text = formats.Unframe(r.Value)
 		if found.document(root) == nil {
 			return nil // the commonest case, which needs no look for a schema

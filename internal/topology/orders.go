@@ -7,6 +7,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/payloads"
 )
 
 // ByOrderTopic names the stream that is keyed by order id and not yet in sequence.
@@ -48,6 +49,10 @@ type Source struct {
 	Retired string `json:"retired,omitempty"`
 	// Output is the topic that the sequencer writes itself, if it has one.
 	Output *Output `json:"output,omitempty"`
+	// Schemas says where those of Avro and Protobuf records are.
+	Schemas payloads.Settings `json:"schemas,omitzero"`
+	// DecodesKeys is false in a pipeline whose ids were first made from the bytes of keys, with any schema id in them.
+	DecodesKeys bool `json:"decodes_keys,omitempty"`
 	// Trial is nil once the pipeline is known to have committed a record from its start on.
 	Trial *catalog.Trial `json:"trial,omitempty"`
 }
@@ -90,7 +95,13 @@ func (s *Source) Topics() []string {
 const sourceKey = "source"
 
 // Source returns the pipeline's source, or nil if no stage has read one yet.
-func (c *Catalog) Source() (*Source, error) { return kafka.Setting[Source](c.Settings, sourceKey) }
+func (c *Catalog) Source() (*Source, error) {
+	source, err := kafka.Setting[Source](c.Settings, sourceKey)
+	if source == nil || err != nil {
+		return nil, err
+	}
+	return source, c.decoders.bind(source, c.Cluster.Conn)
+}
 
 // RequireSource is Source, with an error in place of nil.
 func (c *Catalog) RequireSource() (*Source, error) {

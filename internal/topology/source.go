@@ -69,7 +69,8 @@ func (c *Catalog) continued(want Source, recorded *Source) (*Source, error) {
 		return nil, fmt.Errorf("pipeline %q was started with other settings, which its state depends on:\n%w\n"+
 			"use those, or another --name, or start over with `orderly reset --name %[1]s`", c.Name, err)
 	}
-	recorded.Schema, recorded.RouteTo = want.Schema, cmp.Or(recorded.RouteTo, want.RouteTo)
+	recorded.Schema, recorded.Schemas = want.Schema, want.Schemas
+	recorded.RouteTo = cmp.Or(recorded.RouteTo, want.RouteTo)
 	recorded.Output = want.outputAfter(recorded)
 	return recorded, nil
 }

@@ -12,7 +12,10 @@ import (
 )
 
 // Catalog is an order pipeline's records, with those of its stages.
-type Catalog struct{ *catalog.Catalog }
+type Catalog struct {
+	*catalog.Catalog
+	decoders decoders
+}
 
 // Open is [catalog.Open] for an order pipeline.
 func Open(ctx context.Context, cluster *kafka.Cluster, name string) (*Catalog, error) {
@@ -28,7 +31,7 @@ func wrap(records *catalog.Catalog, err error) (*Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Catalog{records}, nil
+	return &Catalog{Catalog: records}, nil
 }
 
 // AcceptInput is [catalog.Catalog.AcceptInput] that also drops the source's cutoffs, which mean nothing in a new topic.

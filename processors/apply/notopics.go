@@ -10,7 +10,6 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/internal/stages/ingest"
-	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -47,7 +46,7 @@ func (c Config) addNoTopics(ctx context.Context, group *pipeline.Group, cluster 
 	if records, err := catalog.Open(ctx, cluster, name); err == nil && records.HasStages() {
 		return fmt.Errorf("pipeline %q has topics, whose waiting events --no-topics would pass by; use another --name", name)
 	}
-	source, err := ingest.Of(&topology.Source{Topic: topic.Name, Schema: c.InPlace.Schema})
+	source, err := ingest.Unrecorded(topic.Name, c.InPlace.Schema, c.Stage.Config)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,11 @@ func (c Config) Graph() (*goka.GroupGraph, error) {
 
 // Outline returns a graph that has the stage's group and topics, for [pipeline.PlanFor]. It is not for running.
 func (c Config) Outline() (*goka.GroupGraph, error) {
-	source, err := ingest.Of(&topology.Source{Topic: c.Events.Source, RouteTo: c.RouteTo, Schema: c.Events.Schema})
+	unrecorded := &topology.Source{Topic: c.Events.Source, RouteTo: c.RouteTo, Schema: c.Events.Schema, DecodesKeys: true}
+	if err := unrecorded.Bind(c.Stage.Config); err != nil {
+		return nil, err
+	}
+	source, err := ingest.Of(unrecorded)
 	if err != nil {
 		return nil, err
 	}

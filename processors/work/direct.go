@@ -81,8 +81,11 @@ func (r *Router) exhaust(ctx context.Context, q *retries) error {
 func (r *Router) round(ctx context.Context, q *retries, fresh []*job) error {
 	var usable []*job
 	for _, j := range fresh {
-		if refusal := r.fields.identify(j); refusal == nil {
+		refusal := r.identify(ctx, j)
+		if refusal == nil {
 			usable = append(usable, j)
+		} else if refusal.Transient {
+			return ctx.Err()
 		} else if err := r.quarantineJob(ctx, j, refusal.Reason, refusal.Message); err != nil {
 			return err
 		}

@@ -85,11 +85,14 @@ func (w *Worker) admit(j *job, unreadable error) bool {
 	earlier := j.lock.Delivery - 1
 	j.Deliveries += j.lock.Delivery
 	j.Attempts += earlier
-	switch refusal := w.fields.identify(j); {
+	refusal := w.identify(w.running, j)
+	switch {
 	case unreadable != nil:
 		w.save(func() {
 			w.reject(j, reasons.Unreadable, fmt.Sprintf("%v; produce the job again and discard this entry", unreadable))
 		})
+	case refusal != nil && refusal.Transient:
+		w.background(func() { w.giveBack(j) })
 	case refusal != nil:
 		w.save(func() { w.reject(j, refusal.Reason, refusal.Message) })
 	case j.lock.Delivery > runnable:

@@ -130,6 +130,7 @@ type fields struct {
 	prefix      string
 	parts       int
 	key, schema *selectors.Extractor
+	decoder     *codecs.Decoder
 }
 
 func newFields(c Config) (*fields, error) {
@@ -142,7 +143,11 @@ func newFields(c Config) (*fields, error) {
 	}
 	key, errKey := selectors.NewExtractor(parts...)
 	schema, errSchema := selectors.NewExtractor(selectors.Field{Name: "schema", Flag: "--schema-field", Selector: c.SchemaField, Optional: true})
-	return &fields{c.Group, len(parts), key, schema}, errors.Join(errKey, errSchema)
+	decoder, errDecoder := codecs.NewDecoder(c.Config)
+	if err := errors.Join(errKey, errSchema, errDecoder); err != nil {
+		return nil, err
+	}
+	return &fields{c.Group, len(parts), key.Using(decoder), schema.Using(decoder), decoder}, nil
 }
 
 // identify sets a job's idempotency key. The origin has the record's timestamp, so a topic that is made anew

@@ -280,7 +280,11 @@ func (r *Router) route(ctx context.Context, records []*kgo.Record) (direct []*jo
 	for _, record := range records {
 		j := jobFrom(r.direct, record)
 		j.Deliveries = 1
-		if r.fields.identify(j) == nil && xxh3.HashString(j.IdempotencyKey)%100 < percent {
+		refusal := r.identify(ctx, j)
+		if refusal != nil && refusal.Transient {
+			return nil, ctx.Err()
+		}
+		if refusal == nil && xxh3.HashString(j.IdempotencyKey)%100 < percent {
 			headers := append(slices.Clip(j.Headers), codecs.Header{Key: headerOrigin, Value: j.AppendOrigin([]byte(r.work.Name + " "))})
 			if formats.Size(j.Key, j.Value, headers) <= r.work.MaxBytes() {
 				partition := kafka.Murmur2.Partition([]byte(j.IdempotencyKey), r.work.Partitions)

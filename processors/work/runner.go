@@ -75,7 +75,10 @@ func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, resul
 	}
 	res := result{started: time.Now(), alone: len(jobs) == 1}
 	call := r.health.begin(res.started)
-	res.err = r.write(ctx, jobs, events)
+	res.err = r.decode(jobs, events)
+	if res.err == nil {
+		res.err = r.write(ctx, jobs, events)
+	}
 	res.took = time.Since(res.started)
 	if res.err == nil {
 		res.err = r.markUsed(ctx)

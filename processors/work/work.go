@@ -31,6 +31,8 @@ type Job struct {
 	IdempotencyKey string
 	// Attempt counts from 1.
 	Attempt int
+
+	decoder *codecs.Decoder
 }
 
 // Handler does a job, and must return soon after ctx ends. It is called concurrently. Its result is:
@@ -153,7 +155,7 @@ func (c Config) Validate() error {
 	}
 	_, errSink := c.newSink()
 	if c.Sink.Payload != "" {
-		errSink = errors.New("a worker sends each payload as it is; drop --sink-payload, and give --binary if they are not JSON")
+		errSink = errors.New("a worker sends JSON, or with --binary each payload as it is; drop --sink-payload")
 	}
 	_, errFields := newFields(c)
 	return errors.Join(c.Team.Validate(), err, errSink, errFields, c.Start.Validate())

@@ -120,9 +120,9 @@ func (b *backlogs) step(ctx context.Context, identify identifier, r *reader, end
 		unread[p] = span.Since(oldest[r.input][p])
 	}
 	err = b.cluster.Read(ctx, r.input, unread, func(record *codecs.Record) error {
-		order, _ := identify.order(record)
+		order, _, err := identify.order(record)
 		if order == nil {
-			return nil
+			return err
 		}
 		return b.index.put(lane{r.group, record.Partition}.name(record.Offset), order, waitEntry{
 			kind: unfinished, stage: r.group, partition: record.Partition, offset: record.Offset, since: record.Timestamp.UnixMilli(),

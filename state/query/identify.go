@@ -21,20 +21,24 @@ type identifier struct {
 }
 
 // order returns the key of a record's order, and the event as far as it can be read. The key is nil if the order is
-// unknown or of no interest, or if the event is from before the pipeline's start, since that is never sent.
-func (i identifier) order(r *codecs.Record) (key []byte, e codecs.Event) {
+// unknown or of no interest, or if the event is from before the pipeline's start, since that is never sent. An
+// error is the schema registry's.
+func (i identifier) order(r *codecs.Record) (key []byte, e codecs.Event, err error) {
 	switch {
 	case r.Topic == i.source.Released(i.name) || r.Topic == topology.ByOrderTopic(i.name):
 		if !e.Read(r) {
-			return nil, e
+			return nil, e, nil
 		}
 	case slices.Contains(i.source.Routes(), r.Topic) && i.source.Seed(&r.Position) == "":
-		i.parser.Parse(r, &e) // a refused record still has the fields that could be read
+		refusal := i.parser.Parse(r, &e) // a refused record still has the fields that could be read
+		if refusal != nil && refusal.Transient {
+			return nil, e, refusal.Err()
+		}
 	}
 	if len(e.Order) == 0 || i.only != nil && i.only.Order != string(e.Order) {
-		return nil, e
+		return nil, e, nil
 	}
-	return orderkey.Append(nil, e.Order, e.Tenant), e
+	return orderkey.Append(nil, e.Order, e.Tenant), e, nil
 }
 
 // releaseOf identifies a record of NAME.sequenced among all releases.

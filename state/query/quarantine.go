@@ -2,10 +2,12 @@ package query
 
 import (
 	"context"
+	"errors"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/topology"
+	"github.com/orderly/orderly/pipeline/fault"
 )
 
 // quarantineIndexer keeps the quarantine's open entries in the index, under their orders.
@@ -32,13 +34,18 @@ func entryName(id string) []byte { return append([]byte{byte(inQuarantine)}, id.
 
 func (q *quarantineIndexer) readOn(ctx context.Context, records *topology.Catalog, identify identifier) error {
 	q.identify = identify
-	return q.tail.ReadOn(ctx, records.Catalog)
+	err := q.tail.ReadOn(ctx, records.Catalog)
+	if fault.Wait(err) > 0 {
+		// The schema registry gave no answer about an entry that the tail has already passed.
+		return errors.Join(err, q.tail.Forget())
+	}
+	return err
 }
 
 func (q *quarantineIndexer) add(entry *formats.Quarantined, repair formats.Action) error {
-	order, e := q.identify.order(&entry.Record)
+	order, e, err := q.identify.order(&entry.Record)
 	if order == nil {
-		return nil
+		return err
 	}
 	w := waitEntry{
 		kind: inQuarantine, stage: entry.Stage, partition: entry.Record.Partition, since: entry.At.UnixMilli(),

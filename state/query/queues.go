@@ -100,7 +100,10 @@ func (q *queueIndexer) update(p int32, t *store.Table, key []byte) error {
 	if err != nil {
 		return err
 	}
-	order, _ := q.identify.order(&entry.Record)
+	order, _, err := q.identify.order(&entry.Record)
+	if err != nil {
+		return err
+	}
 	if order == nil || queueKind == formats.Blocked && bytes.Equal(order, queue) {
 		return q.index.drop(name) // an order's own queue is found by its key
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
 	"github.com/orderly/orderly/internal/wait"
+	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/state/store"
 )
 
@@ -68,6 +69,9 @@ func (r *replica) await(ctx context.Context, cluster *kafka.Cluster) error {
 		for {
 			select {
 			case <-r.ended:
+				if fault.Wait(r.err) > 0 {
+					r.stop() // the schema registry gave no answer, so the next refresh follows anew
+				}
 				return fmt.Errorf("follow %s: %w", r.Topic.Name, r.err)
 			default:
 			}

@@ -172,7 +172,9 @@ func TestStoredSettings(t *testing.T) {
 	}
 	c := must(topology.Dial(t.Context(), p.Conn, "orders"))(t)
 	defer c.Cluster.Close()
-	equal(t, must(c.Source())(t), &topology.Source{
+	source := must(c.Source())(t)
+	source.Schema = source.Schema.Using(nil) // the decoder is not stored
+	equal(t, source, &topology.Source{
 		Topic: "events", Start: "group:old", Cutoffs: map[int32]int64{0: 91}, Expired: true, InPlace: "main", TenantWide: true, RouteTo: "keyed", Retired: "older",
 		Schema: codecs.Schema{
 			TenantField: "@key", OrderField: "after.id,before.id", VersionField: "lsn", EventIDField: "none", Versions: order.Increasing,

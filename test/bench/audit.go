@@ -34,7 +34,7 @@ func (t *trial) audit(ctx context.Context, spec load.Spec, each func(*kgo.Record
 			lastRead = time.Now()
 		}
 		for record := range fetches.RecordsAll() {
-			checker.See(record.Key, record.Value)
+			checker.See(record.Key, t.workload.encoding.original(record.Value))
 			if each != nil {
 				each(record)
 			}

@@ -41,11 +41,12 @@ type workload struct {
 	load.Spec
 	partitions int32
 	codec      kgo.CompressionCodec // of a backlog
+	encoding   *encoding            // of a backlog that is not JSON
 }
 
 // standard is the default workload with so many events, or with --events.
 func (r *rig) standard(events int64) workload {
-	w := workload{load.Default(), partitions, kgo.SnappyCompression()}
+	w := workload{Spec: load.Default(), partitions: partitions, codec: kgo.SnappyCompression()}
 	w.Events = events
 	if r.Events > 0 {
 		w.Events = r.Events
@@ -153,8 +154,7 @@ func (r *rig) loaded(ctx context.Context, w workload) (string, error) {
 		return "", err
 	}
 	defer producer.Close()
-	_, err = w.Produce(ctx, producer, topic)
-	return topic, err
+	return topic, w.produce(ctx, producer, topic)
 }
 
 func (r *rig) dropSources(ctx context.Context) (err error) {

@@ -25,6 +25,7 @@ type (
 	AuditConfig = audit.Config
 	AuditCounts = audit.Counts
 	AuditReport = audit.Report
+	Get         = query.Get
 	Handback    = relief.Handback
 	Load        = load.Command
 	Plan        = plan.Command

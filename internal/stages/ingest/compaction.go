@@ -71,7 +71,14 @@ type keySample struct {
 }
 
 func sampleKeys(ctx context.Context, c intake.Config, cluster *kafka.Cluster, topic *kafka.Topic) (sample keySample, err error) {
-	parser, err := c.Parser()
+	decoder := c.Decoder()
+	if decoder == nil {
+		decoder, err = codecs.NewDecoder(cluster.Conn)
+		if err != nil {
+			return sample, err
+		}
+	}
+	parser, err := c.Using(decoder).Parser()
 	if err != nil {
 		return sample, err
 	}
@@ -82,19 +89,29 @@ func sampleKeys(ctx context.Context, c intake.Config, cluster *kafka.Cluster, to
 	orders := map[string]string{}
 	_, err = cluster.Sample(ctx, topic.Name, spans, keySampleBytes, func(r *codecs.Record) {
 		id, tenant := parser.Identify(r)
-		if r.Value == nil || len(id) == 0 {
+		key, unreadable := contentOfKey(decoder, r)
+		if r.Value == nil || len(id) == 0 || unreadable {
 			return
 		}
 		owner := string(orderkey.Append(nil, id, tenant))
 		earlier, seen := orders[string(r.Key)]
-		if seen && earlier != owner || bytes.Equal(r.Key, tenant) && !bytes.Equal(id, tenant) {
+		if seen && earlier != owner || bytes.Equal(key, tenant) && !bytes.Equal(id, tenant) {
 			sample.shared = new(r.Position)
 		}
 		orders[string(r.Key)] = owner
-		sample.unnamed = sample.unnamed || !hasWord(r.Key, id)
+		sample.unnamed = sample.unnamed || !hasWord(key, id)
 	})
 	sample.count = len(orders)
 	return sample, err
+}
+
+// contentOfKey returns a key without its encoding, if that is known. It is unreadable while the registry is down.
+func contentOfKey(decoder *codecs.Decoder, r *codecs.Record) (key []byte, unreadable bool) {
+	text, err := decoder.Key(r)
+	if err != nil {
+		return r.Key, fault.Wait(err) > 0
+	}
+	return bytes.Trim(text, `"`), false
 }
 
 // hasWord reports whether word is in text, and not as part of a longer name or number.

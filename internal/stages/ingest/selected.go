@@ -21,7 +21,7 @@ func (s *Source) Select(dst []byte, r *codecs.Record) []byte {
 	start := len(dst)
 	dst = append(dst, make([]byte, selectedHead)...)
 	e := codecs.Event{Origin: dst[len(dst):]}
-	if s.Parser.Parse(r, &e) != nil || e.Replayed || r.Value == nil {
+	if s.quick.Parse(r, &e) != nil || e.Replayed || r.Value == nil {
 		return dst[:start]
 	}
 	dst[start+selectedMarks] = byte(e.Marks)
@@ -69,7 +69,7 @@ func (s *Source) parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
 // Identify is [codecs.Parser.Identify], from what Select found if there is that.
 func (s *Source) Identify(r *codecs.Record) (id, tenant []byte) {
 	if r.Selected == nil {
-		return s.Parser.Identify(r)
+		return s.identify(r)
 	}
 	found := selectionOf(r)
 	found.next() // the origin

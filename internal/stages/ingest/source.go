@@ -17,6 +17,8 @@ import (
 // Source reads the records of a pipeline's source.
 type Source struct {
 	*codecs.Parser
+	// quick never waits for the schema registry.
+	quick    *codecs.Parser
 	recorded *topology.Source
 	// Cluster has the source. It is set by [Open].
 	Cluster *kafka.Cluster
@@ -26,6 +28,10 @@ type Source struct {
 // How the source is read, beyond c, is in want.
 func Open(ctx context.Context, c intake.Config, cluster *kafka.Cluster, stage pipeline.Config, want topology.Source) (*Source, error) {
 	want.Topic, want.Schema, want.Start = c.Source, c.Schema, c.Start
+	if err := chooseSchemas(ctx, cluster, stage, &want); err != nil {
+		return nil, err
+	}
+	c.Schema = want.Schema
 	if err := checkTopics(ctx, c, cluster, want.Topics()); err != nil {
 		return nil, err
 	}
@@ -33,6 +39,10 @@ func Open(ctx context.Context, c intake.Config, cluster *kafka.Cluster, stage pi
 	if err != nil {
 		return nil, err
 	}
+	if recorded.DecodesKeys != want.DecodesKeys {
+		return nil, topology.ErrSourceChanged
+	}
+	recorded.Schema = recorded.Schema.Using(want.Schema.Decoder())
 	warnOfIgnoredStart(stage.Logger, c.Start, recorded)
 	source, err := Of(recorded)
 	source.Cluster = cluster
@@ -42,7 +52,8 @@ func Open(ctx context.Context, c intake.Config, cluster *kafka.Cluster, stage pi
 // Of returns the reader for a recorded source.
 func Of(recorded *topology.Source) (*Source, error) {
 	parser, err := recorded.Schema.Parser()
-	return &Source{Parser: parser, recorded: recorded}, err
+	quick, _ := recorded.Schema.Using(recorded.Schema.Decoder().WithoutFetching()).Parser() // it has the same error
+	return &Source{Parser: parser, quick: quick, recorded: recorded}, err
 }
 
 // Recorded returns the pipeline's record of the source.
@@ -57,6 +68,7 @@ func (s *Source) Topics() []string { return s.recorded.Topics() }
 // Parse fills e from a record of the source, or says why it cannot.
 func (s *Source) Parse(r *codecs.Record, e *codecs.Event) *codecs.Refusal {
 	refusal := s.parse(r, e)
+	retryIfTransient(refusal)
 	if s.recorded.RouteTo != "" {
 		e.NewRoute, e.Handover = r.Topic == s.recorded.RouteTo, r.Header(codecs.HeaderHandover) != nil
 	} else if s.recorded.Retired != "" {
@@ -72,6 +84,9 @@ func (s *Source) Early(r *codecs.Record) bool { return s.recorded.Seed(&r.Positi
 // Read fills e from the task's record. It reports false when it has quarantined or passed over the record.
 func (s *Source) Read(c *pipeline.Context, e *codecs.Event) bool {
 	refusal := s.Parse(c.Record(), e)
+	if refusal == nil {
+		refusal = s.misplaced(c, e)
+	}
 	if refusal != nil {
 		s.Refuse(c, refusal.Reason, refusal.Message)
 	}

@@ -17,6 +17,7 @@ import (
 // it first joins its group, and stops if compaction is turned on.
 func Reader(c intake.Config, stage pipeline.Config, records *topology.Catalog, source *Source) pipeline.Config {
 	hasRead := false
+	c.Schema = c.Using(source.Decoder())
 	stage.Start = "" // records before the start are read too, to seed their orders
 	stage.Guard = Watch(c, records.Cluster, source.Topics()...)
 	stage.BeforeRead = func(ctx context.Context) error {

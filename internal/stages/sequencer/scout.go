@@ -138,7 +138,10 @@ func (s *scout) readTo(topic string, ends map[int32]int64) error {
 		}
 		for _, chunk := range chunks {
 			for _, r := range chunk.Records {
-				if key := s.orderOf(r); key != nil {
+				key, err := s.orderOf(r)
+				if err != nil {
+					return err
+				} else if key != nil {
 					s.orders[xxh3.HashSeed(key, s.seed)] = r.Partition
 				}
 				r.Recycle()
@@ -149,18 +152,21 @@ func (s *scout) readTo(topic string, ends map[int32]int64) error {
 }
 
 // orderOf returns the key of the order that a record of the source or the table is about, or nil.
-func (s *scout) orderOf(r *kgo.Record) []byte {
+func (s *scout) orderOf(r *kgo.Record) ([]byte, error) {
 	switch {
 	case r.Attrs.IsControl() || r.Value == nil:
-		return nil
+		return nil, nil
 	case r.Topic == s.table:
-		return orderIn(r.Key)
+		return orderIn(r.Key), nil
 	}
 	var e codecs.Event
 	record := formats.FromKafka(r)
-	if s.source.Parse(&record, &e) != nil {
-		return nil
+	refusal := s.source.Parser.Parse(&record, &e)
+	if refusal != nil && refusal.Transient {
+		return nil, refusal.Err()
+	} else if refusal != nil {
+		return nil, nil
 	}
 	s.key = orderkey.Append(s.key[:0], e.Order, e.Tenant)
-	return s.key
+	return s.key, nil
 }

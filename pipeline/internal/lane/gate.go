@@ -52,7 +52,7 @@ func (l *Lane) atGate(t *Task, name []byte, change func(gate *Task, q *queue.Que
 
 // passGate stores a record that must wait in its gate's queue, and makes its task an idle one.
 func (l *Lane) passGate(t *Task) {
-	t.key = l.graph.Gate.Name(t.key[:0], &t.Record)
+	l.await(t, t.tryGateName)
 	l.atGate(t, t.key, func(gate *Task, q *queue.Queue) {
 		if q.Len() == 0 {
 			wait := l.askGate(t.key)

@@ -44,6 +44,8 @@ func (l *Lane) Status() Status {
 			Topic: l.graph.Inputs[t.source.input].Topic, Offset: t.source.next - 1, Key: string(t.scope),
 			Since: t.progress.admitted, Err: t.progress.lastErr,
 		}
+	} else if s := l.holdup.stall; s != nil {
+		status.Oldest = &Unfinished{Topic: s.record.Topic, Offset: s.record.Offset, Since: s.Since, Err: s.Err}
 	}
 	return status
 }
@@ -94,6 +96,8 @@ type Holdup struct {
 type holdup struct {
 	last     Holdup
 	sequence int64
+	// stall is set while a record cannot be admitted.
+	stall *stall
 }
 
 // NoteHoldups finds the lanes whose watermarks a failure has held for at least a time. Each asks for a commit,
@@ -127,12 +131,15 @@ func (l *Lane) noteHoldup(shared error, atLeast time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := l.set.config.Env.Now()
+	if l.holdup.stall != nil {
+		l.committable.Request()
+	}
 	oldest, ok := l.window.Oldest()
 	if !ok || now.Sub(oldest.progress.admitted) < atLeast {
 		return
 	}
 	if cause := cmp.Or(oldest.progress.lastErr, shared); cause != nil {
-		l.holdup = holdup{Holdup{Since: oldest.progress.admitted, At: now, Err: cause}, oldest.job.Sequence}
+		l.holdup.last, l.holdup.sequence = Holdup{Since: oldest.progress.admitted, At: now, Err: cause}, oldest.job.Sequence
 		l.committable.Request()
 	}
 }
@@ -141,6 +148,9 @@ func (l *Lane) noteHoldup(shared error, atLeast time.Duration) {
 func (l *Lane) Holdup() (Holdup, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.holdup.stall != nil {
+		return l.holdup.stall.Holdup, true
+	}
 	oldest, ok := l.window.Oldest()
 	return l.holdup.last, ok && oldest.job.Sequence == l.holdup.sequence
 }

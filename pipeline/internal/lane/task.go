@@ -175,11 +175,21 @@ func (t *Task) setKey(key []byte) {
 
 // findKey sets the ordering key of an input's record.
 func (t *Task) findKey() {
+	if t.tryKey() != nil {
+		t.lane.await(t, t.tryKey)
+	}
+}
+
+// tryKey returns an error only for a [panics.Retry].
+func (t *Task) tryKey() (retry error) {
 	defer func() {
-		if cause := recover(); cause != nil {
+		cause := recover()
+		if r, ok := cause.(panics.Retry); ok {
+			retry = r.Err
+		} else if cause != nil {
 			t.source.keyErr = fmt.Errorf("OrderBy panicked: %v", cause)
 		}
-		if t.source.keyErr != nil {
+		if t.source.keyErr != nil || retry != nil {
 			t.setKey(append(t.key[:0], looseKey...))
 		}
 	}()
@@ -187,6 +197,7 @@ func (t *Task) findKey() {
 	if len(t.key) > maxOrderingKey || reservedKey(t.key) && !t.isRepair() {
 		t.source.keyErr = fmt.Errorf("an ordering key must have at most %d bytes, and not start with %q", maxOrderingKey, formats.RuntimePrefix)
 	}
+	return nil
 }
 
 func reservedKey(key []byte) bool { return bytes.HasPrefix(key, []byte(formats.RuntimePrefix)) }

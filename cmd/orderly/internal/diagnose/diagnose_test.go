@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/internal/diagnose"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/test/schematest"
 	"github.com/orderly/orderly/test/stagetest"
 )
 
@@ -63,6 +64,25 @@ func TestCommand(t *testing.T) {
 	for want, args := range map[string][]string{behind: {"--group", "typo"}, `topic "absent"`: {"--source", "absent"}, "--window is": {"--window", "1ms"}} {
 		if result := run(args...); result.Status == cli.Done || !strings.Contains(result.Err, want) {
 			t.Errorf("%v: %+v", args, result)
+		}
+	}
+}
+
+func TestDiagnoseReadsAvroKeysAndValues(t *testing.T) {
+	t.Parallel()
+	p, registry := stagetest.New(t, 4), schematest.Start(t)
+	key, value := registry.Avro(`"string"`), registry.Avro(schematest.AvroV1)
+	var records []*kgo.Record
+	for n := range 200 {
+		records = append(records, p.Raw(string(key(`"acme"`)), string(value(fmt.Sprintf(`{"tenant_id":"acme","order_id":"o-%d","version":1}`, n)))))
+	}
+	p.Produce(records...)
+	for want, flags := range map[string][]string{
+		"give --schema-registry URL": nil, `Key "acme"`: {"--schema-registry", registry.URL}, "Keyed by order_id": {"--schema-registry", registry.URL},
+	} {
+		result := stagetest.Command[diagnose.Command](t, "", p.Flags(append(flags, "--source", p.Source, "--window", "500ms")...)...)
+		if !strings.Contains(result.Out, want) {
+			t.Errorf("no %q in %+v", want, result)
 		}
 	}
 }

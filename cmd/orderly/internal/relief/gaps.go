@@ -151,7 +151,13 @@ func (g *gaps) play(partition int32, records []*kgo.Record, next int64) error {
 // offer takes a record of the source, or a held one, as the sequencer would.
 func (g *gaps) offer(r *codecs.Record) error {
 	var e codecs.Event
-	if r.Topic == g.source.Topic && g.parser.Parse(r, &e) != nil || r.Topic != g.source.Topic && !e.Read(r) {
+	var refusal *codecs.Refusal
+	if r.Topic == g.source.Topic {
+		refusal = g.parser.Parse(r, &e)
+	}
+	if refusal != nil && refusal.Transient {
+		return refusal.Err()
+	} else if refusal != nil || r.Topic != g.source.Topic && !e.Read(r) {
 		return nil // it is quarantined
 	}
 	at, counts := originOf(g.source, r)

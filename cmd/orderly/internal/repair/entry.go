@@ -94,8 +94,10 @@ type connection struct {
 	// source and parser are nil in a pipeline of users' own graphs.
 	source *topology.Source
 	parser *codecs.Parser
-	topics map[string]*kafka.Topic
-	stages map[string]*catalog.Stage
+	// decoder reads the pipeline's Avro and Protobuf.
+	decoder *codecs.Decoder
+	topics  map[string]*kafka.Topic
+	stages  map[string]*catalog.Stage
 }
 
 func dial(ctx context.Context, address pipeline.Address) (*connection, error) {
@@ -107,6 +109,9 @@ func dial(ctx context.Context, address pipeline.Address) (*connection, error) {
 	d.source, err = records.Source()
 	if err == nil && d.source != nil {
 		d.parser, err = d.source.Schema.Parser()
+	}
+	if err == nil {
+		d.decoder, err = records.Decoder()
 	}
 	if err != nil {
 		d.close()
@@ -163,8 +168,9 @@ func (d *connection) isWorker(stage string) bool {
 	return strings.HasPrefix(stage, work.Team{Address: pipeline.Address{Name: d.Name}}.Stage())
 }
 
-func (d *connection) describe(q *formats.Quarantined, repaired catalog.Repaired) Entry {
-	entry := Entry{
+// describe also returns an error if the entry's order is not known, because the schema registry gave no answer.
+func (d *connection) describe(q *formats.Quarantined, repaired catalog.Repaired) (entry Entry, unknown error) {
+	entry = Entry{
 		ID: q.ID, Status: cmp.Or(statusAfter[repaired.Action], statusOpen), At: q.At.UTC(), RepairedAt: repaired.At,
 		Stage: q.Stage, Reason: q.Reason, Message: q.Message,
 	}
@@ -174,11 +180,14 @@ func (d *connection) describe(q *formats.Quarantined, repaired catalog.Repaired)
 		entry.Status = statusNote
 		e.Order, e.Tenant, _ = orderkey.Split(q.Row)
 	case d.fromSource(&q.Record):
-		d.parser.Parse(&q.Record, &e)
+		refusal := d.parser.Parse(&q.Record, &e)
+		if refusal != nil && refusal.Transient {
+			unknown = refusal.Err()
+		}
 	case !e.Read(&q.Record):
 		e = codecs.Event{Order: q.Record.Key, Origin: q.Record.AppendOrigin(nil)}
 	}
 	entry.Tenant, entry.Order, entry.Version = string(e.Tenant), string(e.Order), string(e.Version)
 	entry.Origin, _, _ = strings.Cut(string(e.Origin), "@")
-	return entry
+	return entry, unknown
 }

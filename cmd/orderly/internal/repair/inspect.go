@@ -9,6 +9,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/payloads"
 	"github.com/orderly/orderly/pipeline"
 )
 
@@ -30,7 +31,7 @@ type View struct {
 }
 
 // each visits the entries to show, a batch at a time and the oldest first.
-func (v *View) each(ctx context.Context, content bool, visit func([]selected) error) error {
+func (v *View) each(ctx context.Context, content bool, visit func(*connection, []selected) error) error {
 	d, err := dial(ctx, v.Address)
 	if err != nil {
 		return err
@@ -43,7 +44,7 @@ func (v *View) each(ctx context.Context, content bool, visit func([]selected) er
 		return err
 	}
 	defer found.close()
-	return found.each(ctx, visit)
+	return found.each(ctx, func(batch []selected) error { return visit(d, batch) })
 }
 
 const noEntries = "No entries."
@@ -61,7 +62,7 @@ func (l *List) Run(ctx context.Context, streams *cli.IO) error {
 		},
 	}
 	open := false
-	err := l.each(ctx, false, func(batch []selected) error {
+	err := l.each(ctx, false, func(_ *connection, batch []selected) error {
 		entries := make([]Entry, len(batch))
 		for i := range batch {
 			entries[i], open = batch[i].Entry, open || batch[i].Status == statusOpen
@@ -88,6 +89,9 @@ type Whole struct {
 	Key     *Content `json:"key"`
 	Headers []Header `json:"headers"`
 	Value   *Content `json:"value"`
+	// DecodedKey and DecodedValue are set for content that has a schema.
+	DecodedKey   *Decoded `json:"decoded_key,omitempty"`
+	DecodedValue *Decoded `json:"decoded_value,omitempty"`
 }
 
 // Header is a record's header.
@@ -137,10 +141,10 @@ func (s *Show) Run(ctx context.Context, streams *cli.IO) error {
 		first = false
 		return append(rows, w.rows()...)
 	}}
-	err := s.each(ctx, true, func(batch []selected) error {
+	err := s.each(ctx, true, func(d *connection, batch []selected) error {
 		entries := make([]Whole, len(batch))
 		for i := range batch {
-			entries[i] = wholeOf(batch[i].Entry, &batch[i].record)
+			entries[i] = d.wholeOf(batch[i].Entry, &batch[i].record)
 		}
 		return out.Write(entries)
 	})
@@ -150,8 +154,11 @@ func (s *Show) Run(ctx context.Context, streams *cli.IO) error {
 	return out.End()
 }
 
-func wholeOf(e Entry, r *codecs.Record) Whole {
-	w := Whole{e, r.String(), contentOf(r.Key), []Header{}, contentOf(r.Value)}
+func (d *connection) wholeOf(e Entry, r *codecs.Record) Whole {
+	w := Whole{e, r.String(), contentOf(r.Key), []Header{}, contentOf(r.Value), nil, d.decode(r, payloads.Value)}
+	if !new(codecs.Event).Read(r) || d.fromSource(r) { // the rekey replaces the key, but not a header that names its schema
+		w.DecodedKey = d.decode(r, payloads.Key)
+	}
 	for _, h := range r.Headers {
 		w.Headers = append(w.Headers, Header{h.Key, contentOf(h.Value)})
 	}
@@ -166,10 +173,22 @@ func (w *Whole) rows() [][]string {
 	rows := [][]string{
 		{"id", w.ID}, {"status", status}, {"time", w.At.Format(time.RFC3339)}, {"stage", w.Stage}, {"reason", w.Reason},
 		{"message", w.Message}, {"tenant", w.Tenant}, {"order", w.Order}, {"version", w.Version}, {"origin", w.Origin},
-		{"input", w.Input}, {"key", w.Key.String()},
+		{"input", w.Input},
 	}
+	rows = appendContent(rows, "key", w.Key, w.DecodedKey)
 	for _, h := range w.Headers {
 		rows = append(rows, []string{"header", h.Name + ": " + h.Value.String()})
 	}
-	return append(rows, []string{"value", w.Value.String()})
+	return appendContent(rows, "value", w.Value, w.DecodedValue)
+}
+
+func appendContent(rows [][]string, name string, content *Content, decoded *Decoded) [][]string {
+	switch {
+	case decoded == nil:
+		return append(rows, []string{name, content.String()})
+	case decoded.Problem == "":
+		return append(rows, []string{name + " as JSON", string(decoded.JSON)})
+	default:
+		return append(rows, []string{name, content.String()}, []string{"not decoded", decoded.Problem})
+	}
 }

@@ -22,12 +22,19 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 
 func unusable(why *codecs.Refusal) error {
+	if why.Transient {
+		return why.Err()
+	}
 	return refusal(fmt.Sprintf("it would be quarantined again (%s): %s", why.Reason, why.Message))
 }
 
 // prepare makes a replay's record what its stage expects, with a corrected payload unless that is nil.
 func (d *connection) prepare(ctx context.Context, j *job, payload []byte) (err error) {
 	r := &j.repair.Record
+	payload, err = d.encodeLike(r, payload)
+	if err != nil {
+		return err
+	}
 	var e codecs.Event
 	switch {
 	case d.fromSource(r) && r.Topic == d.source.Retired && j.Stage == d.source.Group(d.Name):
@@ -59,7 +66,10 @@ func (d *connection) prepare(ctx context.Context, j *job, payload []byte) (err e
 func (d *connection) prepareSource(ctx context.Context, j *job, payload []byte) (e codecs.Event, err error) {
 	r := &j.repair.Record
 	var old codecs.Event
-	d.parser.Parse(r, &old)
+	why := d.parser.Parse(r, &old)
+	if why != nil && why.Transient {
+		return e, why.Err()
+	}
 	// Only an event that parks its order has been sequenced, and so may have reached the sink.
 	var key string
 	if d.source.InPlace != "" && (payload != nil || old.Key != nil) {
@@ -112,8 +122,8 @@ func (d *connection) prepareEvent(j *job, payload []byte, released bool) (e code
 		r.Headers = old.AppendHeaders(nil)
 		return old, nil
 	}
-	if why := d.parser.Parse(&codecs.Record{Key: d.sourceKey(&old), Value: payload, Headers: old.Headers}, &e); why != nil {
-		return e, unusable(why)
+	if err := d.parseRekeyed(&old, payload, &e); err != nil {
+		return e, err
 	}
 	if d.parser.EventIDField == envelopes.Rule {
 		e.ID = old.ID // it may be a digest of the payload
@@ -132,19 +142,6 @@ func (d *connection) prepareEvent(j *job, payload []byte, released bool) (e code
 	}
 	r.Value, r.Headers = payload, e.AppendHeaders(nil)
 	return e, sameEvent(&old, &e, released)
-}
-
-// sourceKey returns what the schema reads of the key that the rekey has replaced.
-func (d *connection) sourceKey(e *codecs.Event) []byte {
-	for _, field := range []struct {
-		selector string
-		value    []byte
-	}{{d.parser.TenantField, e.Tenant}, {d.parser.OrderField, e.Order}, {d.parser.VersionField, e.Version}, {d.parser.EventIDField, e.ID}} {
-		if strings.Contains(field.selector, "@key") {
-			return field.value
-		}
-	}
-	return nil
 }
 
 func sameEvent(old, corrected *codecs.Event, released bool) error {

@@ -21,7 +21,7 @@ type Change struct {
 // Replay is `orderly quarantine replay`.
 type Replay struct {
 	Change
-	Payload string `placeholder:"FILE" help:"Replay one entry with this file's bytes as its value; - is standard input."`
+	Payload string `placeholder:"FILE" help:"Replay one entry with this file as its value. JSON is encoded by the record's schema, if it has one; - is standard input."`
 }
 
 // Run runs the command.

@@ -57,7 +57,11 @@ func (d *connection) find(ctx context.Context, q query) (*selection, error) {
 	found := new(selection)
 	err = d.Entries(ctx, func(entry *formats.Quarantined, repaired catalog.Repaired) error {
 		delete(unknown, entry.ID)
-		s := selected{d.describe(entry, repaired), entry.Row, codecs.Record{Position: entry.Record.Position}}
+		described, unknownOrder := d.describe(entry, repaired)
+		if unknownOrder != nil && (q.Order != "" || q.Tenant != nil) {
+			return unknownOrder
+		}
+		s := selected{described, entry.Row, codecs.Record{Position: entry.Record.Position}}
 		if !matches(&s.Entry) || !q.keep(&s.Entry) {
 			return nil
 		}

@@ -79,7 +79,11 @@ func (c *Command) collect(ctx context.Context, cluster *kafka.Cluster, duplicate
 			key = orderkey.Of(key[:0], r)
 			after := max(latest[string(key)], index)
 			latest[string(key)] = after
-			o.released = append(o.released, release{after, r.Value})
+			payload, err := c.shown(r)
+			if err != nil {
+				return err
+			}
+			o.released = append(o.released, release{after, payload})
 		}
 		return nil
 	})

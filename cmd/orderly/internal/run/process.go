@@ -26,7 +26,6 @@ import (
 	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
-	"github.com/orderly/orderly/pipeline/conn"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/intake"
 	"github.com/orderly/orderly/processors/rekey"
@@ -46,6 +45,12 @@ const (
 
 // process runs the real stages over the events.
 func (c *Command) process(ctx context.Context, streams *cli.IO, progress func(string), events []eventfile.Event) (*outcome, error) {
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	connection, err := c.prepareSchemas(ctx, events)
+	if err != nil {
+		return nil, err
+	}
 	dir, err := os.MkdirTemp("", "orderly-run-")
 	if err != nil {
 		return nil, err
@@ -56,8 +61,9 @@ func (c *Command) process(ctx context.Context, streams *cli.IO, progress func(st
 		return nil, err
 	}
 	defer broker.Close()
+	connection.Brokers = broker.ListenAddrs()
 	stage := pipeline.Config{
-		Address:  pipeline.Address{Config: conn.Config{Brokers: broker.ListenAddrs()}, Name: c.Name},
+		Address:  pipeline.Address{Config: connection, Name: c.Name},
 		StateDir: dir, OutageLimit: sinkPatience, Logger: cli.Service{LogLevel: slog.LevelWarn}.Logger(streams),
 	}
 	cluster, err := kafka.Dial(ctx, stage.Config)

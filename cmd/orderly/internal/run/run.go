@@ -16,6 +16,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/pipeline/conn"
 	"github.com/orderly/orderly/processors/sequence"
 	"github.com/orderly/orderly/processors/sink"
 )
@@ -28,10 +29,11 @@ type Command struct {
 	Name   string `default:"orders" help:"The pipeline's name, which names a sink's table."`
 	eventfile.Options
 	codecs.Schema
+	Registry  conn.Registry `embed:""`
 	FirstWait time.Duration `group:"Events" placeholder:"DURATION" help:"If set, an order whose first version is not in the file starts at its lowest."`
 	Sink      sink.Config   `embed:"" group:"Destination"`
 
-	AllowCleartextSecrets bool `group:"Destination" help:"Allow the sink's credentials to leave this machine without TLS."`
+	AllowCleartextSecrets bool `group:"Destination" help:"Allow the sink's or the registry's credentials to leave this machine without TLS."`
 }
 
 func (c *Command) timeouts() sequence.Timeouts {

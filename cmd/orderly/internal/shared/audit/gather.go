@@ -229,6 +229,9 @@ func (p *pass) describe(r *codecs.Record, k kind) fact {
 		return f
 	}
 	refusal := p.parser.Parse(r, &e)
+	if refusal != nil && refusal.Transient {
+		p.byOrigin.err = refusal.Err()
+	}
 	f := p.factOf(&e, from, k)
 	f.millis = r.Timestamp.UnixMilli()
 	f.unusable, f.tombstone = refusal != nil, refusal != nil && refusal.Reason == reasons.Tombstone && p.parser.Tombstones == "skip"

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/heavy"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/payloads"
 )
 
 const (
@@ -102,28 +104,51 @@ func (w *watch) weighKeys(ctx context.Context, o *Observations, spans map[int32]
 	if err != nil {
 		return err
 	}
+	decoder, err := codecs.NewDecoder(w.cluster.Conn)
+	if err != nil {
+		return err
+	}
+	extractor = extractor.Using(decoder)
 	tallies := make([]tally, len(o.Partitions))
 	for i := range tallies {
 		counter := heavy.Counter{Size: keysKept}
 		tallies[i] = tally{keys: counter, volume: counter, orders: counter, rekeyed: map[int32]float64{}}
 	}
 	var order [1][]byte
+	var unreadable error
 	_, err = w.read(ctx, o, "The keys", spans, sampleBytes, func(r *codecs.Record) {
 		t, size := &tallies[r.Partition], len(r.Key)+len(r.Value)
 		t.records, t.bytes, o.Sampled = t.records+1, t.bytes+float64(size), o.Sampled+1
-		if key := r.Key[:min(len(r.Key), maxKeyBytes)]; key != nil {
+		if key := shownKey(decoder, r); key != nil {
 			t.keys.Add(key, 1)
 			t.volume.Add(key, int64(size))
 		}
 		extractor.Extract(r, order[:])
+		if order[0] == nil && unreadable == nil && decoder.Encoded(r) {
+			_, unreadable = decoder.Value(r)
+		}
 		if order[0] != nil {
 			t.orders.Add(order[0], 1)
 			t.rekeyed[kafka.Murmur2.Partition(order[0], int32(len(tallies)))]++
 		}
 	})
+	if unreadable != nil {
+		o.Unseen = append(o.Unseen, fmt.Sprintf("The order id, in some or all records: %v.", unreadable))
+	}
 	o.Rekey.Field = w.OrderField
 	weigh(o, tallies)
 	return err
+}
+
+// shownKey returns the start of a key: of its content if it has a schema that is known, and else of its bytes.
+func shownKey(decoder *codecs.Decoder, r *codecs.Record) []byte {
+	key := r.Key
+	if doc, err := payloads.Read(decoder, r, payloads.Key); err == nil && doc.Framed {
+		if identity, err := doc.Identity(); err == nil {
+			key = bytes.Trim(identity, `"`)
+		}
+	}
+	return key[:min(len(key), maxKeyBytes)]
 }
 
 // weigh scales each partition's sample up to that partition's share of the topic.

@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/topology"
@@ -39,7 +40,7 @@ type Entry struct {
 	Stage   string     `json:"stage"`
 	Reason  string     `json:"reason"`
 	Message query.Text `json:"message"`
-	// Preview is the start of the value, which has Bytes in all.
+	// Preview is the start of the value, which has Bytes in all. Avro and Protobuf are shown as JSON.
 	Preview query.Text `json:"preview"`
 	Bytes   int        `json:"bytes"`
 }
@@ -49,6 +50,7 @@ type quarantine struct {
 	watch   topology.Watch
 	tail    catalog.QuarantineTail
 	reasons map[string]int
+	decoder *codecs.Decoder
 	// newest are open entries, newest first. Every open entry that is left out is from cutAt or before.
 	newest []Entry
 	cutAt  time.Time
@@ -79,6 +81,10 @@ func (q *quarantine) readOn(ctx context.Context) error {
 	if errors.Is(err, catalog.ErrNoPipeline) {
 		return q.tail.Forget()
 	} else if err != nil {
+		return err
+	}
+	q.decoder, err = records.Decoder()
+	if err != nil {
 		return err
 	}
 	if err := q.tail.ReadOn(ctx, records.Catalog); err != nil {
@@ -126,7 +132,11 @@ func (q *quarantine) keep(e *formats.Quarantined) {
 			break
 		}
 	}
-	q.newest = slices.Insert(q.newest, i, Entry{e.ID, e.At.UTC(), e.Stage, e.Reason, query.Text(e.Message), preview(e.Record.Value), len(e.Record.Value)})
+	value, err := q.decoder.Value(&e.Record)
+	if err != nil || !q.decoder.Encoded(&e.Record) {
+		value = e.Record.Value
+	}
+	q.newest = slices.Insert(q.newest, i, Entry{e.ID, e.At.UTC(), e.Stage, e.Reason, query.Text(e.Message), preview(value), len(value)})
 	if len(q.newest) > keptEntries {
 		q.newest, q.cutAt = q.newest[:keptEntries], q.newest[keptEntries].At
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/test/schematest"
 	"github.com/orderly/orderly/test/stagetest"
 )
 
@@ -35,4 +36,16 @@ func TestOlderEntriesShowOnceNewerOnesAreRepaired(t *testing.T) {
 	await(t, s, "/api/quarantine", func(q Quarantine) bool { return q.Open == older+newer && len(q.Latest) == latestEntries })
 	write(older, older+newer, formats.Discard)
 	await(t, s, "/api/quarantine", func(q Quarantine) bool { return q.Open == older && len(q.Latest) == older && q.Latest[0].ID == "6" })
+}
+
+func TestThePageShowsAvroAsJSON(t *testing.T) {
+	t.Parallel()
+	const event = `{"tenant_id":"acme","order_id":"","version":1,"type":"paid","cents":7}`
+	p, registry := stagetest.New(t, 1), schematest.Start(t)
+	p.Produce(p.Raw("acme", string(registry.Avro(schematest.AvroV1)(event))))
+	rekey := p.Rekey()
+	rekey.Stage.Registry = registry.Flags()
+	p.Start(rekey).Drain().Stop()
+	s, _ := start(p, Config{})
+	await(t, s, "/api/quarantine", func(q Quarantine) bool { return len(q.Latest) == 1 && q.Latest[0].Preview == event })
 }

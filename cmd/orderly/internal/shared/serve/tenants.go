@@ -95,7 +95,10 @@ func (s *sampler) sample(ctx context.Context, cluster *kafka.Cluster, source *to
 	seen, size := map[int32][]string{}, 0
 	err = cluster.Read(ctx, source.Topic, spans, func(r *codecs.Record) error {
 		var e codecs.Event
-		parser.Parse(r, &e) // a bad record loads its partition too
+		refusal := parser.Parse(r, &e) // a bad record loads its partition too
+		if refusal != nil && refusal.Transient {
+			return refusal.Err()
+		}
 		seen[r.Partition] = append(seen[r.Partition], string(e.Tenant))
 		size += formats.Size(r.Key, r.Value, r.Headers)
 		if size > sampleBytes {
