@@ -92,7 +92,7 @@ func (r *Reader) Cells(ctx context.Context, e *Event) ([]Cell, error) {
 		return nil, nil
 	}
 	cells := make([]cell, len(t.mapped))
-	if _, err := t.read(e, cells, make([][]byte, len(cells))); err != nil {
+	if _, err := t.read(e, cells, make([][]byte, len(cells)+1)); err != nil {
 		return nil, rejected(err)
 	}
 	for i, c := range t.mapped {

@@ -33,6 +33,8 @@ type change struct {
 	cells   []cell
 	// key is the row's according to the events, and stored according to the order's earlier ones. Either can be nil.
 	key, stored []byte
+	// first is true if the engine knows that the order had no version before.
+	first bool
 }
 
 // changeRows applies a batch to the user's table. An order's version outlasts its row, so that a late event cannot
@@ -70,7 +72,7 @@ func (s *sqlSink) changeRows(ctx context.Context, tx *sql.Tx, batch []Event) err
 
 // changes returns, for each order, its last delete and the sum of the events after that, in lock order.
 func (t *target) changes(batch []Event) (deletes, puts []*change, err error) {
-	raw := make([][]byte, len(t.mapped))
+	raw := make([][]byte, len(t.mapped)+1)
 	for _, run := range byOrder(batch) {
 		last := len(run) - 1
 		for last >= 0 && !t.isDelete(run[last]) {
@@ -96,15 +98,26 @@ func (t *target) changes(batch []Event) (deletes, puts []*change, err error) {
 
 // byOrder returns each order's events by version, and the orders in lock order.
 func byOrder(batch []Event) (runs [][]*Event) {
-	places := make(map[[2]string]int, len(batch))
+	places := make(map[[2]string]int, len(batch)/2)
+	runOf := make([]int, len(batch))
+	var sizes []int
 	for i := range batch {
-		e := &batch[i]
-		at, ok := places[[2]string{e.Tenant, e.Order}]
+		order := [2]string{batch[i].Tenant, batch[i].Order}
+		at, ok := places[order]
 		if !ok {
-			at, runs = len(runs), append(runs, nil)
-			places[[2]string{e.Tenant, e.Order}] = at
+			at, sizes = len(sizes), append(sizes, 0)
+			places[order] = at
 		}
-		runs[at] = append(runs[at], e)
+		runOf[i] = at
+		sizes[at]++
+	}
+	space := make([]*Event, len(batch))
+	runs = pluck(sizes, func(size int) (run []*Event) {
+		run, space = space[:0:size], space[size:]
+		return run
+	})
+	for i, at := range runOf {
+		runs[at] = append(runs[at], &batch[i])
 	}
 	for _, run := range runs {
 		slices.SortStableFunc(run, func(a, b *Event) int { return cmp.Or(strings.Compare(a.Rank, b.Rank), cmp.Compare(a.Tie, b.Tie)) })

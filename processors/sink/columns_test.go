@@ -285,6 +285,16 @@ func TestAFormatsRowsAreCopiedByName(t *testing.T) {
 		wantError(t, s.Write(t.Context(), e[2:3]), reasons.Rejected, "none of the row's fields")
 		wantError(t, s.Write(t.Context(), e[3:]), reasons.Rejected, "decimal.handling.mode=string")
 		db.want(t, `SELECT id || coalesce("a.b", '-') || story FROM t`, "1-long")
+
+		// A field that a document no longer has is gone from its row too.
+		for _, e := range history("", "3", `c:{"after":"{\"id\":{\"$numberLong\":\"3\"},\"story\":\"s\"}"}`, `u:{"after":"{\"id\":3,\"total\":1}"}`) {
+			must(t, s.Write(t.Context(), []sink.Event{e}))
+		}
+		db.want(t, "SELECT id FROM t WHERE story IS NULL AND total = 1", "3")
+
+		db.exec(t, "INSERT INTO t (id, story) VALUES (4, 'before')")
+		must(t, s.Write(t.Context(), history("", "4", `u:{"after":{"id":4,"total":4}}`)))
+		db.want(t, "SELECT story FROM t WHERE total = 4", "before")
 	})
 }
 
@@ -315,5 +325,14 @@ func TestAMappingThatCannotWorkStopsTheStart(t *testing.T) {
 		refuses("of its own", "id=@order,state=s")
 		refuses("use @order", "id=@key.id")
 		refuses("@oder", "id=@oder")
+
+		db.exec(t, "DROP TABLE t")
+		db.exec(t, "CREATE TABLE t (shop varchar(9), id varchar(9), PRIMARY KEY (shop, id))")
+		open(t, mapped(db, "shop=@tenant", "id=@order"), orders)
+		_, err := build(t, mapped(db, "shop=shop", "id=@order")).Open(t.Context(), orders)
+		wantError(t, err, reasons.Misconfigured, "run: ")
+		_, advice, _ := strings.Cut(err.Error(), "run: ")
+		db.exec(t, advice)
+		open(t, mapped(db, "shop=shop", "id=@order"), orders)
 	})
 }

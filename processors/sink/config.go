@@ -58,7 +58,7 @@ type Config struct {
 	Mode      Mode   `name:"sql-mode" placeholder:"MODE" help:"latest (a row per order; an applier's default), events (a row per event), columns (a row per order in your own table; implied by --sql-column), jobs (a row per key; a worker's default) or statement (implied by --sql-statement)."`
 	Table     string `name:"sql-table" placeholder:"[SCHEMA.]TABLE" help:"Table to use instead of orderly_NAME, orderly_NAME_events, orderly_NAME_jobs or orderly_NAME_applied."`
 	Statement string `name:"sql-statement" placeholder:"SQL" help:"Statements to run once per event, separated by semicolons. They can use @tenant, @order, @version, @payload, @key, @origin, @time, @type and @header:NAME."`
-	Batch     int    `name:"sql-batch" placeholder:"N" help:"Most events in one transaction (default: 4000, or 100 with a statement or for jobs)."`
+	Batch     int    `name:"sql-batch" placeholder:"N" help:"Most events in one transaction (default: 4000; 12500 for columns; 100 with a statement or for jobs)."`
 	// Apply takes the place of Statement. What it does through tx commits together with the event's
 	// deduplication row, so it must not end tx. It may return a fault.Permanent error.
 	Apply func(ctx context.Context, tx *sql.Tx, event Event) error `kong:"-"`

@@ -15,8 +15,8 @@ type dialect struct {
 	bytewise string
 	// serial makes an integer column count the inserted rows, and eventKey makes the key beside it unique.
 	serial, eventKey string
-	// tableOptions end a table's definition.
-	tableOptions string
+	// tableOptions end a table's definition. roomy is added for one whose rows are often updated, to keep them in their pages.
+	tableOptions, roomy string
 	// maxName is the most bytes that the engine keeps of a name.
 	maxName int
 	// nameQuote stands on both sides of a name.

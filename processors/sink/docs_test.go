@@ -26,3 +26,17 @@ func TestTheManualsStatementKeepsARightBalance(t *testing.T) {
 	must(t, s.Write(t.Context(), events))
 	db.want(t, "SELECT cents FROM balances", "12")
 }
+
+func TestTheManualsStatementsWriteAnOrderAndItsLines(t *testing.T) {
+	page, err := os.ReadFile("../../docs/sinks.md")
+	must(t, err)
+	example := regexp.MustCompile("```sql\n([^`]*order_lines[^`]*)```").FindSubmatch(page)
+	if example == nil {
+		t.Fatal("the manual has no example")
+	}
+	db := newPostgres(t)
+	db.exec(t, "CREATE TABLE orders (id text PRIMARY KEY, state text, changed timestamptz); CREATE TABLE order_lines (order_id text, sku text, quantity int)")
+	events := history("acme", "o-1", `created:{"lines":[{"sku":"a","quantity":1}]}`, `changed:{"lines":[{"sku":"b","quantity":2}]}`, "paid:{}")
+	must(t, open(t, sink.Config{URL: db.url, Statement: string(example[1])}, orders).Write(t.Context(), events))
+	db.want(t, "SELECT state || sku || quantity FROM orders JOIN order_lines ON id = order_id", "paidb2")
+}

@@ -64,7 +64,7 @@ func (*postgres) dialect() dialect {
 	return dialect{
 		text: "text", integer: "bigint", json: "jsonb", bytes: "bytea", time: "timestamp with time zone",
 		now: "CURRENT_TIMESTAMP", nameQuote: `"`, timeLayout: wallClock + "+00", token: postgresToken,
-		bytewise: `COLLATE "C" `, serial: "GENERATED ALWAYS AS IDENTITY", eventKey: "PRIMARY KEY", maxName: 63,
+		bytewise: `COLLATE "C" `, serial: "GENERATED ALWAYS AS IDENTITY", eventKey: "PRIMARY KEY", maxName: 63, roomy: " WITH (fillfactor = 60)",
 	}
 }
 
@@ -192,6 +192,8 @@ func (*postgres) check(ctx context.Context, db *sql.DB, s *statement) error {
 func (p *postgres) blame(err error) culprit {
 	if errors.Is(err, errCleartextPassword) {
 		return theSetup
+	} else if errors.Is(err, errOccupied) {
+		return aRace
 	}
 	e, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || p.config.retriesState(e.Code) || p.config.retries(e.ConstraintName) {

@@ -31,7 +31,7 @@ func (*postgres) readBack(c *mappedColumn) string {
 func (*postgres) advance(ctx context.Context, tx *sql.Tx, t *table, changes []*change) ([]*change, error) {
 	source := "SELECT unnest($1::text[]), unnest($2::text[]), unnest($3::text[])::" + t.versionKind +
 		", unnest($4::text[]), unnest($5::bigint[]), unnest($6::text[]), unnest($7::boolean[]), unnest($8::text[])"
-	rows, err := tx.QueryContext(ctx, t.insertFrom(source)+" RETURNING tenant_id, order_id, row_key",
+	rows, err := tx.QueryContext(ctx, t.insertFrom(source)+" RETURNING tenant_id, order_id, row_key, xmax = 0",
 		pluck(changes, func(c *change) string { return c.Tenant }),
 		pluck(changes, func(c *change) string { return c.Order }),
 		pluck(changes, func(c *change) string { return c.Version }),
@@ -40,11 +40,13 @@ func (*postgres) advance(ctx context.Context, tx *sql.Tx, t *table, changes []*c
 		pluck(changes, func(c *change) string { return c.Origin }),
 		pluck(changes, func(c *change) bool { return c.deleted }),
 		pluck(changes, func(c *change) []byte { return c.key }))
-	var passed []*change
+	passed := make([]*change, 0, len(changes))
+	var tenant, order string
+	var key []byte
+	var first bool
+	into := []any{&tenant, &order, &key, &first}
 	err = scanRows(rows, err, func() error {
-		var tenant, order string
-		var key []byte
-		if err := rows.Scan(&tenant, &order, &key); err != nil {
+		if err := rows.Scan(into...); err != nil {
 			return err
 		}
 		// The rows come back in the order in which they went in.
@@ -52,7 +54,7 @@ func (*postgres) advance(ctx context.Context, tx *sql.Tx, t *table, changes []*c
 		if at < 0 {
 			return fmt.Errorf("table %s returned order %.100q out of turn", t, order)
 		}
-		changes[at].stored = key
+		changes[at].stored, changes[at].first = key, first
 		passed, changes = append(passed, changes[at]), changes[at+1:]
 		return nil
 	})
@@ -109,11 +111,41 @@ func joinByKey(ctx context.Context, tx *sql.Tx, statement string, arrays []any) 
 	return result.RowsAffected()
 }
 
+var errOccupied = errors.New("the table already has a row for a new order")
+
+// putRows takes it that a new order has no row, until that proves wrong. A plain insert costs less than an upsert.
 func (*postgres) putRows(ctx context.Context, tx *sql.Tx, t *target, columns []int, changes []*change) error {
+	var fresh, rest []*change
+	for _, c := range changes {
+		if c.first && !t.occupied.Load() {
+			fresh = append(fresh, c)
+		} else {
+			rest = append(rest, c)
+		}
+	}
+	if len(fresh) > 0 {
+		given, arrays := unnestCells(t, columns, fresh)
+		_, err := tx.ExecContext(ctx, insertInto(t, columns)+given, arrays...)
+		// Class 23 is any constraint: a row that exists may need less than a new one.
+		if e, ok := errors.AsType[*pgconn.PgError](err); ok && strings.HasPrefix(e.Code, "23") {
+			t.occupied.Store(true)
+			return errOccupied
+		} else if err != nil || len(rest) == 0 {
+			return err
+		}
+	}
+	return mergeRows(ctx, tx, t, columns, rest)
+}
+
+func insertInto(t *target, columns []int) string {
+	return fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE ", t, strings.Join(t.names(columns), ", "))
+}
+
+func mergeRows(ctx context.Context, tx *sql.Tx, t *target, columns []int, changes []*change) error {
 	given, arrays := unnestCells(t, columns, changes)
 	names := t.names(columns)
 	keys, others := names[:t.keyed], names[t.keyed:]
-	insert := fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE ", t, strings.Join(names, ", "))
+	insert := insertInto(t, columns)
 	if len(others) > 0 && t.mayUpsert(columns, len(changes)) && !slices.ContainsFunc(t.mapped[:t.keyed], loose) {
 		_, err := tx.ExecContext(ctx, fmt.Sprintf("%s%s ON CONFLICT (%s) DO UPDATE SET %s",
 			insert, given, strings.Join(keys, ", "), assignments(others, "%s = excluded.%[1]s")), arrays...)

@@ -57,6 +57,9 @@ const (
 const (
 	tableBatch   = 4000
 	tableWorkers = 4
+	// Each order of a batch costs two rows, so it pays more to have several of its events there. The workers' batches
+	// together fill the default window.
+	columnsBatch = 12_500
 	// The user's statement takes a round trip per event, and locks rows in an order unknown to the
 	// sink, so that concurrent batches could deadlock.
 	statementBatch   = 100
@@ -143,6 +146,8 @@ func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
 		limits = Limits{Batch: statementBatch, Workers: statementWorkers}
 	case Jobs:
 		limits.Batch = jobsBatch
+	case Columns:
+		limits.Batch = columnsBatch
 	}
 	if err := s.suits(stream); err != nil {
 		return Limits{}, misconfigured(err)

@@ -105,8 +105,8 @@ func newTable(c Config, stream Stream, d dialect) (*table, error) {
 		t.name = t.named(versionsName(t.target, d))
 		t.columns = append(order, origin,
 			column{name: "deleted", kind: "boolean", options: "NOT NULL"},
-			// No two orders may have one row, as they would under a key that leaves the tenant out.
-			column{name: "row_key", kind: d.keyKind(keyBytes), options: d.bytewise + "UNIQUE"})
+			column{name: "row_key", kind: d.keyKind(keyBytes), options: d.bytewise})
+		t.dialect.tableOptions += d.roomy
 		if d.mysql {
 			t.columns = append(t.columns, column{name: "writer", kind: d.integer, options: "NOT NULL"})
 		}

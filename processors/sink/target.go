@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/selectors"
@@ -23,12 +24,13 @@ type target struct {
 	keyed   int
 	primary bool
 	deletes []string
-	// fields selects each mapped column, and deleted the key's from a delete.
+	// fields selects each mapped column and then the format's row, and deleted the key's from a delete.
 	fields, deleted *selectors.Extractor
 	// imaged is true when every event but a delete should have the row.
-	imaged bool
-	// documents is true when events have whole documents, from which a field can be removed.
-	documents, debezium bool
+	imaged   bool
+	debezium bool
+	// occupied is set once a new order has turned out to have a row already.
+	occupied atomic.Bool
 }
 
 type mappedColumn struct {
@@ -61,14 +63,31 @@ func (s *sqlSink) prepareTarget(ctx context.Context, tx *sql.Tx) error {
 	if s.target, err = newTarget(user, found, keys, s.config.Mapping, s.engine); err != nil {
 		return misconfigured(fmt.Errorf("table %s: %w", user, err))
 	}
-	return nil
+	if s.target.keyedByOrder() {
+		return nil
+	}
+	// No two orders may have one row, as they would under a key that leaves the tenant out.
+	s.table.key += ", UNIQUE (row_key)"
+	keys, err = s.engine.keys(ctx, tx, s.table)
+	if err == nil && len(keys) > 0 && !slices.ContainsFunc(keys, func(key []string) bool { return slices.Equal(key, []string{"row_key"}) }) {
+		return misconfigured(fmt.Errorf("table %s was filled by a key of @tenant and @order, and now has %s; to go on with that, run: CREATE UNIQUE INDEX %s ON %s (row_key)",
+			user, s.target.keyNames(), user.dialect.quote("orderly__"+digest(s.table.target)), s.table))
+	}
+	return err
+}
+
+// keyedByOrder reports whether the key has both ids unchanged, so that no index need keep two orders from one row.
+func (t *target) keyedByOrder() bool {
+	has := func(place string) bool {
+		return slices.ContainsFunc(t.mapped[:t.keyed], func(c mappedColumn) bool { return c.place == place && c.family == textFamily && !c.padded })
+	}
+	return has("@tenant") && has("@order")
 }
 
 func newTarget(user *table, found []foundColumn, keys [][]string, m Mapping, e engine) (*target, error) {
 	format, row := user.stream.Format, m.row(user.stream.Row)
 	t := &target{
 		table: user, deletes: row.DeleteTypes, debezium: format == "debezium",
-		documents: strings.Contains(format, "mongo") || strings.Contains(format, "dynamo"),
 	}
 	places, err := placesOf(found, m, row)
 	if err != nil {
@@ -166,6 +185,11 @@ func (t *target) compile(row codecs.Row) (err error) {
 			deleted[i].Selector = byName(row.Deleted, c.foundColumn)
 		}
 	}
+	whole := selectors.Field{Name: "row", Flag: "--format", Optional: true, Raw: true}
+	if t.imaged && t.debezium {
+		whole.Selector = strings.ReplaceAll(t.stream.Row.Fields, ".*", "")
+	}
+	fields = append(fields, whole)
 	if t.fields, err = selectors.NewExtractor(fields...); err != nil {
 		return err
 	}
@@ -189,7 +213,7 @@ type cell struct {
 var unavailable = [][]byte{[]byte(`"__debezium_unavailable_value"`), []byte(`"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="`)}
 
 // read sets those cells that are not set yet and that the event has, and returns how many are left. A delete has only
-// the key's. raw is scratch space, with an entry for each mapped column.
+// the key's. raw is scratch space, with an entry for each field.
 func (t *target) read(e *Event, cells []cell, raw [][]byte) (left int, err error) {
 	extractor, deleted := t.fields, t.isDelete(e)
 	if deleted {
@@ -202,6 +226,9 @@ func (t *target) read(e *Event, cells []cell, raw [][]byte) (left int, err error
 	if refusal := extractor.Extract(&record, raw); refusal != nil {
 		return 0, errors.New(refusal.Message)
 	}
+	raw, row := raw[:len(t.mapped)], raw[len(t.mapped)]
+	// A field can be removed from a document. Debezium has MongoDB's in a string.
+	document := !deleted && (t.stream.Format == "dynamodb" || bytes.HasPrefix(row, []byte(`"`)))
 	if !deleted && t.imaged && !slices.ContainsFunc(raw, func(value []byte) bool { return value != nil }) {
 		return 0, fmt.Errorf("the event has none of the row's fields, such as %s; have the source send whole rows, or name its type in --sql-delete", t.mapped[0].place)
 	}
@@ -210,7 +237,7 @@ func (t *target) read(e *Event, cells []cell, raw [][]byte) (left int, err error
 		if cells[i].set {
 			continue
 		}
-		if cells[i], err = t.cellOf(c, e, raw[i]); err != nil {
+		if cells[i], err = t.cellOf(c, e, raw[i], document); err != nil {
 			return 0, err
 		} else if !cells[i].set {
 			left++
@@ -219,7 +246,7 @@ func (t *target) read(e *Event, cells []cell, raw [][]byte) (left int, err error
 	return left, nil
 }
 
-func (t *target) cellOf(c *mappedColumn, e *Event, raw []byte) (_ cell, err error) {
+func (t *target) cellOf(c *mappedColumn, e *Event, raw []byte, document bool) (_ cell, err error) {
 	var text []byte
 	switch {
 	case c.attribute != nil:
@@ -230,7 +257,7 @@ func (t *target) cellOf(c *mappedColumn, e *Event, raw []byte) (_ cell, err erro
 			text, err = c.fromText(raw)
 		}
 	case raw == nil:
-		return cell{set: t.documents && c.nullable && !c.defaulted}, nil
+		return cell{set: document && c.nullable && !c.defaulted}, nil
 	case t.debezium && len(raw) < 64 && slices.ContainsFunc(unavailable, func(mark []byte) bool { return bytes.Contains(raw, mark) }):
 		return cell{}, nil
 	case raw[0] != 'n':

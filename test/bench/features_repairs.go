@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,12 @@ import (
 func (s *stopwatch) repairs(ctx context.Context, r *rig, w workload) error {
 	var refusing atomic.Bool
 	var taken atomic.Int64
+	var batched atomic.Int64
+	batches := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
+		body, _ := io.ReadAll(request.Body) // the count shows a failure
+		batched.Add(int64(bytes.Count(body, []byte(`{"key":"`))))
+	}))
+	defer batches.Close()
 	server := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
 		if _, err := io.Copy(io.Discard, request.Body); err != nil || refusing.Load() {
 			response.WriteHeader(http.StatusUnprocessableEntity)
@@ -31,6 +38,12 @@ func (s *stopwatch) repairs(ctx context.Context, r *rig, w workload) error {
 		}
 		if err := errors.Join(t.apply(ctx, "apply to HTTP", "willing", "--sink", server.URL), t.stop()); err != nil {
 			return err
+		}
+		if err := errors.Join(t.apply(ctx, "apply to HTTP, in batches of 100", "batches", "--sink", batches.URL, "--http-batch", "100"), t.stop()); err != nil {
+			return err
+		}
+		if got := batched.Load(); got != w.Events {
+			return fmt.Errorf("the sink took %d events in batches, not %d", got, w.Events)
 		}
 		refusing.Store(true)
 		if err := t.apply(ctx, "apply to HTTP, every order refused", "main", "--sink", server.URL, "--outage-limit", "1ms"); err != nil {

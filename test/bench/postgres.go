@@ -13,17 +13,21 @@ import (
 	"github.com/orderly/orderly/test/servers"
 )
 
-var upsertLine = regexp.MustCompile(`(?m)^BenchmarkUpsert/(\S+)/(postgres|per-row-x\d+)\S*\s+(\d+)\s+([\d.]+) ns/op`)
+var upsertLine = regexp.MustCompile(`(?m)^Benchmark\w+/(\S+)/(postgres|per-row-x\d+)\S*\s+(\d+)\s+([\d.]+) ns/op`)
 
-// postgres runs the sink's own benchmark, which has the per-row baselines, and
+func postgres(ctx context.Context, r *rig) error { return upserts(ctx, r, "Upsert") }
+
+func columns(ctx context.Context, r *rig) error { return upserts(ctx, r, "Columns") }
+
+// upserts runs one of the sink's own benchmarks, which has the per-row baselines, and
 // compares the sink with the faster of them.
-func postgres(ctx context.Context, r *rig) (err error) {
+func upserts(ctx context.Context, r *rig, benchmark string) (err error) {
 	server, err := servers.StartPostgres(ctx, "")
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
-	cmd := exec.CommandContext(ctx, "go", "test", "./processors/sink", "-run=^$", "-bench=Upsert///postgres|Upsert///per-row",
+	cmd := exec.CommandContext(ctx, "go", "test", "./processors/sink", "-run=^$", fmt.Sprintf("-bench=%s///postgres|%[1]s///per-row", benchmark),
 		fmt.Sprintf("-benchtime=%dx", r.standard(200_000).Events), fmt.Sprint("-count=", r.Runs))
 	cmd.Dir, cmd.Env = r.root, append(os.Environ(), servers.PostgresVariable+"="+server.URL())
 	out, err := cmd.CombinedOutput()
