@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -63,33 +64,44 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-var scratches = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+// scratch is the room in which a batch is made.
+type scratch struct {
+	records    []byte
+	compressed bytes.Buffer
+}
 
-// run is the records of one batch. It has one of records and forwarded until it is sealed, and then batch.
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+// run is the records of one batch. It has contents or forwarded until it is sealed, and then batch.
 type run struct {
-	records   []byte
+	// contents are in the outboxes. size is the most that they take as records.
+	contents  [][]byte
+	size      int
 	forwarded *Batch
 	batch     []byte
 	// count is the number of records, and sequence that of the first.
 	count, sequence int32
 }
 
+var contentSlices classes[[]byte]
+
 // add appends a record to the last run, or starts a new one if it does not fit.
 func (p *partition) add(content []byte) {
 	need, last := recordFraming+len(content), len(p.runs)-1
-	if last < 0 || p.runs[last].forwarded != nil || batchHeader+len(p.runs[last].records)+need > p.limit {
-		p.runs = append(p.runs, run{})
+	if last < 0 || p.runs[last].forwarded != nil || batchHeader+p.runs[last].size+need > p.limit {
+		p.runs, last = append(p.runs, run{contents: contentSlices.get(p.usual + p.usual/4)[:0]}), last+1
 	}
-	r := &p.runs[len(p.runs)-1]
-	need += len(r.records)
-	if need > cap(r.records) {
-		old := r.records
-		r.records = append(byteSlices.get(max(need, min(max(2*len(old), p.usual+p.usual/4), p.limit)))[:0], old...)
-		byteSlices.put(old)
+	r := &p.runs[last]
+	r.contents, r.size, r.count = append(r.contents, content), r.size+need, r.count+1
+}
+
+// appendRecords encodes the run's records. Doing that only now leaves them in the cache for the compressor.
+func (r *run) appendRecords(dst []byte) []byte {
+	for i, content := range r.contents {
+		dst = kbin.AppendVarint(dst, int32(2+kbin.VarintLen(int32(i))+len(content)))
+		dst = append(kbin.AppendVarint(append(dst, 0, 0), int32(i)), content...)
 	}
-	records := kbin.AppendVarint(r.records, int32(2+kbin.VarintLen(r.count)+len(content)))
-	r.records = append(kbin.AppendVarint(append(records, 0, 0), r.count), content...)
-	r.count++
+	return dst
 }
 
 // forward adds a fetched batch's records, and keeps their compression where that is a gain. A request has one batch
@@ -102,7 +114,6 @@ func (w *Writer) forward(p *partition, b *Batch) {
 		return
 	}
 	b.eachContent(p.add)
-	b.Release()
 }
 
 // seal makes a batch of each of the partitions' runs, on several cores.
@@ -114,7 +125,7 @@ func (w *Writer) seal(partitions []*partition, now time.Time) {
 		for i := range p.runs {
 			r := &p.runs[i]
 			r.sequence, p.sequence = p.sequence, (p.sequence+r.count)&math.MaxInt32
-			runs, size, p.usual = append(runs, r), size+len(r.records), max(p.usual, len(r.records))
+			runs, size, p.usual = append(runs, r), size+r.size, max(p.usual, len(r.contents))
 		}
 	}
 	parallel.Each(w.labels, "compressor", runs, size, func(r *run) bool {
@@ -127,24 +138,36 @@ func (w *Writer) sealRun(r *run, now time.Time) {
 	batch := kmsg.RecordBatch{
 		PartitionLeaderEpoch: -1, Magic: 2, Attributes: transactional, LastOffsetDelta: r.count - 1,
 		FirstTimestamp: now.UnixMilli(), MaxTimestamp: now.UnixMilli(),
-		ProducerID: w.id, ProducerEpoch: w.epoch, FirstSequence: r.sequence, NumRecords: r.count, Records: r.records,
+		ProducerID: w.id, ProducerEpoch: w.epoch, FirstSequence: r.sequence, NumRecords: r.count,
 	}
 	if r.forwarded != nil {
-		defer r.forwarded.Release()
 		batch.Records, batch.Attributes = r.forwarded.compressed.header.Records, transactional|int16(w.codec)
-	} else if w.compressor != nil && (len(r.records) > 4<<10 || w.flow.underQuota()) {
-		// The broker sets up a decompressor for each batch, which a few records do not earn back, unless bytes are scarce.
-		scratch := scratches.Get().(*bytes.Buffer)
-		defer scratches.Put(scratch)
-		scratch.Reset()
-		scratch.Grow(len(r.records) + len(r.records)/4)
-		if compressed, codec := w.compressor.Compress(scratch, r.records); compressed != nil && len(compressed) < len(r.records) {
-			batch.Records, batch.Attributes = compressed, transactional|int16(codec)
-		}
+	} else {
+		s := scratches.Get().(*scratch)
+		defer scratches.Put(s)
+		s.records = r.appendRecords(slices.Grow(s.records[:0], r.size))
+		records, codec := w.compress(s)
+		batch.Records, batch.Attributes = records, transactional|int16(codec)
 	}
 	r.batch = batch.AppendTo(byteSlices.get(batchHeader + len(batch.Records))[:0])
 	binary.BigEndian.PutUint32(r.batch[lengthAt:], uint32(len(r.batch)-lengthAt-4))
 	binary.BigEndian.PutUint32(r.batch[crcAt:], crc32.Checksum(r.batch[crcAt+4:], castagnoli))
-	byteSlices.put(r.records)
-	r.records, r.forwarded = nil, nil
+	clear(r.contents)
+	contentSlices.put(r.contents)
+	r.contents, r.forwarded = nil, nil
+}
+
+// compress returns a scratch's records, compressed if that is a gain.
+func (w *Writer) compress(s *scratch) ([]byte, kgo.CompressionCodecType) {
+	// The broker sets up a decompressor for each batch, which a few records do not earn back, unless bytes are scarce.
+	if w.compressor == nil || len(s.records) <= 4<<10 && !w.flow.underQuota() {
+		return s.records, kgo.CodecNone
+	}
+	s.compressed.Reset()
+	s.compressed.Grow(len(s.records) + len(s.records)/4)
+	compressed, codec := w.compressor.Compress(&s.compressed, s.records)
+	if compressed == nil || len(compressed) >= len(s.records) {
+		return s.records, kgo.CodecNone
+	}
+	return compressed, codec
 }

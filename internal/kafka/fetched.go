@@ -3,9 +3,9 @@ package kafka
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/formats"
@@ -139,39 +139,79 @@ func (c *Cursor) decode(r *formats.Record, spare *[]formats.Header) (ok bool) {
 	if header.Attributes&logAppendTime != 0 {
 		millis = header.MaxTimestamp
 	}
-	r.Topic, r.Partition, r.Offset, r.Timestamp = c.batch.Topic, c.batch.Partition, header.FirstOffset+int64(offsetDelta), time.UnixMilli(millis)
+	r.Topic, r.Partition, r.Offset, r.Timestamp = c.batch.Topic, c.batch.Partition, header.FirstOffset+offsetDelta, time.UnixMilli(millis)
 
-	in := kbin.Reader{Src: content}
-	r.Key, r.Value, r.Headers = in.VarintBytes(), in.VarintBytes(), nil
-	n := int(in.VarintArrayLen())
+	key, at := cutBytes(content, 0)
+	value, at := cutBytes(content, at)
+	n, at := varint(content, at)
+	r.Key, r.Value, r.Headers = key, value, nil
 	if n <= 0 {
-		return in.Ok()
+		return at != malformed
 	}
-	if n > len(in.Src)/2 {
+	if n > int64(len(content)-at)/2 {
 		return false
 	}
-	if n > len(*spare) {
+	if n > int64(len(*spare)) {
 		*spare = make([]formats.Header, n)
 	}
 	r.Headers = (*spare)[:n:n]
 	for i := range r.Headers {
 		// A name is a copy, since callers keep strings. Most records have the names of the one before.
-		h, name := &r.Headers[i], in.VarintBytes()
-		if h.Key != string(name) {
-			h.Key = string(name)
+		h := &r.Headers[i]
+		key, at = cutBytes(content, at)
+		if h.Key != string(key) {
+			h.Key = string(key)
 		}
-		h.Value = in.VarintBytes()
+		h.Value, at = cutBytes(content, at)
 	}
-	return in.Ok()
+	return at != malformed
 }
 
 // cutRecord takes the first record off a batch's data. Its content is its key, value and headers.
-func cutRecord(data []byte) (timeDelta int64, offsetDelta int32, content, rest []byte, ok bool) {
-	outer := kbin.Reader{Src: data}
-	in := kbin.Reader{Src: outer.VarintBytes()}
-	in.Int8() // the attributes, of which there are none
-	timeDelta, offsetDelta = in.Varlong(), in.Varint()
-	return timeDelta, offsetDelta, in.Src, outer.Src, in.Ok()
+func cutRecord(data []byte) (timeDelta, offsetDelta int64, content, rest []byte, ok bool) {
+	record, end := cutBytes(data, 0)
+	timeDelta, at := varint(record, 1) // after the attributes, of which there are none
+	offsetDelta, at = varint(record, at)
+	if at == malformed {
+		return 0, 0, nil, nil, false
+	}
+	return timeDelta, offsetDelta, record[at:], data[end:], true
+}
+
+// malformed is the index after a field that cannot be read, and after every later one.
+const malformed = math.MaxInt
+
+// varint returns the number at an index, and the index after it. Nearly all have one or two bytes.
+func varint(data []byte, at int) (n int64, next int) {
+	if at >= len(data) {
+		return 0, malformed
+	}
+	zigzag := int64(data[at])
+	switch {
+	case zigzag < 0x80:
+		next = at + 1
+	case at+1 < len(data) && data[at+1] < 0x80:
+		zigzag, next = zigzag&0x7F|int64(data[at+1])<<7, at+2
+	default:
+		n, size := binary.Varint(data[at:])
+		if size <= 0 {
+			return 0, malformed
+		}
+		return n, at + size
+	}
+	return zigzag>>1 ^ -(zigzag & 1), next
+}
+
+// cutBytes returns the bytes that follow their length at an index, and the index after them.
+func cutBytes(data []byte, at int) (field []byte, next int) {
+	n, at := varint(data, at)
+	switch {
+	case n < 0:
+		return nil, at
+	case n > int64(len(data)-at):
+		return nil, malformed
+	}
+	return data[at : at+int(n) : at+int(n)], at + int(n)
 }
 
 // Forwardable reports whether the cursor has read the whole of a batch that [Outbox.Forward] takes: one whose

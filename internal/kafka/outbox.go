@@ -122,6 +122,9 @@ func (o *Outbox) release() {
 			pages.Put((*[pageSize]byte)(page[:pageSize]))
 		}
 	}
+	for _, b := range o.forwarded {
+		b.Release()
+	}
 	*o = Outbox{}
 }
 

@@ -41,7 +41,7 @@ type partition struct {
 	limit  int
 	// runs are the records of the write that is being prepared, a batch's worth each.
 	runs     []run
-	usual    int // the size of the last write's largest run
+	usual    int // the records in the last write's largest run
 	sequence int32
 	added    bool // to the open transaction
 
@@ -89,13 +89,18 @@ func (w *Writer) Write(ctx context.Context, outboxes []*Outbox) error {
 
 func (w *Writer) write(ctx context.Context, outboxes []*Outbox) error {
 	pending, size, weight := w.sort(outboxes)
+	if len(pending) > 0 {
+		if err := w.begin(ctx); err != nil {
+			return err
+		}
+		w.seal(pending, time.Now())
+	}
+	for _, o := range outboxes {
+		o.release()
+	}
 	if len(pending) == 0 {
 		return nil
 	}
-	if err := w.begin(ctx); err != nil {
-		return err
-	}
-	w.seal(pending, time.Now())
 	if err := w.land(); err != nil {
 		return err
 	}
@@ -118,7 +123,7 @@ func (w *Writer) write(ctx context.Context, outboxes []*Outbox) error {
 	return nil
 }
 
-// sort moves the outboxes' records to their partitions' runs. It returns those partitions, and the records' bytes
+// sort adds the outboxes' records to their partitions' runs. It returns those partitions, and the records' bytes
 // and weight.
 func (w *Writer) sort(outboxes []*Outbox) (pending []*partition, size, weight int64) {
 	find := func(topic int, number int32) *partition {
@@ -142,7 +147,6 @@ func (w *Writer) sort(outboxes []*Outbox) (pending []*partition, size, weight in
 	for _, o := range outboxes {
 		weight += o.Weight
 		o.each(record, batch)
-		o.release()
 	}
 	return pending, size, max(size, weight)
 }

@@ -186,7 +186,7 @@ func (r *Reader) decompress(a *arrival) (size int, err error) {
 	c.data, c.wanted, c.count = data, data, int(c.header.NumRecords)
 	for c.count > 0 {
 		_, delta, _, rest, ok := cutRecord(c.wanted)
-		if !ok || c.header.FirstOffset+int64(delta) >= a.from {
+		if !ok || c.header.FirstOffset+delta >= a.from {
 			break
 		}
 		c.wanted, c.count = rest, c.count-1
