@@ -92,9 +92,12 @@ func (a *admitter) postpone(c *pipeline.Context, l *limits) bool {
 	return true
 }
 
+// byType reports whether any event waits, or is coalesced, because of its type.
+func (a *admitter) byType() bool { return a != nil && a.limits.Load().typed }
+
 // superseding returns the record that waits right behind the task's, if both are of one type that is coalesced.
 func (a *admitter) superseding(c *pipeline.Context) (formats.Entry, bool) {
-	if a == nil || !a.limits.Load().typed {
+	if !a.byType() {
 		return formats.Entry{}, false
 	}
 	next, ok := c.Next()

@@ -15,6 +15,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/orderkey"
+	"github.com/orderly/orderly/internal/selectors"
 	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/stages/sequencer"
 	"github.com/orderly/orderly/internal/topology"
@@ -71,14 +72,20 @@ func (t *target) forward(admission *admitter) pipeline.Forward {
 	}
 	return pipeline.Forward{Topic: t.Topic, Match: func(r *codecs.Record) bool {
 		var e codecs.Event
-		return e.Read(r) && e.Version != nil && (admission == nil || !admission.limits.Load().typed)
+		return e.Read(r) && e.Version != nil && !admission.byType()
 	}}
 }
+
+// releaseRoom is more than the key and the headers that a release adds to a source record.
+const releaseRoom = 16 * selectors.MaxField
 
 // inPlaceGraph returns the applier that reads the source itself, and sequences each order before its target.
 // With tenantWide set, a tenant's events go one at a time.
 func inPlaceGraph(name, id string, s sequencer.Sequencer, to target, admission *admitter, tenantWide bool) *goka.GroupGraph {
-	s.OneByOne, s.Coalesce, to.inLane = true, admission.superseding, tenantWide
+	s.OneByOne, s.Coalesce, to.inLane = to.Topic == "", admission.superseding, tenantWide
+	s.NeedsOwnTask = func(c *pipeline.Context, r *codecs.Record) bool {
+		return admission.byType() || formats.Size(r.Key, r.Value, r.Headers)+releaseRoom > c.Limit(to.Topic)
+	}
 	s.Release = func(c *pipeline.Context, e codecs.Event) {
 		if to.content.leavesOut(c, &e) {
 			return

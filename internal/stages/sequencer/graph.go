@@ -40,7 +40,7 @@ func Graph(name string, source *topology.Source, timeouts sequence.Timeouts, hor
 	}
 	if output != nil {
 		edges = append(edges, goka.Output(goka.Stream(output.Topic), new(codec.Bytes)))
-		s.mayNotFit = func(c *pipeline.Context, r *formats.Record) bool {
+		s.NeedsOwnTask = func(c *pipeline.Context, r *formats.Record) bool {
 			return formats.Size(r.Key, r.Value, r.Headers)+3*len(c.OrderingKey())+releaseRoom > c.Limit(output.Topic)
 		}
 	}

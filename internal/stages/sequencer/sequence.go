@@ -42,15 +42,15 @@ type Sequencer struct {
 	Release func(c *pipeline.Context, e codecs.Event)
 	// OneByOne gives each release a task of its own, so that a failure is blamed on the right event.
 	OneByOne bool
+	// NeedsOwnTask, if set, does that for some held records: above all one that the output may be too small for,
+	// so that the event which filled the gap is not blamed.
+	NeedsOwnTask func(c *pipeline.Context, r *formats.Record) bool
 	// Coalesce, if set, returns a waiting record that would make the task's event needless.
 	Coalesce func(c *pipeline.Context) (formats.Entry, bool)
 
 	placement *placement
 	// several is set if the source has several topics. An order's row then says which its last event came from.
 	several *topology.Source
-	// mayNotFit, if set, reports whether the output may be too small for a held record. That then gets a task of
-	// its own, so that the event which filled the gap is not blamed.
-	mayNotFit func(c *pipeline.Context, r *formats.Record) bool
 }
 
 // Stream returns the sequencer as an input of a graph that has a table.
@@ -210,7 +210,7 @@ func (s *Sequencer) drain(c *pipeline.Context, state *order.State, inThisTurn bo
 			return
 		}
 		spent += perEvent + len(entry.Value)
-		if spent > turnBytes || !inThisTurn || s.mayNotFit != nil && s.mayNotFit(c, &entry.Record) {
+		if spent > turnBytes || !inThisTurn || s.NeedsOwnTask != nil && s.NeedsOwnTask(c, &entry.Record) {
 			state.Held--
 			c.Requeue(&entry.Record)
 			return
