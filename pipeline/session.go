@@ -245,6 +245,7 @@ func (s *session) commit(drained <-chan struct{}) error {
 		Writer: s.writer, Flow: st.flow, Backlog: s.backlog, Lanes: s.lanes.Committables(), Counters: &st.counters, Now: time.Now,
 		BeforeCommit: func() { s.writer.Note = s.lanes.Report(s.writer.Instance()) },
 		AfterCommit:  s.track,
+		Width:        s.writer.Width,
 	}
 	for _, in := range st.shape.layout.Inputs {
 		config.Inputs = append(config.Inputs, in.Topic)

@@ -24,6 +24,7 @@ type producer struct {
 	placer     Placer
 	compressor kgo.Compressor
 	codec      kgo.CompressionCodecType
+	width      int
 	// flight is the write that is on its way while the next is prepared, or nil. It alone uses leaders, which is nil
 	// when it must be looked up again.
 	flight  *flight
@@ -43,12 +44,12 @@ type partition struct {
 	runs     []run
 	usual    int // the records in the last write's largest run
 	sequence int32
-	added    bool // to the open transaction
 
 	// While there is a flight, only that uses these. queue has the batches that the broker has not acknowledged,
 	// and next is the offset after the last one that it has.
 	queue []run
 	next  int64
+	added bool // to the open transaction
 }
 
 func newProducer(topics []*Topic, placement Placement, compression string) (p producer, err error) {
@@ -67,9 +68,15 @@ func newProducer(topics []*Topic, placement Placement, compression string) (p pr
 // Next returns, after a commit, the offset after the last record written to a partition, or zero.
 func (p *producer) Next(topic int, partition int32) int64 { return p.partitions[topic][partition].next }
 
+// Width returns how many partitions the last commit wrote to.
+func (p *producer) Width() int { return p.width }
+
 func (p *producer) endTransaction(newEpoch bool) {
 	for _, partitions := range p.partitions {
 		for i := range partitions {
+			if partitions[i].added {
+				p.width++
+			}
 			partitions[i].added = false
 			if newEpoch {
 				partitions[i].sequence = 0
@@ -182,8 +189,9 @@ func (w *Writer) addPartitions(ctx context.Context, partitions []*partition) err
 	numbers := map[string][]int32{}
 	for _, p := range partitions {
 		if !w.implicit && !p.added {
-			numbers[p.topic.Name], p.added = append(numbers[p.topic.Name], p.number), true
+			numbers[p.topic.Name] = append(numbers[p.topic.Name], p.number)
 		}
+		p.added = true
 	}
 	if len(numbers) == 0 {
 		return nil

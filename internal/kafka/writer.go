@@ -177,6 +177,7 @@ func (w *Writer) Commit(ctx context.Context, offsets Offsets) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
+	w.width = 0
 	if w.open {
 		err = w.explainOverrun(w.commitTransaction(ctx, offsets))
 	} else {

@@ -63,6 +63,8 @@ type Config struct {
 	Inputs   []string
 	Counters *stats.Counters
 	Now      func() time.Time
+	// Width returns how many partitions the last commit wrote to. Only Run needs it.
+	Width func() int
 	// BeforeCommit, if set, runs between a transaction's last write and its commit.
 	BeforeCommit func()
 	// AfterCommit, if set, gets each lane's committed offsets, by input.

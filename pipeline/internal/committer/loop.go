@@ -12,13 +12,16 @@ const (
 	maxFlush = 15 * time.Second
 	// minRest lets the broker write a transaction's markers. It backs off for 20 ms if the next comes sooner.
 	minRest, maxRest = 5 * time.Millisecond, 250 * time.Millisecond
+	// A transaction costs the broker a write and a marker in each of its partitions, however few records it has.
+	// So a wide one earns a longer rest, up to wideRest.
+	restPerPartition, wideRest = 600 * time.Microsecond, 15 * time.Millisecond
 	// slowCommit is the length from which commits get at most a third of the time.
 	slowCommit = 20 * time.Millisecond
 )
 
 // Run commits until stop is closed. It commits as soon as there is work, so latency is low when little comes.
 // A transaction costs the broker the same at any size, so it waits for more while the stage is behind, and rests
-// longer when commits are slow.
+// longer when commits are wide or slow.
 func (c *Committer) Run(stop <-chan struct{}) error {
 	var pace pace
 	for rested := time.Now(); ; {
@@ -40,7 +43,7 @@ func (c *Committer) Run(stop <-chan struct{}) error {
 			c.config.Counters.Add("aborts")
 			return err
 		}
-		rested = time.Now().Add(pace.restAfter(time.Since(began)))
+		rested = time.Now().Add(pace.restAfter(time.Since(began), c.config.Width()))
 	}
 }
 
@@ -48,10 +51,11 @@ func (c *Committer) Run(stop <-chan struct{}) error {
 // delay the next commit too.
 type pace [3]time.Duration
 
-func (p *pace) restAfter(took time.Duration) time.Duration {
+func (p *pace) restAfter(took time.Duration, partitions int) time.Duration {
 	*p = pace{p[1], p[2], took}
 	usual := slices.Min(p[:])
-	return min(max(2*usual*min(usual, slowCommit)/slowCommit, minRest), maxRest)
+	forWidth := min(time.Duration(partitions)*restPerPartition, wideRest)
+	return min(max(2*usual*min(usual, slowCommit)/slowCommit, forWidth, minRest), maxRest)
 }
 
 // awaitThrottle waits out a quota between transactions, where it costs none of their time.
