@@ -13,7 +13,7 @@ func FuzzStoredFormatsKeepARecordWhole(f *testing.F) {
 	f.Add([]byte{}, []byte(nil), "", uint16(5000))
 	f.Fuzz(func(t *testing.T, key, value []byte, header string, room uint16) {
 		limit := 1024 + int(room)
-		r := Record{Position{"t", 3, 1 << 40, time.UnixMilli(5)}, key, value, []Header{{Key: header, Value: key}, {Key: header}}}
+		r := Record{Position{"t", 3, 1 << 40, time.UnixMilli(5)}, key, value, []Header{{Key: header, Value: key}, {Key: header}}, nil}
 		check := func(what string, got Record, err error) {
 			if err != nil || !reflect.DeepEqual(got, r) {
 				t.Fatalf("%s has %+v, %v; want %+v", what, got, err, r)

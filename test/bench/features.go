@@ -30,7 +30,7 @@ func features(ctx context.Context, r *rig) error {
 	}
 	w := workload{load.Spec{
 		PerOrder: 3, Size: 330, Tenants: 5000, Hot: 0.2, Disorder: 0.05, Duplicates: 0.03, Live: 50_000, Seed: 77,
-	}, 10, kgo.SnappyCompression()}
+	}, 10, kgo.SnappyCompression(), nil}
 	s := &stopwatch{binary: binary, runs: map[feature][]figures{}}
 	for _, part := range []struct {
 		run func(context.Context, *rig, workload) error
