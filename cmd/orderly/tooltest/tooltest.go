@@ -8,11 +8,11 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/internal/plan"
 	"github.com/orderly/orderly/cmd/orderly/internal/query"
 	"github.com/orderly/orderly/cmd/orderly/internal/relief"
-	"github.com/orderly/orderly/cmd/orderly/internal/repair"
 	"github.com/orderly/orderly/cmd/orderly/internal/reset"
 	"github.com/orderly/orderly/cmd/orderly/internal/run"
 	"github.com/orderly/orderly/cmd/orderly/internal/seek"
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/repair"
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/serve"
 )
 

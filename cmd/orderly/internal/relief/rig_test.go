@@ -16,10 +16,10 @@ import (
 
 	"github.com/orderly/orderly/cmd/orderly/internal/plan"
 	"github.com/orderly/orderly/cmd/orderly/internal/relief"
-	"github.com/orderly/orderly/cmd/orderly/internal/repair"
 	"github.com/orderly/orderly/cmd/orderly/internal/reset"
 	"github.com/orderly/orderly/cmd/orderly/internal/seek"
 	engine "github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/repair"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/apply"

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/orderly/orderly/cmd/orderly/internal/repair"
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/repair"
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/state/order"

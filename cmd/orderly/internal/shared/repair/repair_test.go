@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/orderly/orderly/cmd/orderly/internal/audit"
-	"github.com/orderly/orderly/cmd/orderly/internal/repair"
 	engine "github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/repair"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/reasons"
 	"github.com/orderly/orderly/internal/topology"

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/orderly/orderly/cmd/orderly/internal/repair"
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/repair"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/formats"
