@@ -8,7 +8,7 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 )
 
-// QuarantineTail follows a pipeline's quarantine, and reports each change once. All of its functions must be set.
+// QuarantineTail follows a pipeline's quarantine, and reports each change once. Only Note may be nil.
 type QuarantineTail struct {
 	// Restart says that nothing reported so far counts, because the pipeline or a stage was reset.
 	Restart func() error
@@ -16,6 +16,8 @@ type QuarantineTail struct {
 	Entry func(q *formats.Quarantined, repair formats.Action) error
 	// Repair reports that an entry is closed.
 	Repair func(id string, repair formats.Action) error
+	// Note reports something else that a stage did, such as skipping a gap.
+	Note func(q *formats.Quarantined) error
 
 	topicID    [16]byte
 	resets     map[string]map[int32]int64
@@ -27,6 +29,9 @@ type QuarantineTail struct {
 
 // Open counts the open entries that have been read.
 func (t *QuarantineTail) Open() int { return t.ledger.Open() }
+
+// Repaired returns the repair of an entry that has been read.
+func (t *QuarantineTail) Repaired(id string) Repaired { return t.ledger.Repaired(id) }
 
 // Unreadable is about a record that was passed over, so that it hides none behind it.
 func (t *QuarantineTail) Unreadable() error { return t.unreadable }
@@ -62,7 +67,7 @@ func (t *QuarantineTail) Forget() error {
 	if err := t.Restart(); err != nil {
 		return err
 	}
-	*t = QuarantineTail{Restart: t.Restart, Entry: t.Entry, Repair: t.Repair}
+	*t = QuarantineTail{Restart: t.Restart, Entry: t.Entry, Repair: t.Repair, Note: t.Note}
 	return nil
 }
 
@@ -76,6 +81,8 @@ func (t *QuarantineTail) read(r *formats.Record) error {
 		return t.Entry(q, t.ledger.Repaired(q.ID).Action)
 	case closes(q):
 		return t.Repair(q.ID, q.Repair)
+	case t.Note != nil:
+		return t.Note(q)
 	}
 	return nil
 }

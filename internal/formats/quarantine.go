@@ -41,6 +41,14 @@ type Quarantined struct {
 	Record Record
 	// At is when the entry was written. Encode ignores it.
 	At time.Time
+	// Kept is where a reader found the entry. Encode ignores it.
+	Kept Kept
+}
+
+// Kept is the records of the quarantine topic that hold an entry: those from First to Last, among others.
+type Kept struct {
+	Partition   int32
+	First, Last int64
 }
 
 // NewID returns a random id of 16 characters.
@@ -102,7 +110,12 @@ func (q *Quarantined) Encode(limit int) []Record {
 
 // QuarantineReader puts entries together from the records of the quarantine topic. The zero value is ready.
 type QuarantineReader struct {
-	partial map[string][]byte
+	partial map[string]partialEntry
+}
+
+type partialEntry struct {
+	packed []byte
+	first  int64
 }
 
 // Read takes the next record of a partition, and returns the entry that it completes, or nil.
@@ -121,7 +134,7 @@ func (qr *QuarantineReader) Read(r *Record) (*Quarantined, error) {
 		ID: string(own.Header(HeaderID)), Stage: string(own.Header(HeaderStage)),
 		Reason: string(own.Header(HeaderReason)), Message: string(own.Header(HeaderMessage)),
 		Repair: Action(own.Header(HeaderRepair)), Row: own.Header(HeaderRow), At: r.Timestamp,
-		Record: Record{input, r.Key, r.Value, r.Headers[:first:first], nil},
+		Record: Record{input, r.Key, r.Value, r.Headers[:first:first], nil}, Kept: Kept{r.Partition, r.Offset, r.Offset},
 	}
 	part := own.Header(HeaderPart)
 	if part == nil {
@@ -132,11 +145,15 @@ func (qr *QuarantineReader) Read(r *Record) (*Quarantined, error) {
 		return nil, bad()
 	}
 	if qr.partial == nil {
-		qr.partial = map[string][]byte{}
+		qr.partial = map[string]partialEntry{}
 	}
-	packed := append(qr.partial[q.ID], r.Value...)
+	earlier, begun := qr.partial[q.ID]
+	if begun {
+		q.Kept.First = earlier.first
+	}
+	packed := append(earlier.packed, r.Value...)
 	if n < of {
-		qr.partial[q.ID] = packed
+		qr.partial[q.ID] = partialEntry{packed, q.Kept.First}
 		return nil, nil
 	}
 	delete(qr.partial, q.ID)

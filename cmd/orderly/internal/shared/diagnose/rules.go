@@ -119,8 +119,11 @@ func (f *facts) broker() finding {
 	return found
 }
 
-func (f *facts) skewed() bool {
-	return f.hot.Share > 0 && len(f.Partitions) > 1 && f.hot.Share >= skewFactor*(1-f.hot.Share)/float64(len(f.Partitions)-1)
+func (f *facts) skewed() bool { return Hot(f.hot.Share, len(f.Partitions)) }
+
+// Hot reports whether a share of a topic's load, from 0 to 1, is too much for one of its partitions.
+func Hot(share float64, partitions int) bool {
+	return share > 0 && partitions > 1 && share >= skewFactor*(1-share)/float64(partitions-1)
 }
 
 // hotIsCause reports whether the hot partition would be behind even with a good consumer to itself.
