@@ -55,7 +55,7 @@ func TestATombstoneIsCountedAndADeleteIsReleased(t *testing.T) {
 	t.Parallel()
 	p, stages := sequenceTheSample(t)
 	released := p.Versions(p.Config.Name + ".sequenced")
-	if len(released["acme/17"]) != 3 || len(released["acme/18"]) != 2 || stages.Count(intake.CountTombstones) != 1 || len(p.Quarantine()) > 0 {
+	if len(released["shop/17"]) != 3 || len(released["shop/18"]) != 2 || stages.Count(intake.CountTombstones) != 1 || len(p.Quarantine()) > 0 {
 		t.Errorf("released %v, with %d tombstones", released, stages.Count(intake.CountTombstones))
 	}
 }

@@ -1,1 +1,1 @@
-CREATE TABLE orders (tenant text, id bigint, status text NOT NULL, PRIMARY KEY (tenant, id));
+CREATE TABLE orders (tenant text, id bigint PRIMARY KEY, status text NOT NULL);
