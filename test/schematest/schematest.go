@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -63,7 +64,31 @@ func (r *Registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
+	if request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/versions") {
+		r.registerWithGUID(w, request)
+		return
+	}
 	r.Fake.Handler().ServeHTTP(w, request)
+}
+
+// registerWithGUID adds the GUID to the fake's answer, since a producer needs that to name a schema in a header.
+func (r *Registry) registerWithGUID(w http.ResponseWriter, request *http.Request) {
+	var schema struct {
+		ID   int    `json:"id"`
+		GUID string `json:"guid"`
+	}
+	ask := func(request *http.Request) bool {
+		answer := httptest.NewRecorder()
+		r.Fake.Handler().ServeHTTP(answer, request)
+		if answer.Code != http.StatusOK || json.Unmarshal(answer.Body.Bytes(), &schema) != nil {
+			http.Error(w, answer.Body.String(), answer.Code)
+			return false
+		}
+		return true
+	}
+	if ask(request) && ask(httptest.NewRequestWithContext(request.Context(), http.MethodGet, fmt.Sprint("/schemas/ids/", schema.ID), nil)) {
+		_ = json.NewEncoder(w).Encode(schema) // the producer reports a broken answer
+	}
 }
 
 // Flags returns the settings that name the registry.
