@@ -170,6 +170,24 @@ func (r *avroReader) block() int64 {
 	return count
 }
 
+// skipShort skips a number or a string if it starts with a single byte, as most do. It saves the cost of a call.
+func (r *avroReader) skipShort(t *avroType) bool {
+	if len(r.data) == 0 {
+		return false
+	}
+	first, size := int(r.data[0]), 1
+	if t.kind == avroString && first&1 == 0 {
+		size += first >> 1
+	} else if t.kind != avroLong {
+		return false
+	}
+	if first >= 0x80 || size > len(r.data) {
+		return false
+	}
+	r.data = r.data[size:]
+	return true
+}
+
 func (r *avroReader) skip(t *avroType, depth int) {
 	t = r.written(t, depth)
 	switch t.kind {
@@ -198,7 +216,9 @@ func (r *avroReader) skip(t *avroType, depth int) {
 		}
 	case avroRecord:
 		for i := range t.fields {
-			r.skip(t.fields[i].typ, depth+1)
+			if typ := t.fields[i].typ; !r.skipShort(typ) {
+				r.skip(typ, depth+1)
+			}
 		}
 	}
 }
@@ -206,6 +226,8 @@ func (r *avroReader) skip(t *avroType, depth int) {
 func (r *avroReader) pick(p *Picker, want *Path, t *avroType, depth int) {
 	t = r.written(t, depth)
 	switch {
+	case t.kind == avroString:
+		p.keep(want, AppendString(p.text, r.take(r.long())))
 	case t.kind == avroBytes && t.logical == "":
 		p.keep(want, appendPickedBytes(p.text, want, r.take(r.long())))
 	case t.kind != avroRecord || want.Slot >= 0:
@@ -219,7 +241,7 @@ func (r *avroReader) pick(p *Picker, want *Path, t *avroType, depth int) {
 					r.pick(p, step, f.typ, depth+1)
 				}
 			}
-			if !read {
+			if !read && !r.skipShort(f.typ) {
 				r.skip(f.typ, depth+1)
 			}
 		}

@@ -10,6 +10,14 @@ import (
 	"time"
 )
 
+// escaped has the bytes that cannot stand in a JSON string.
+var escaped = func() (set [256]bool) {
+	for c := range set {
+		set[c] = c < ' ' || c == '"' || c == '\\'
+	}
+	return set
+}()
+
 // AppendString appends text as a JSON string. Bytes that are not UTF-8 stay as they are, since replacing them would
 // merge distinct ids.
 func AppendString(dst, text []byte) []byte {
@@ -17,7 +25,7 @@ func AppendString(dst, text []byte) []byte {
 	dst = append(dst, '"')
 	plain := 0
 	for i, c := range text {
-		if c >= ' ' && c != '"' && c != '\\' {
+		if !escaped[c] {
 			continue
 		}
 		dst, plain = append(dst, text[plain:i]...), i+1

@@ -192,8 +192,8 @@ func Read(d *Decoder, r *formats.Record, part Part) (doc Document, err error) {
 func (d *Decoder) find(id schemaID) (*schema, error) {
 	if d == nil {
 		return nil, nil
-	} else if found := d.files[id]; found != nil || d.registry == nil {
-		return found, nil
+	} else if d.registry == nil || len(d.files) > 0 && d.files[id] != nil {
+		return d.files[id], nil
 	}
 	if found := d.registry.cached(id); found != nil {
 		return found, nil

@@ -21,6 +21,35 @@ type occurrence struct {
 
 var errDamaged = errors.New("a field is damaged or cut off")
 
+// cut reads a field from the start of a body. It returns the field's size, or a negative number.
+func (o *occurrence) cut(body []byte) (number protowire.Number, size int) {
+	// Most fields have a tag of one byte, and a length or value of one byte.
+	if len(body) >= 2 && body[0]|body[1] < 0x80 && body[0] >= 8 {
+		number, o.wire = protowire.Number(body[0]>>3), protowire.Type(body[0]&7)
+		if end := 2 + int(body[1]); o.wire == protowire.BytesType && end <= len(body) {
+			o.data = body[2:end]
+			return number, end
+		} else if o.wire == protowire.VarintType {
+			o.number = uint64(body[1])
+			return number, 2
+		}
+	}
+	number, o.wire, size = protowire.ConsumeTag(body)
+	if size < 0 {
+		return 0, size
+	}
+	valueSize := o.cutValue(number, body[size:])
+	if valueSize < 0 {
+		return 0, valueSize
+	}
+	return number, size + valueSize
+}
+
+// takes reports whether a wire type is the field's own, or that of a packed list. With another, it is an unknown field.
+func (f *field) takes(wire protowire.Type) bool {
+	return wire == f.wire || f.repeated && f.message == nil && wire == protowire.BytesType
+}
+
 // cutValue reads a value of the occurrence's wire type, and returns its size, or a negative number.
 func (o *occurrence) cutValue(number protowire.Number, body []byte) (size int) {
 	switch o.wire {
@@ -74,29 +103,21 @@ func (m *message) split(found []occurrence, body []byte, depth int) ([]occurrenc
 	if depth > maxDepth {
 		return nil, errTooDeep
 	}
-	sorted, oneofs := true, 0
+	sorted, last, oneofs := true, 0, 0
 	for len(body) > 0 {
-		number, wire, size := protowire.ConsumeTag(body)
+		found = append(found, occurrence{})
+		o := &found[len(found)-1]
+		number, size := o.cut(body)
 		if size < 0 {
 			return nil, errDamaged
 		}
-		o := occurrence{field: m.index(number), wire: wire}
-		valueSize := o.cutValue(number, body[size:])
-		if valueSize < 0 {
-			return nil, errDamaged
-		}
-		body = body[size+valueSize:]
-		if o.field < 0 {
+		body, o.field = body[size:], m.index(number)
+		if o.field < 0 || !m.fields[o.field].takes(o.wire) {
+			found = found[:len(found)-1]
 			continue
 		}
-		f := &m.fields[o.field]
-		// To Protobuf, a field of another wire type is an unknown one.
-		if packed := f.repeated && f.message == nil && wire == protowire.BytesType; !packed && wire != wireType(f.kind) {
-			continue
-		}
-		sorted = sorted && (len(found) == 0 || found[len(found)-1].field <= o.field)
-		oneofs += min(f.oneof, 1)
-		found = append(found, o)
+		sorted, last = sorted && last <= o.field, o.field
+		oneofs += min(m.fields[o.field].oneof, 1)
 	}
 	if oneofs > 1 {
 		found = m.dropReplaced(found)
@@ -169,6 +190,9 @@ func (f *field) pick(p *Picker, want *Path, own []occurrence, depth int) error {
 	switch single := len(own) > 0 && !f.repeated; {
 	case single && f.message != nil:
 		return f.message.pickAt(p, want, merged(own), depth+1)
+	case single && f.kind == protoreflect.StringKind:
+		p.keep(want, AppendString(p.text, own[len(own)-1].data))
+		return nil
 	case single && f.kind == protoreflect.BytesKind:
 		p.keep(want, appendPickedBytes(p.text, want, own[len(own)-1].data))
 		return nil
@@ -246,7 +270,7 @@ func lastOf(own []occurrence) occurrence {
 
 // appendElements appends one element of a list, or a packed run of them.
 func (f *field) appendElements(dst []byte, o occurrence, depth int) ([]byte, error) {
-	element := occurrence{wire: wireType(f.kind)}
+	element := occurrence{wire: f.wire}
 	if f.message != nil {
 		return f.message.appendMessage(separate(dst), o.data, depth+1)
 	} else if o.wire == element.wire {

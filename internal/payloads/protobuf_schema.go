@@ -12,6 +12,7 @@ import (
 	"github.com/bufbuild/protocompile/linker"
 	"github.com/bufbuild/protocompile/parser"
 	"github.com/bufbuild/protocompile/reporter"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -177,6 +178,7 @@ type field struct {
 	descriptor  protoreflect.FieldDescriptor
 	name, label []byte
 	kind        protoreflect.Kind
+	wire        protowire.Type
 	repeated    bool
 	isMap       bool
 	// oneof is the index of the field's oneof plus one, or zero.
@@ -218,7 +220,7 @@ func (c messageCompiler) message(d protoreflect.MessageDescriptor) *message {
 
 func (c messageCompiler) field(d protoreflect.FieldDescriptor) field {
 	f := field{
-		descriptor: d, name: []byte(d.Name()), label: label(string(d.Name())), kind: d.Kind(),
+		descriptor: d, name: []byte(d.Name()), label: label(string(d.Name())), kind: d.Kind(), wire: wireType(d.Kind()),
 		repeated: d.Cardinality() == protoreflect.Repeated, isMap: d.IsMap(),
 	}
 	if oneof := d.ContainingOneof(); oneof != nil && !oneof.IsSynthetic() {

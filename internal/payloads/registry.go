@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -30,8 +31,9 @@ const (
 type registry struct {
 	// clients has one for each address.
 	clients []*sr.Client
-	// numbers and guids map to *schema. They are apart because a number is quicker to look up.
-	numbers, guids sync.Map
+	// schemas maps a schemaID to its *schema. recent spares most records that look-up.
+	schemas sync.Map
+	recent  [256]atomic.Pointer[schema]
 
 	// mu lets one fetch run at a time.
 	mu       sync.Mutex
@@ -62,14 +64,16 @@ func newRegistry(urls []string, client *http.Client) (*registry, error) {
 }
 
 func (r *registry) cached(id schemaID) *schema {
-	var found any
-	if id.number != 0 {
-		found, _ = r.numbers.Load(id.number)
-	} else {
-		found, _ = r.guids.Load(id.guid)
+	recent := &r.recent[byte(id.number)^id.guid[0]]
+	if s := recent.Load(); s != nil && s.id == id {
+		return s
 	}
-	s, _ := found.(*schema)
-	return s
+	found, ok := r.schemas.Load(id)
+	if !ok {
+		return nil
+	}
+	recent.Store(found.(*schema))
+	return found.(*schema)
 }
 
 func (r *registry) schema(id schemaID) (*schema, error) {
@@ -107,10 +111,9 @@ func (r *registry) remember(id schemaID, s *schema, err error) {
 		r.refusals[id] = failure{err, time.Now().Add(unknownFor)}
 	case err != nil:
 		r.down = failure{err, time.Now().Add(askAgainAfter)}
-	case id.number != 0:
-		r.numbers.Store(id.number, s)
 	default:
-		r.guids.Store(id.guid, s)
+		s.id = id
+		r.schemas.Store(id, s)
 	}
 }
 

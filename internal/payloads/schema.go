@@ -47,6 +47,8 @@ type Import struct {
 type schema struct {
 	// name is for messages.
 	name string
+	// id is set for a registry's schema.
+	id schemaID
 	// unframed is true for the schema of records that name none.
 	unframed bool
 	// bare reads content that has no prefix, and framed an Avro record that has one.

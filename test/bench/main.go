@@ -23,17 +23,17 @@ import (
 )
 
 const everyScenario = "drain,large,distant,open,hot,stalls,latency,incident,goroutines,replicated," +
-	"postgres,restore,standbys,memory,orders,idle,shapes,share,features,quota,revenue,timers"
+	"postgres,restore,standbys,memory,orders,idle,shapes,share,features,quota,revenue,timers,schemas,columns"
 
 var scenarios = map[string]func(context.Context, *rig) error{
 	"drain": drain, "large": large, "distant": distant, "open": open, "hot": hot, "stalls": stalls,
 	"latency": latency, "incident": incident, "goroutines": goroutines, "replicated": replicated, "postgres": postgres,
 	"restore": restore, "memory": memory, "orders": orders, "idle": idle, "shapes": shapes, "share": share, "features": features,
-	"quota": quota, "revenue": revenue, "timers": timers, "standbys": standbys,
+	"quota": quota, "revenue": revenue, "timers": timers, "standbys": standbys, "schemas": schemas, "columns": columns,
 }
 
 // coldScenarios do not depend on the speed of the rig's broker.
-var coldScenarios = []string{"replicated", "postgres", "quota", "goroutines", "timers", "standbys"}
+var coldScenarios = []string{"replicated", "postgres", "columns", "quota", "goroutines", "timers", "standbys"}
 
 type flags struct {
 	Scenarios  []string `arg:"" optional:"" enum:"${scenarios}" help:"Any of ${scenarios}; all by default."`
