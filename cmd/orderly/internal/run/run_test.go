@@ -156,7 +156,7 @@ func TestRefusals(t *testing.T) {
 		{[]string{input}, cli.Failed, "line 1"},
 		{[]string{input, "--out", input}, cli.BadUsage, "would be overwritten"},
 		{[]string{input, "--out", "a", "--report", "a"}, cli.BadUsage, "the same file"},
-		{[]string{input, "--sink", "mysql://db"}, cli.BadUsage, "--sink must start"},
+		{[]string{input, "--sink", "oracle://db"}, cli.BadUsage, "--sink must start"},
 		{[]string{input, "--name", "../up"}, cli.BadUsage, "--name"},
 	} {
 		if r := stagetest.Command[Command](t, "", c.args...); r.Status != c.status || !strings.Contains(r.Err, c.phrase) || r.Out != "" {
