@@ -62,6 +62,8 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 	}
 	st.standbys.assign(g, st.topics.Partitioned())
 	st.enter(lifecycle.Fencing, "")
+	reportRunning, stopReports := st.reportVitals(ctx, g)
+	defer stopReports()
 	defer st.abortOrphans(ctx, g)()
 	writer, err := st.cluster.NewWriter(ctx, g, st.topics.Written, st.placement, st.config.Compression, st.flow)
 	if err != nil {
@@ -95,6 +97,7 @@ func (st *Stage) serve(ctx context.Context, g kafka.Generation) error {
 	st.current.Store(s)
 	defer st.current.Store(nil)
 	st.enter(lifecycle.Running, "")
+	reportRunning()
 	return s.run(ctx)
 }
 

@@ -45,6 +45,8 @@ type Stage struct {
 	standbys standbys
 	// current is set while the state is Running.
 	current atomic.Pointer[session]
+	// restarts is the latest run of errors that ended a session.
+	restarts atomic.Pointer[catalog.Failure]
 }
 
 // New checks a graph and its configuration. It connects only for a goka application, to create its table.
@@ -181,6 +183,7 @@ func (st *Stage) rejoin(ctx context.Context, member *kafka.Member) error {
 		}
 		st.log.Warn("starting over from the last commit", "group", st.shape.group, "error", err)
 		st.enter(lifecycle.StartingOver, err.Error())
+		st.noteRestart(err)
 		_ = wait.Sleep(ctx, backoff.Jittered(failures)) // the loop sees the end
 		failures++
 	}

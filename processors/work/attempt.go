@@ -84,6 +84,7 @@ func (w *Worker) retry(j *job, res result) {
 	}
 	struck := ctx.Err() == nil && j.strike(res)
 	if struck && j.Strikes >= w.MaxAttempts {
+		w.metrics.exhausted(j)
 		w.reject(j, reasons.Attempts, j.exhausted(res.err))
 		return
 	}

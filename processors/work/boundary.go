@@ -10,6 +10,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/processors/sink"
 )
 
@@ -28,7 +29,7 @@ type boundary struct {
 	Unused bool `json:"unused,omitempty"`
 }
 
-func (t Team) boundaryKey() string { return catalog.StageKey(t.Stage(), "boundary") }
+func (t Team) boundaryKey() string { return worktopics.BoundaryKey(t.Stage()) }
 
 // nextBoundary returns what to record in place of old, or why this process may not join the team.
 func (r *runner) nextBoundary(ctx context.Context, old *boundary) (*boundary, error) {

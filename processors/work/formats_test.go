@@ -12,7 +12,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/test/testenv"
 )
 

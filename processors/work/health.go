@@ -36,6 +36,7 @@ type health struct {
 	// failures and quarantines count from the last job that was done, and cause is the last of them.
 	failures, quarantines int
 	cause                 string
+	failedAt              time.Time
 	// absent keeps the evidence against the jobs that this process has given back, by id.
 	absent map[string]outage.Suspect
 
@@ -91,7 +92,7 @@ func (h *health) failed(j *job, a outage.Attempt, res result) (final bool) {
 	if !wasDown && h.detector.Down() {
 		h.log.Warn("the destination rejects every job, so work is paused and it is probed; nothing is quarantined", "error", err)
 	}
-	h.failures, h.cause = h.failures+1, err.Error()
+	h.failures, h.cause, h.failedAt = h.failures+1, err.Error(), time.Now()
 	if !final {
 		h.retries++
 	}
@@ -142,13 +143,28 @@ func (h *health) status(group string, retrying bool) pipeline.Status {
 		Group: group, State: running,
 		Counts: map[string]int64{"records": h.records, "retries": h.retries, "quarantined": h.quarantined},
 	}
-	if retrying && h.failures >= failingAfter || h.quarantines >= quarantiningAfter {
+	if h.failsAll(retrying) {
 		status.State = fmt.Sprintf("failing every job: %s", h.cause)
 	}
 	if retrying && h.detector.Down() {
 		status.Paused = h.cause
 	}
 	return status
+}
+
+func (h *health) failsAll(retrying bool) bool {
+	return retrying && h.failures >= failingAfter || h.quarantines >= quarantiningAfter
+}
+
+// trouble returns the last failure, unless a job has succeeded since, and whether every job fails. A failure of the last
+// seconds counts as retrying, since a job that was given back is held by no worker for a moment.
+func (h *health) trouble(retrying bool) (cause string, all bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.failures+h.quarantines == 0 {
+		return "", false
+	}
+	return h.cause, h.failsAll(retrying || time.Since(h.failedAt) < 5*time.Second)
 }
 
 const running, joining = "running", "joining"

@@ -9,7 +9,7 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/outage"
 	"github.com/orderly/orderly/internal/reasons"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/processors/work/internal/share"
 )
 
@@ -25,7 +25,7 @@ type intake struct {
 
 func (in intake) Reserve() int                 { return in.dispatcher.reserve(in.sideOf(in.subscription)) }
 func (in intake) Unreserve(n int)              { in.dispatcher.add(nil, n) }
-func (in intake) Settled(ack share.Ack, n int) { in.metrics.count(in.metrics.settled[ack], n) }
+func (in intake) Settled(ack share.Ack, n int) { in.metrics.confirmed(ack, n) }
 func (in intake) Lost(n int)                   { in.metrics.count(in.metrics.timeouts, n) }
 
 func (in intake) Finished(partition int32, spans []receipts.Span) {

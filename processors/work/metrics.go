@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/processors/work/internal/share"
 )
 
@@ -29,6 +30,7 @@ type metrics struct {
 	// recent is the handler times since p99 was last taken.
 	recent histogram
 	p99    atomic.Int64
+	totals receipts.Totals
 }
 
 func newMetrics(meter metric.Meter, group string) (*metrics, error) {
@@ -85,6 +87,38 @@ func (m *metrics) attempted(j *job, outcome string, res result) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.recent.add(took)
+	m.totals.Executions++
+	if res.err == nil || res.final {
+		m.totals.Finished(j.Attempts)
+	}
+}
+
+// confirmed counts acknowledgements that the broker has taken.
+func (m *metrics) confirmed(ack share.Ack, n int) {
+	m.count(m.settled[ack], n)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch ack {
+	case share.Accept:
+		m.totals.Acknowledged += int64(n)
+	case share.Reject:
+		m.totals.Rejected += int64(n)
+	default:
+		m.totals.Released += int64(n)
+	}
+}
+
+// exhausted counts a job that has used up its attempts.
+func (m *metrics) exhausted(j *job) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.totals.Finished(j.Attempts)
+}
+
+func (m *metrics) readTotals() receipts.Totals {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.totals
 }
 
 // handlerP99 returns the p99 of the attempts since the last call that saw any.

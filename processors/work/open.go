@@ -8,9 +8,9 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/processors/sink"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 // headroom is for what the quarantine, a retry or a copy adds to a record.

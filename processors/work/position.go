@@ -6,8 +6,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/processors/sink"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 // The receipts also say what has been sent to a database, on pages whose Topic starts with one of these and goes on

@@ -9,8 +9,8 @@ import (
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/reasons"
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/internal/wait"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 const (

@@ -20,6 +20,7 @@ import (
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/outage"
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline"
@@ -74,7 +75,7 @@ func (c RouterConfig) Open(ctx context.Context) (*Router, error) {
 		return nil, err
 	}
 	router := &Router{runner: r, reached: map[int32]int64{}}
-	router.direct = &subscription{group: c.FromGroup, topic: r.source, baseline: baseline{TopicID: fmt.Sprintf("%x", r.source.ID), Life: directLife}}
+	router.direct = &subscription{group: c.FromGroup, topic: r.source, baseline: baseline{Baseline: receipts.Baseline{TopicID: fmt.Sprintf("%x", r.source.ID), Life: directLife}}}
 	want := Migration{Source: c.Source, FromGroup: c.FromGroup, WorkTopic: cmp.Or(c.WorkTopic, c.Stage()+"-jobs"), Since: time.Now().UTC()}
 	if err := router.record(ctx, want); err != nil {
 		r.Close()

@@ -12,10 +12,10 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/panics"
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/sink"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 // runner is what a worker and a migration's direct path share: one destination, one quarantine, one set of keys.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
+	"github.com/orderly/orderly/internal/stages/receipts"
 )
 
 // Seek moves a team of stopped workers to a point of source. Going forward gives up the jobs before the point, and

@@ -11,8 +11,8 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/internal/stages/worktopics"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 // subscription is a topic with jobs, and the share group that reads it.
@@ -22,27 +22,22 @@ type subscription struct {
 	baseline
 }
 
-// baseline is the offsets from which the workers must finish each job of a topic. It is recorded before the first delivery.
+// baseline is what is recorded of a topic before its first delivery.
 type baseline struct {
-	TopicID string `json:"topic_id"`
-	// Life tells this baseline's receipts from an earlier one's.
-	Life string `json:"life"`
-	// Excused is the offsets that need no receipt.
-	Excused map[int32]receipts.Set `json:"excused"`
+	receipts.Baseline
 	// Start is the --start that it came from, if any.
 	Start Point `json:"start,omitempty"`
 }
 
 func newBaseline(topic *kafka.Topic, starts map[int32]int64) *baseline {
-	o := &baseline{TopicID: fmt.Sprintf("%x", topic.ID), Life: rand.Text()[:10], Excused: map[int32]receipts.Set{}}
+	o := &baseline{Baseline: receipts.Baseline{TopicID: fmt.Sprintf("%x", topic.ID), Life: rand.Text()[:10], Excused: map[int32]receipts.Set{}}}
 	for p, start := range starts {
 		o.Excused[p] = receipts.Set{}.With(receipts.Span{To: start})
 	}
 	return o
 }
 
-// baselineKey is part of the stored format, which calls a baseline an outset.
-func (t Team) baselineKey(topic string) string { return catalog.StageKey(t.Stage(), "outset/"+topic) }
+func (t Team) baselineKey(topic string) string { return receipts.BaselineKey(t.Stage(), topic) }
 
 func (t Team) receiptsTopic() string { return worktopics.Receipts(t.Stage()) }
 
@@ -59,7 +54,7 @@ func (f *subscription) page(partition int32) receipts.Page {
 
 // settled returns the offsets that are done, quarantined, copied, no jobs or excused.
 func (f *subscription) settled(log *receipts.Log, partition int32) receipts.Set {
-	return log.Of(f.page(partition)).With(f.Excused[partition]...)
+	return f.Settled(log, f.topic.Name, partition)
 }
 
 // recordedSubscription returns nil if no worker has started on the topic. A topic that was created again

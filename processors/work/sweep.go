@@ -13,7 +13,7 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/reasons"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
+	"github.com/orderly/orderly/internal/stages/receipts"
 )
 
 // leaseTime is how long a process that has found something is the only one to act on it.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/stages/worktopics"
 	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/work/internal/share"
@@ -76,7 +77,7 @@ type Team struct {
 }
 
 // Stage names the workers in the quarantine, and starts the names of their own topics.
-func (t Team) Stage() string { return t.Pipeline() + ".work." + t.Group }
+func (t Team) Stage() string { return worktopics.Stage(t.Pipeline(), t.Group) }
 
 // Validate reports settings that cannot work, by flag.
 func (t Team) Validate() error {

@@ -112,6 +112,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	background.Go(func() { w.failOn(w.watchSource(w.running)) })
 	background.Go(func() { w.failOn(w.watchDatabase(w.running)) })
 	background.Go(func() { w.watchPace(w.running) })
+	reporter := &reporter{Worker: w}
+	background.Go(func() { reporter.run(w.writes) })
 	if w.migration != nil && w.migration.WorkTopic == w.Source {
 		background.Go(func() { w.publish(w.writes, Shared, w.Status) })
 	}
@@ -131,7 +133,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	if err := w.receipts.Flush(last); err != nil {
 		w.Logger.Warn("the last jobs have no receipts, and will run again", "error", err)
 	}
-	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+	asked := ctx.Err() != nil && errors.Is(err, context.Cause(ctx))
+	reporter.stopped(last, asked, err)
+	if asked {
 		// So that a backup of the idle database does not need the last jobs again.
 		_ = w.checkDatabaseOnce(last) // the next start reports it
 		return nil

@@ -8,6 +8,12 @@ import (
 	"github.com/orderly/orderly/internal/kafka"
 )
 
+// Stage names a share group's workers in a pipeline.
+func Stage(pipeline, group string) string { return pipeline + ".work." + group }
+
+// BoundaryKey names the setting with a stage's key fields and its sink.
+func BoundaryKey(stage string) string { return catalog.StageKey(stage, "boundary") }
+
 // Receipts names the topic in which a stage's workers record what they have finished.
 func Receipts(stage string) string { return stage + "-receipts" }
 

@@ -45,6 +45,7 @@ type Lane struct {
 	// committed are the offsets that Kafka has, by input.
 	committed []int64
 	holdup    holdup
+	cohorts   map[cohort]int64
 	due       dueTimers
 	shares    shares
 }
@@ -144,6 +145,7 @@ func (l *Lane) publish(t *Task) (size int) {
 			// In this order the count never shows zero to another key that is blocked.
 			l.countQueue(q.Kind, &q.Head, 1)
 			l.countQueue(q.Kind, &q.Was, -1)
+			l.moveCohort(q.Kind, &q.Was, &q.Head)
 			l.arm(q.Kind, q.Key, &q.Head, t.source.rearms && t.source.kind == timerTasks[q.Kind])
 		}
 	}

@@ -57,6 +57,7 @@ func NewSet(config Config, partitions []Partition) (*Set, error) {
 			timers:      scheduler.Timers{Wakes: config.Graph.Wake != nil, WakeAfter: config.Graph.WakeAfter},
 			committable: committer.NewCommittable(config.Backlog, p.Table, p.Next),
 			committed:   p.Next,
+			cohorts:     map[cohort]int64{},
 			inbox:       inbox{ends: slices.Clone(p.Next), stable: slices.Clone(p.Next)},
 		}
 		l.due.init()
@@ -92,6 +93,7 @@ func (l *Lane) loadQueues() error {
 	for kind := range formats.QueueKinds {
 		err := mirror.Queues(l.table, kind, func(key []byte, head formats.Queue) error {
 			l.countQueue(kind, &head, 1)
+			l.moveCohort(kind, new(formats.Queue), &head)
 			l.arm(kind, key, &head, false)
 			return nil
 		})

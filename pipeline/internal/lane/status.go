@@ -11,6 +11,8 @@ import (
 // Status is a lane at one moment. pipeline.LaneStatus describes the fields.
 type Status struct {
 	Lag, InFlight int64
+	// Position is the sum of the committed offsets.
+	Position int64
 	// Entries and Keys count the durable queues, by kind.
 	Entries, Keys [formats.QueueKinds]int64
 	// Oldest is the task that holds the watermark, or nil.
@@ -36,6 +38,7 @@ func (l *Lane) Status() Status {
 	}
 	for input, next := range l.committed {
 		if next >= 0 {
+			status.Position += next
 			status.Lag += max(l.inbox.stable[input], l.inbox.ends[input], next) - next
 		}
 	}

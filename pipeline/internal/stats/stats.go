@@ -17,6 +17,7 @@ import (
 // Counters are totals since the instance started. The zero value is ready, and is safe for concurrent use.
 type Counters struct {
 	delivering atomic.Int64 // nanoseconds
+	deliveries atomic.Int64
 
 	mu      sync.Mutex
 	named   map[string]int64
@@ -58,7 +59,13 @@ func (c *Counters) Totals() (named map[string]int64, records map[int32]int64) {
 }
 
 // Delivered adds the time of one call of a destination.
-func (c *Counters) Delivered(took time.Duration) { c.delivering.Add(int64(took)) }
+func (c *Counters) Delivered(took time.Duration) {
+	c.delivering.Add(int64(took))
+	c.deliveries.Add(1)
+}
+
+// Deliveries returns the number of those calls.
+func (c *Counters) Deliveries() int64 { return c.deliveries.Load() }
 
 // Delivering returns the total time of those calls.
 func (c *Counters) Delivering() time.Duration { return time.Duration(c.delivering.Load()) }

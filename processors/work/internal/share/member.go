@@ -22,8 +22,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/internal/wait"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
 )
 
 const (

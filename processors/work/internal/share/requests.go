@@ -12,7 +12,7 @@ import (
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
+	"github.com/orderly/orderly/internal/stages/receipts"
 )
 
 const (

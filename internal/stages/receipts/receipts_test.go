@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/orderly/orderly/internal/kafka"
-	"github.com/orderly/orderly/processors/work/internal/receipts"
+	"github.com/orderly/orderly/internal/stages/receipts"
 	"github.com/orderly/orderly/test/testenv"
 )
 

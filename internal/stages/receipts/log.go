@@ -43,6 +43,8 @@ type receipt struct {
 	Format int `json:"format"`
 	Page
 	Spans []Span `json:"spans"`
+	// Vitals is set on a record that has no page. A reader that does not know it finds no spans there.
+	Vitals *Vitals `json:"vitals,omitempty"`
 }
 
 // Log is the receipts on a topic with one partition. It can be used concurrently.
@@ -57,13 +59,14 @@ type Log struct {
 
 	mu            sync.Mutex
 	noted, stored map[Page]Set
+	vitals        map[string]Vitals // by worker
 	// stored has all that was written before next. start is the topic's oldest offset.
 	start, next int64
 }
 
 // New returns a log that has yet to be read.
 func New(cluster *kafka.Cluster, topic string) *Log {
-	return &Log{cluster: cluster, topic: topic, Due: make(chan struct{}, 1), noted: map[Page]Set{}, stored: map[Page]Set{}}
+	return &Log{cluster: cluster, topic: topic, Due: make(chan struct{}, 1), noted: map[Page]Set{}, stored: map[Page]Set{}, vitals: map[string]Vitals{}}
 }
 
 // Note adds to the next flush.
@@ -96,12 +99,21 @@ func (l *Log) Flush(ctx context.Context) error {
 
 // write sends the pages in the order of their topics, so a reader that has one has those before it.
 func (l *Log) write(ctx context.Context, pages map[Page]Set) error {
-	var records []*kgo.Record
+	var records []receipt
 	for _, page := range slices.SortedFunc(maps.Keys(pages), func(a, b Page) int { return strings.Compare(a.Topic, b.Topic) }) {
 		for spans := range slices.Chunk(pages[page], maxSpans) {
-			value, _ := json.Marshal(receipt{format, page, spans}) // plain fields
-			records = append(records, &kgo.Record{Topic: l.topic, Value: value})
+			records = append(records, receipt{Page: page, Spans: spans})
 		}
+	}
+	return l.produce(ctx, records)
+}
+
+func (l *Log) produce(ctx context.Context, receipts []receipt) error {
+	var records []*kgo.Record
+	for _, r := range receipts {
+		r.Format = format
+		value, _ := json.Marshal(r) // plain fields
+		records = append(records, &kgo.Record{Topic: l.topic, Value: value})
 	}
 	if err := l.cluster.Client.ProduceSync(ctx, records...).FirstErr(); err != nil {
 		return fmt.Errorf("write to %s: %w", l.topic, err)
@@ -134,7 +146,12 @@ func (l *Log) store(r *codecs.Record) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.stored[read.Page], l.next = l.stored[read.Page].With(read.Spans...), max(l.next, r.Offset+1)
+	l.next = max(l.next, r.Offset+1)
+	if v := read.Vitals; v == nil {
+		l.stored[read.Page] = l.stored[read.Page].With(read.Spans...)
+	} else if v.Sequence >= l.vitals[v.Worker].Sequence {
+		l.vitals[v.Worker] = *v
+	}
 	return nil
 }
 
@@ -157,11 +174,12 @@ func (l *Log) Shorten(ctx context.Context, obsolete func(Page) bool) error {
 	l.mu.Lock()
 	maps.DeleteFunc(l.stored, func(page Page, _ Set) bool { return obsolete(page) })
 	summary, start, next := maps.Clone(l.stored), l.start, l.next
+	vitals := l.keptVitals()
 	l.mu.Unlock()
-	if next-start <= int64(2*len(summary)+slack) {
+	if next-start <= int64(2*(len(summary)+len(vitals))+slack) {
 		return nil
 	}
-	if err := l.write(ctx, summary); err != nil {
+	if err := errors.Join(l.write(ctx, summary), l.produce(ctx, vitals)); err != nil {
 		return err
 	}
 	return Trim(ctx, l.cluster, l.topic, next)
