@@ -14,6 +14,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/internal/run"
 	"github.com/orderly/orderly/cmd/orderly/internal/seek"
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/repair"
+	"github.com/orderly/orderly/cmd/orderly/internal/status"
 	"github.com/orderly/orderly/cmd/orderly/internal/work"
 	"github.com/orderly/orderly/internal/cli"
 )
@@ -25,6 +26,7 @@ type command struct {
 	Inspect   inspect.Command `cmd:"" group:"Try" readonly:"" help:"Sample events, and suggest the selectors and version mode."`
 	Load      load.Command    `cmd:"" group:"Try" help:"Generate a skewed workload."`
 
+	Status   status.Command   `cmd:"" group:"Look" readonly:"" help:"Say whether the pipeline is well, and if not, why and what to do."`
 	Diagnose diagnose.Command `cmd:"" group:"Look" readonly:"" help:"Find out why a consumer group lags, and what to do."`
 	Get      query.Get        `cmd:"" group:"Look" readonly:"" help:"Explain one order."`
 	Orders   query.Orders     `cmd:"" group:"Look" readonly:"" help:"List orders, by tenant, prefix or status."`

@@ -215,18 +215,10 @@ func flags(s codecs.Schema) (args []string) {
 	return args
 }
 
-// shellWord quotes what a shell would act on, since the events' own field names end up in a pasted command.
-func shellWord(word string) string {
-	if strings.Trim(strings.ToLower(word), "abcdefghijklmnopqrstuvwxyz0123456789_-.,:@/+") == "" {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-}
-
 func (a *Answer) write(streams *cli.IO) error {
 	words := make([]string, len(a.Flags))
 	for i, flag := range a.Flags {
-		words[i] = shellWord(flag)
+		words[i] = cli.ShellWord(flag)
 	}
 	fmt.Fprintf(streams.Out, "Flags for `rekey` and `orderly run`:\n\n  %s\n\n", cli.Text(strings.Join(words, " ")))
 	for _, note := range a.Notes {

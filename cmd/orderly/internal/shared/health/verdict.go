@@ -2,7 +2,11 @@
 // metrics of `orderly serve` all show its one [Verdict].
 package health
 
-import "time"
+import (
+	"time"
+
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/sharegroup"
+)
 
 // State is how a pipeline, or a part of it, is.
 type State string
@@ -49,13 +53,14 @@ const (
 	Quota          Cause = "quota"
 	Quarantined    Cause = "quarantined"
 	Lagging        Cause = "lagging"
+	StandingBy     Cause = "standing_by"
 	Unchecked      Cause = "unchecked"
 )
 
 // Causes lists every cause, the most urgent first.
 var Causes = []Cause{
 	Unreachable, DataLost, Retention, SinkDown, StageDown, WorkersDown, WorkersFailing, Stalled, Throttled, SinkSlow,
-	Parked, Gap, Retrying, Quota, Quarantined, Lagging, Unchecked,
+	Parked, Gap, Retrying, Quota, Quarantined, Lagging, StandingBy, Unchecked,
 }
 
 // Finding is one trouble, or one thing that could not be checked.
@@ -92,12 +97,12 @@ type Part struct {
 	Group string `json:"group"`
 	Kind  Kind   `json:"kind"`
 	State State  `json:"state"`
-	// Activity is a word or two: "running", "standing by", or the cause of the part's first finding.
+	// Activity is a word or two: "running", or the cause of the part's first finding.
 	Activity string   `json:"activity"`
 	Inputs   []string `json:"inputs"`
 	// Destination is the topic or the sink of an applier or of workers.
 	Destination string `json:"destination,omitempty"`
-	// Instances counts the members of the group.
+	// Instances counts the members of a stage's group, or the workers that report.
 	Instances int `json:"instances"`
 	// Lag is nil if it could not be read.
 	Lag     *Lag    `json:"lag"`
@@ -112,7 +117,7 @@ type Lag struct {
 	Events int64 `json:"events"`
 	// Estimated is true if the backlog was too large to count, and Events is scaled up from the counted part.
 	Estimated bool `json:"estimated,omitempty"`
-	// Seconds is the age of the oldest of them, by its timestamp.
+	// Seconds is how long the oldest of them has waited.
 	Seconds float64 `json:"seconds"`
 }
 
@@ -127,19 +132,4 @@ type Waiting struct {
 }
 
 // Jobs is what a group of workers does. Its backlog and its oldest job are the part's Lag.
-type Jobs struct {
-	// ShareGroup is the workers' --group.
-	ShareGroup string `json:"share_group"`
-	// Locks counts the jobs that workers hold now.
-	Locks int64 `json:"locks"`
-	// Executions counts attempts, and the next three count what the broker confirmed. Each is a sum over the live
-	// workers, since their starts.
-	Executions   int64 `json:"executions"`
-	Acknowledged int64 `json:"acknowledged"`
-	Released     int64 `json:"released"`
-	Rejected     int64 `json:"rejected"`
-	// Attempts counts finished jobs by the attempts that they took: one, two, and so on. The last also has all above.
-	Attempts []int64 `json:"attempts"`
-	// Error is the last failure of a job, if a worker has had no success since.
-	Error string `json:"error,omitempty"`
-}
+type Jobs = sharegroup.Jobs
