@@ -38,7 +38,9 @@ func (a place) cursor() string {
 type page[T any] struct {
 	after place
 	limit int
-	rows  []placed[T]
+	// latest, unless zero, ends a scan by age: no wait that began after it is wanted.
+	latest int64
+	rows   []placed[T]
 	// full says that the first limit+1 rows are sorted, so that nothing after them can be wanted.
 	full bool
 }
@@ -64,9 +66,9 @@ func newPage[T any](after string, limit int, byAge bool) (*page[T], error) {
 	return p, nil
 }
 
-// beyond reports whether a place is past a page that is full.
+// beyond reports whether a place is past a page that is full, or past the end of the scan.
 func (p *page[T]) beyond(at place) bool {
-	return p.full && at.compare(p.rows[p.limit].place) > 0
+	return p.full && at.compare(p.rows[p.limit].place) > 0 || p.latest != 0 && at.since > p.latest
 }
 
 func (p *page[T]) wants(at place) bool { return at.compare(p.after) > 0 && !p.beyond(at) }

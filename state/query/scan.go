@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/orderkey"
@@ -20,6 +21,8 @@ type Filter struct {
 	After  string // go on after the order that has this cursor
 	// Limit is at most [MaxLimit]. Zero is [DefaultLimit].
 	Limit int
+	// Waited, with Stuck, leaves out the orders that have waited for less, as in ordinary reordering.
+	Waited time.Duration
 }
 
 // Validate reports a filter that cannot work.
@@ -35,8 +38,14 @@ func (f Filter) page() (*page[[]byte], error) {
 		return nil, fmt.Errorf("%w: the status is %q, and must be one of %v", ErrInvalid, f.Status, statuses)
 	case f.Stuck && f.Status != "" && !f.Status.stuck():
 		return nil, fmt.Errorf("%w: no stuck order has the status %s", ErrInvalid, f.Status)
+	case f.Waited < 0 || f.Waited > 0 && !f.Stuck:
+		return nil, fmt.Errorf("%w: waited must be positive, and is only for stuck orders", ErrInvalid)
 	}
-	return newPage[[]byte](f.After, f.Limit, f.Stuck)
+	found, err := newPage[[]byte](f.After, f.Limit, f.Stuck)
+	if err == nil && f.Waited > 0 {
+		found.latest = max(time.Now().Add(-f.Waited).UnixMilli(), 1)
+	}
+	return found, err
 }
 
 // onlyStuck reports whether every match has a wait, which makes the others' rows and the appliers' backlogs needless.
@@ -111,15 +120,8 @@ func (db *DB) Orders(ctx context.Context, f Filter) (Answer, error) {
 	if !f.onlyStuck() {
 		s = db.withBacklogs(ctx, s)
 	}
-	if err := s.collectWaits(ctx, f, found); err != nil {
+	if err := s.fill(ctx, f, found); err != nil {
 		return Answer{}, err
-	}
-	for _, index := range s.indexes(f) {
-		for _, p := range s.orders.Topic.All() {
-			if err := cmp.Or(ctx.Err(), s.collect(index, p, f, found)); err != nil {
-				return Answer{}, err
-			}
-		}
 	}
 	rows, next := found.result()
 	answer.Orders = slices.Grow(answer.Orders, len(rows))
@@ -140,6 +142,39 @@ func (db *DB) Orders(ctx context.Context, f Filter) (Answer, error) {
 	}
 	answer.Next = next
 	return answer, nil
+}
+
+// Count counts the orders that match a filter, whatever its page. It stops at [MaxLimit], and then reports more.
+func (db *DB) Count(ctx context.Context, f Filter) (count int, more bool, err error) {
+	f.After, f.Limit = "", MaxLimit
+	found, invalid := f.page()
+	s, err := db.orders()
+	if err = cmp.Or(invalid, err); err != nil || s.orders == nil {
+		return 0, false, err
+	}
+	if !f.onlyStuck() {
+		s = db.withBacklogs(ctx, s)
+	}
+	if err := s.fill(ctx, f, found); err != nil {
+		return 0, false, err
+	}
+	rows, next := found.result()
+	return len(rows), next != "", nil
+}
+
+// fill adds the matching orders to a page.
+func (s *snapshot) fill(ctx context.Context, f Filter, found *page[[]byte]) error {
+	if err := s.collectWaits(ctx, f, found); err != nil {
+		return err
+	}
+	for _, index := range s.indexes(f) {
+		for _, p := range s.orders.Topic.All() {
+			if err := cmp.Or(ctx.Err(), s.collect(index, p, f, found)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // stuckSince returns when an order's longest wait began, given the place of a queue of its own.

@@ -18,7 +18,7 @@ type Serve struct {
 
 // Help is shown by --help.
 func (*Serve) Help() string {
-	return `It only reads. Without --state-dir its copy of the tables is in the user's cache directory.
+	return `It only reads, unless you give --allow-repairs. Without --state-dir its copy of the tables is in the user's cache directory.
 
 Example: orderly serve --brokers localhost:9092`
 }

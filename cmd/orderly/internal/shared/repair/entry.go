@@ -105,7 +105,15 @@ func dial(ctx context.Context, address pipeline.Address) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &connection{Catalog: records, topics: map[string]*kafka.Topic{}, stages: map[string]*catalog.Stage{}}
+	d, err := connect(records)
+	if err != nil {
+		records.Cluster.Close()
+	}
+	return d, err
+}
+
+func connect(records *topology.Catalog) (d *connection, err error) {
+	d = &connection{Catalog: records, topics: map[string]*kafka.Topic{}, stages: map[string]*catalog.Stage{}}
 	d.source, err = records.Source()
 	if err == nil && d.source != nil {
 		d.parser, err = d.source.Schema.Parser()
@@ -114,7 +122,6 @@ func dial(ctx context.Context, address pipeline.Address) (*connection, error) {
 		d.decoder, err = records.Decoder()
 	}
 	if err != nil {
-		d.close()
 		return nil, err
 	}
 	return d, nil
