@@ -72,6 +72,16 @@ func guard(names []string, next http.Handler) http.Handler {
 	})
 }
 
+// sameOrigin refuses a change that a browser asks for on behalf of another site. The token is no cookie, so such a
+// request lacks it too, unless a proxy adds it.
+func sameOrigin(next http.Handler) http.Handler {
+	protection := http.NewCrossOriginProtection()
+	protection.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		refuse(w, http.StatusForbidden, "the request comes from another site; if a proxy is before this server, have it keep the Host header")
+	}))
+	return protection.Handler(next)
+}
+
 // authorize asks for the token, if there is one.
 func authorize(token string, next http.Handler) http.Handler {
 	if token == "" {

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/health"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/state/query"
 )
@@ -27,15 +28,21 @@ const apiHeader = "Orderly-Api"
 func (s *Server) routes(token string, names []string) http.Handler {
 	api := http.NewServeMux()
 	api.Handle("GET /api/order", endpoint(s.order, "id", "tenant"))
-	api.Handle("GET /api/orders", endpoint(s.orders, "tenant", "prefix", "status", "stuck", "after", "limit"))
+	api.Handle("GET /api/orders", endpoint(s.orders, "tenant", "prefix", "status", "stuck", "waited", "total", "after", "limit"))
+	api.Handle("GET /api/history", endpoint(s.history, "id", "tenant", "depth"))
+	api.Handle("GET /api/held", endpoint(s.held, "id", "tenant", "version"))
 	api.Handle("GET /api/table", endpoint(s.table, "group", "key", "tenant", "prefix", "from", "to", "after", "limit"))
 	api.Handle("GET /api/windows", endpoint(s.windows, "group", "topic", "key", "from", "to", "since", "until", "after", "limit"))
 	api.Handle("GET /api/status", endpoint(s.status))
-	api.Handle("GET /api/quarantine", endpoint(func(context.Context, url.Values) (Quarantine, error) { return s.quarantine.summary(), nil }))
+	api.Handle("GET /api/health", endpoint(func(context.Context, url.Values) (health.Verdict, error) { return s.health.Latest(), nil }))
+	api.Handle("GET /api/quarantine", endpoint(s.entries, "status", "stage", "reason", "tenant", "order", "after", "limit"))
+	api.Handle("GET /api/entry", endpoint(func(ctx context.Context, v url.Values) (Record, error) { return s.quarantine.record(ctx, v.Get("id")) }, "id"))
 
 	page, _ := fs.Sub(files, "page") // the name is valid
 	all := http.NewServeMux()
 	all.Handle("GET /api/", authorize(token, api))
+	all.Handle("POST /api/repair", sameOrigin(authorize(token, http.HandlerFunc(s.serveRepair))))
+	all.Handle("GET /metrics", authorize(token, s.health.Metrics()))
 	all.Handle("GET /", http.FileServerFS(page))
 	all.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if _, err := s.db.Freshness(); err != nil {
@@ -58,17 +65,31 @@ func endpoint[T any](answer func(context.Context, url.Values) (T, error), parame
 			refuse(w, http.StatusBadRequest, err.Error())
 			return
 		}
-		switch result, err := answer(r.Context(), values); {
-		case err == nil:
-			reply(w, http.StatusOK, result)
-		case errors.Is(err, query.ErrInvalid):
-			refuse(w, http.StatusBadRequest, err.Error())
-		case errors.Is(err, query.ErrNotReady):
-			refuse(w, http.StatusServiceUnavailable, err.Error())
-		default:
-			refuse(w, http.StatusInternalServerError, err.Error())
-		}
+		result, err := answer(r.Context(), values)
+		respond(w, result, err)
 	})
+}
+
+var (
+	errNotFound = errors.New("not found")
+	errRepair   = errors.New("the repair failed")
+)
+
+func respond[T any](w http.ResponseWriter, result T, err error) {
+	switch {
+	case err == nil:
+		reply(w, http.StatusOK, result)
+	case errors.Is(err, query.ErrInvalid):
+		refuse(w, http.StatusBadRequest, err.Error())
+	case errors.Is(err, errNotFound):
+		refuse(w, http.StatusNotFound, err.Error())
+	case errors.Is(err, errRepair):
+		refuse(w, http.StatusUnprocessableEntity, err.Error())
+	case errors.Is(err, query.ErrNotReady):
+		refuse(w, http.StatusServiceUnavailable, err.Error())
+	default:
+		refuse(w, http.StatusInternalServerError, err.Error())
+	}
 }
 
 type refusal struct {
@@ -92,22 +113,19 @@ func limitOf(v url.Values) (int, error) {
 	return limit, nil
 }
 
-func (s *Server) order(ctx context.Context, v url.Values) (query.Answer, error) {
-	return s.db.Get(ctx, query.Lookup{Order: v.Get("id"), Tenant: v.Get("tenant")})
-}
-
-func (s *Server) orders(ctx context.Context, v url.Values) (query.Answer, error) {
+func (s *Server) entries(ctx context.Context, v url.Values) (Quarantine, error) {
 	limit, err := limitOf(v)
-	if err != nil {
-		return query.Answer{}, err
+	if err != nil || limit < 0 || limit > maxEntries {
+		return Quarantine{}, fmt.Errorf("%w: limit must be from 1 to %d", query.ErrInvalid, maxEntries)
 	}
-	stuck, err := strconv.ParseBool(cmp.Or(v.Get("stuck"), strconv.FormatBool(v.Has("stuck"))))
-	if err != nil {
-		return query.Answer{}, fmt.Errorf("%w: stuck must be true or false", query.ErrInvalid)
+	f := entryFilter{
+		status: cmp.Or(v.Get("status"), "open"), stage: v.Get("stage"), reason: v.Get("reason"), tenant: v.Get("tenant"), order: v.Get("order"),
+		after: v.Get("after"), limit: cmp.Or(limit, query.DefaultLimit),
 	}
-	return s.db.Orders(ctx, query.Filter{
-		Tenant: v.Get("tenant"), Prefix: v.Get("prefix"), Status: query.Status(v.Get("status")), Stuck: stuck, After: v.Get("after"), Limit: limit,
-	})
+	if f.status == "all" {
+		f.status = ""
+	}
+	return s.quarantine.list(ctx, f)
 }
 
 func (s *Server) table(ctx context.Context, v url.Values) (query.Rows, error) {
@@ -145,6 +163,7 @@ func timeOf(v url.Values, name string) (time.Time, error) {
 
 func (s *Server) status(context.Context, url.Values) (Status, error) {
 	status := s.monitor.status()
+	status.Now, status.Repairs = time.Now().UTC(), s.repairs
 	if freshness, err := s.db.Freshness(); err == nil {
 		status.Freshness, status.Problem = &freshness, cmp.Or(status.Problem, freshness.Problem)
 	} else {

@@ -47,10 +47,14 @@ func (c *Client) Get(ctx context.Context, l query.Lookup) (query.Answer, error) 
 
 // Orders is [query.DB.Orders] on the server.
 func (c *Client) Orders(ctx context.Context, f query.Filter) (query.Answer, error) {
-	return ask[query.Answer](ctx, c, "orders", url.Values{
+	parameters := url.Values{
 		"tenant": {f.Tenant}, "prefix": {f.Prefix}, "status": {string(f.Status)}, "stuck": {strconv.FormatBool(f.Stuck)},
 		"after": {f.After}, "limit": {strconv.Itoa(f.Limit)},
-	})
+	}
+	if f.Waited != 0 {
+		parameters.Set("waited", f.Waited.String())
+	}
+	return ask[query.Answer](ctx, c, "orders", parameters)
 }
 
 // Rows is [query.Table.Rows] on the server.

@@ -1,13 +1,14 @@
 package serve
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/diagnose"
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/health"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/topology"
@@ -18,16 +19,24 @@ const (
 	pollEvery = time.Second
 	// pollTimeout is how long an absent cluster goes unreported.
 	pollTimeout = 5 * time.Second
-	// ratePolls is how many polls a rate is averaged over, and historyPolls how many the lag is kept for.
-	ratePolls, historyPolls = 5, 900
+	// ratePolls is how many polls a rate is averaged over.
+	ratePolls = 5
+	// lagKept is how far the lag's history goes back.
+	lagKept = 15 * time.Minute
+	// hotRecords is the fewest records that can make a partition or a tenant hot. Fewer may be chance.
+	hotRecords = 50
 )
 
-// Status is what the status page shows. It counts offsets, and so transaction markers too.
+// Status is the figures behind the page's charts. Rates and totals count offsets, and so transaction markers too.
 type Status struct {
 	Name string `json:"name"`
 	// At is the time of the last poll that worked, and Problem says why a later one has not.
 	At      time.Time `json:"at,omitzero"`
 	Problem string    `json:"problem,omitempty"`
+	// Now is the server's clock, by which the page tells ages.
+	Now time.Time `json:"now"`
+	// Repairs is true with --allow-repairs.
+	Repairs bool `json:"repairs"`
 	// Freshness is that of the tables, once they are loaded.
 	Freshness *query.Freshness `json:"freshness,omitempty"`
 	// Before is the source, and After is the topic that the rekey writes.
@@ -43,25 +52,29 @@ type Load struct {
 	Topic  string    `json:"topic"`
 	Rates  []float64 `json:"rates"`
 	Totals []int64   `json:"totals"`
+	// Hot lists the partitions that are hot by their rates, and HotInAll by their totals.
+	Hot      []int `json:"hot"`
+	HotInAll []int `json:"hot_in_all"`
 }
 
-// Stage is how one group keeps up with its inputs.
+// Stage is a part of the health verdict, with the rate at which it commits.
 type Stage struct {
-	Group string `json:"group"`
-	// Kind is rekey, sequence, apply or processor.
-	Kind   string   `json:"kind"`
-	Inputs []string `json:"inputs"`
-	// Destination is an applier's topic or sink.
-	Destination string  `json:"destination,omitempty"`
-	Instances   int     `json:"instances"`
-	Rate        float64 `json:"rate"`
-	Lag         int64   `json:"lag"`
+	Group       string      `json:"group"`
+	Kind        health.Kind `json:"kind"`
+	Inputs      []string    `json:"inputs"`
+	Destination string      `json:"destination,omitempty"`
+	Instances   int         `json:"instances"`
+	// Rate is nil for workers, who commit no offsets.
+	Rate *float64 `json:"rate"`
+	// Lag is in events, and nil if it could not be read.
+	Lag *int64 `json:"lag"`
 }
 
-// LagPoint is each group's lag at one time.
+// LagPoint is each group's lag at one time, in events and in seconds.
 type LagPoint struct {
-	At  time.Time        `json:"at"`
-	Lag map[string]int64 `json:"lag"`
+	At      time.Time          `json:"at"`
+	Lag     map[string]int64   `json:"lag"`
+	Seconds map[string]float64 `json:"seconds"`
 }
 
 // reading is the offsets of one poll.
@@ -71,9 +84,10 @@ type reading struct {
 	committed map[string]kafka.Offsets // by group
 }
 
-// monitor turns a pipeline's offsets into rates and lag.
+// monitor turns a pipeline's offsets into rates, and keeps the lag of past verdicts.
 type monitor struct {
 	watch    topology.Watch
+	verdict  func() health.Verdict
 	readings []reading
 	sampler  sampler
 
@@ -110,95 +124,139 @@ func (m *monitor) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stages, now, err := readStages(ctx, records)
+	now, err := readOffsets(ctx, records)
 	if err != nil {
 		return err
 	}
 	m.readings = append(m.readings[max(len(m.readings)-ratePolls, 0):], now)
-	then := m.readings[0]
-	rate := func(from, to map[int32]int64, p int32) float64 {
-		if was, ok := from[p]; ok && to[p] > was {
-			return float64(to[p]-was) / now.at.Sub(then.at).Seconds()
-		}
-		return 0
-	}
-	point := LagPoint{now.at.UTC(), map[string]int64{}}
-	for i := range stages {
-		stage := &stages[i]
-		for _, topic := range stage.Inputs {
-			committed := now.committed[stage.Group][topic]
-			stage.Lag += kafka.Unread(now.ends[topic], committed)
-			for p := range committed {
-				stage.Rate += rate(then.committed[stage.Group][topic], committed, p)
-			}
-		}
-		point.Lag[stage.Group] = stage.Lag
-	}
-	// The partitions of a source's several topics follow each other.
-	load := func(topics string) *Load {
-		l := &Load{Topic: topics}
-		for _, topic := range topology.SplitTopics(topics) {
-			for p := range int32(len(now.ends[topic])) {
-				l.Rates, l.Totals = append(l.Rates, rate(then.ends[topic], now.ends[topic], p)), append(l.Totals, now.ends[topic][p])
-			}
-		}
-		if l.Totals == nil {
-			return nil
-		}
-		return l
-	}
+	recent, verdict := window{m.readings[0], now}, m.verdict()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	history := m.latest.History
 	m.source, m.latest = source, Status{
-		Name: records.Name, At: point.At, Stages: stages, Tenants: m.latest.Tenants,
-		After: load(topology.ByOrderTopic(records.Name)), History: append(history[max(len(history)-historyPolls+1, 0):], point),
+		Name: records.Name, At: now.at.UTC(), Stages: recent.stages(verdict.Parts), Tenants: m.latest.Tenants,
+		After: recent.load(topology.ByOrderTopic(records.Name)), History: appendLag(m.latest.History, verdict),
 	}
 	if source != nil {
-		m.latest.Before = load(source.Topic)
+		m.latest.Before = recent.load(source.Topic)
 	}
 	return nil
 }
 
-// readStages returns the stages in the order of the stream, without rates and lag, and their offsets.
-func readStages(ctx context.Context, records *topology.Catalog) (stages []Stage, now reading, err error) {
-	recorded, errStages := records.Stages()
-	appliers, errAppliers := records.Appliers()
-	source, errSource := records.Source()
-	if err := cmp.Or(errStages, errAppliers, errSource); err != nil || len(recorded) == 0 {
-		return nil, now, err
+// readOffsets reads where the stages' inputs end, and how far each stage is.
+func readOffsets(ctx context.Context, records *topology.Catalog) (now reading, err error) {
+	stages, err := records.Stages()
+	if err != nil {
+		return now, err
 	}
 	now.committed = map[string]kafka.Offsets{}
-	kinds := map[string]Stage{topology.RekeyGroup(records.Name): {Kind: "rekey"}, topology.SequenceGroup(records.Name): {Kind: "sequence"}}
-	if source != nil && source.Output != nil {
-		kinds[topology.SequenceGroup(records.Name)] = Stage{Kind: "sequence", Destination: source.Output.Topic}
-	}
-	for _, a := range appliers {
-		kinds[topology.ApplyGroup(records.Name, a.ID)] = Stage{Kind: "apply", Destination: cmp.Or(a.Sink, a.Topic)}
-	}
 	topics := map[string]bool{}
-	for _, r := range recorded {
-		stage, inputs := kinds[r.Group], map[string][]int32{}
-		for name, topic := range r.Topics {
-			if topic.Read && name != catalog.RepairTopic(r.Group) {
+	for _, stage := range stages {
+		inputs := map[string][]int32{}
+		for name, topic := range stage.Topics {
+			if topic.Read && name != catalog.RepairTopic(stage.Group) {
 				inputs[name], topics[name] = (&kafka.Topic{Partitions: topic.Partitions}).All(), true
 			}
 		}
-		stage.Group, stage.Kind, stage.Inputs = r.Group, cmp.Or(stage.Kind, "processor"), slices.Sorted(maps.Keys(inputs))
-		if now.committed[r.Group], err = records.Cluster.Committed(ctx, r.Group, inputs, false); err != nil {
-			return nil, now, err
+		if len(inputs) == 0 {
+			continue
 		}
-		stages = append(stages, stage)
+		if now.committed[stage.Group], err = records.Cluster.Committed(ctx, stage.Group, inputs, false); err != nil {
+			return now, err
+		}
 	}
-	if now.ends, err = records.Cluster.Ends(ctx, slices.Collect(maps.Keys(topics))...); err != nil {
-		return nil, now, err
+	if len(topics) > 0 {
+		now.ends, err = records.Cluster.Ends(ctx, slices.Collect(maps.Keys(topics))...)
 	}
 	now.at = time.Now()
-	groups, err := records.Cluster.Admin.DescribeGroups(ctx, slices.Collect(maps.Keys(now.committed))...)
-	for i := range stages {
-		stages[i].Instances = len(groups[stages[i].Group].Members)
+	return now, err
+}
+
+// appendLag adds a verdict's lag, once. A verdict from before the pipeline's start has none.
+func appendLag(history []LagPoint, verdict health.Verdict) []LagPoint {
+	point := LagPoint{verdict.At.UTC(), map[string]int64{}, map[string]float64{}}
+	for _, part := range verdict.Parts {
+		if part.Lag != nil {
+			point.Lag[part.Group], point.Seconds[part.Group] = part.Lag.Events, part.Lag.Seconds
+		}
 	}
-	rank := []string{"rekey", "sequence", "apply", "processor"}
-	slices.SortStableFunc(stages, func(a, b Stage) int { return slices.Index(rank, a.Kind) - slices.Index(rank, b.Kind) })
-	return stages, now, err
+	if len(point.Lag) == 0 || len(history) > 0 && !point.At.After(history[len(history)-1].At) {
+		return history
+	}
+	for len(history) > 0 && point.At.Sub(history[0].At) > lagKept {
+		history = history[1:]
+	}
+	return append(history, point)
+}
+
+// window is the readings at the two ends of the time that rates are averaged over.
+type window struct{ then, now reading }
+
+func grown(from, to map[int32]int64, p int32) int64 {
+	if was, ok := from[p]; ok {
+		return max(to[p]-was, 0)
+	}
+	return 0
+}
+
+func (w window) perSecond(offsets int64) float64 {
+	if offsets == 0 {
+		return 0
+	}
+	return float64(offsets) / w.now.at.Sub(w.then.at).Seconds()
+}
+
+func (w window) stages(parts []health.Part) []Stage {
+	stages := make([]Stage, len(parts))
+	for i, part := range parts {
+		stages[i] = Stage{Group: part.Group, Kind: part.Kind, Inputs: part.Inputs, Destination: part.Destination, Instances: part.Instances}
+		if part.Lag != nil {
+			stages[i].Lag = &part.Lag.Events
+		}
+		var offsets int64
+		for topic, committed := range w.now.committed[part.Group] {
+			for p := range committed {
+				offsets += grown(w.then.committed[part.Group][topic], committed, p)
+			}
+		}
+		if part.Kind != health.Workers {
+			stages[i].Rate = new(w.perSecond(offsets))
+		}
+	}
+	return stages
+}
+
+// load has the partitions of a source's several topics follow each other.
+func (w window) load(topics string) *Load {
+	l := &Load{Topic: topics}
+	var recent []int64
+	for _, topic := range topology.SplitTopics(topics) {
+		for p := range int32(len(w.now.ends[topic])) {
+			n := grown(w.then.ends[topic], w.now.ends[topic], p)
+			recent, l.Rates, l.Totals = append(recent, n), append(l.Rates, w.perSecond(n)), append(l.Totals, w.now.ends[topic][p])
+		}
+	}
+	if l.Totals == nil {
+		return nil
+	}
+	l.Hot, l.HotInAll = hotPartitions(recent), hotPartitions(l.Totals)
+	return l
+}
+
+func hotPartitions(records []int64) []int {
+	var total int64
+	for _, n := range records {
+		total += n
+	}
+	hot := []int{}
+	for p, n := range records {
+		if n > 0 && isHot(float64(n)/float64(total), total, len(records)) {
+			hot = append(hot, p)
+		}
+	}
+	return hot
+}
+
+// isHot is the rule of `orderly diagnose`, for a share of enough records.
+func isHot(share float64, records int64, partitions int) bool {
+	return share*float64(records) >= hotRecords && diagnose.Hot(share, partitions)
 }

@@ -1,4 +1,4 @@
-// Package serve is a pipeline's read-only JSON API and its status page.
+// Package serve is a pipeline's JSON API and its status page.
 package serve
 
 import (
@@ -13,9 +13,13 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/health"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/internal/wait"
+	"github.com/orderly/orderly/pipeline"
 	"github.com/orderly/orderly/state/query"
 )
 
@@ -28,13 +32,16 @@ type Config struct {
 	Listen     string       `default:"127.0.0.1:8470" placeholder:"HOST:PORT" help:"Address to serve on (default: 127.0.0.1:8470). Any but loopback needs a token."`
 	AllowHosts []string     `placeholder:"NAME" help:"Host names that clients reach the server by, besides localhost and IP addresses."`
 	Tables     []string     `placeholder:"GROUP" help:"Serve only these groups' tables. The default is those of all your own processors."`
+	// AllowRepairs is the only way in which a server writes to Kafka.
+	AllowRepairs bool `help:"Let the page resume, skip, replay and discard. It needs a token."`
 	Token
+	Limits health.Limits `embed:""`
 }
 
 // Validate refuses an address that would show order data to anyone who can reach it.
 func (c Config) Validate() error {
 	_, _, err := c.access()
-	return err
+	return cmp.Or(err, c.Limits.Validate())
 }
 
 func (c Config) access() (token, host string, err error) {
@@ -44,12 +51,21 @@ func (c Config) access() (token, host string, err error) {
 	token, err = c.read()
 	if err == nil && token == "" && !isLoopback(host) {
 		err = fmt.Errorf("--listen %s is not a loopback address, so order data needs a token: give --token-file or %s", c.Listen, TokenVariable)
+	} else if err == nil && token == "" && c.AllowRepairs {
+		err = fmt.Errorf("--allow-repairs needs a token, even on loopback: give --token-file or %s", TokenVariable)
 	}
 	return token, host, err
 }
 
 // Server answers from its own copy of a pipeline's tables.
 type Server struct {
+	address pipeline.Address
+	repairs bool
+	log     *slog.Logger
+	// searches limits the histories that are read from Kafka at once.
+	searches *semaphore.Weighted
+
+	health     *health.Monitor
 	db         *query.DB
 	cluster    *kafka.Cluster
 	monitor    *monitor
@@ -64,7 +80,7 @@ func Open(ctx context.Context, c Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := new(Server)
+	s := &Server{address: c.Copy.Address, repairs: c.AllowRepairs, log: cmp.Or(c.Copy.Logger, slog.Default()), searches: semaphore.NewWeighted(maxSearches)}
 	c.Copy.Tables = slices.Concat(c.Copy.Tables, c.Tables)
 	c.Copy.AllTables = c.Copy.AllTables || len(c.Copy.Tables) == 0
 	if s.db, err = query.Connect(ctx, c.Copy); err != nil {
@@ -78,12 +94,13 @@ func Open(ctx context.Context, c Config) (*Server, error) {
 		return nil, errors.Join(fmt.Errorf("--listen: %w", err), s.db.Close())
 	}
 	name := c.Copy.Pipeline()
-	s.monitor = &monitor{watch: topology.Watch{Cluster: s.cluster, Name: name}, latest: Status{Name: name}}
+	s.health = health.NewMonitor(s.cluster, c.Copy.Address, c.Limits)
+	s.monitor = &monitor{verdict: s.health.Latest, watch: topology.Watch{Cluster: s.cluster, Name: name}, latest: Status{Name: name, Stages: []Stage{}, History: []LagPoint{}}}
 	s.quarantine = newQuarantine(topology.Watch{Cluster: s.cluster, Name: name})
 	s.http = &http.Server{
 		Handler: s.routes(token, append([]string{host}, c.AllowHosts...)), ReadHeaderTimeout: 10 * time.Second,
 		WriteTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 128 << 10,
-		ErrorLog: slog.NewLogLogger(cmp.Or(c.Copy.Logger, slog.Default()).Handler(), slog.LevelWarn),
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
 	return s, nil
 }
@@ -96,6 +113,7 @@ func (s *Server) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	s.http.BaseContext = func(net.Listener) context.Context { return ctx }
 	var running sync.WaitGroup
+	running.Go(func() { s.health.Run(ctx) })
 	running.Go(func() { s.db.Follow(ctx) })
 	running.Go(func() { every(ctx, pollEvery, s.monitor.poll) })
 	running.Go(func() { every(ctx, pollEvery, s.monitor.sampleTenants) })

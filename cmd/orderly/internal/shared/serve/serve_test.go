@@ -123,12 +123,13 @@ func TestGuards(t *testing.T) {
 			t.Errorf("%s %s%s gives %d %s; want %d", method, host, path, status, body, want)
 		}
 	}
-	for _, path := range []string{"order?id=o", "orders", "table?group=g", "status", "quarantine"} {
+	for _, path := range []string{"order?id=o", "orders", "table?group=g", "status", "health", "quarantine", "entry?id=e", "history?id=o", "held?id=o"} {
 		expect(http.StatusUnauthorized, http.MethodGet, "/api/"+path, "", "")
 		expect(http.StatusUnauthorized, http.MethodGet, "/api/"+path, "", secret+"0")
 		expect(http.StatusMisdirectedRequest, http.MethodGet, "/api/"+path, "other.example:8470", secret)
 		expect(http.StatusMethodNotAllowed, http.MethodPost, "/api/"+path, "", secret)
 	}
+	expect(http.StatusUnauthorized, http.MethodGet, "/metrics", "", "")
 	expect(http.StatusOK, http.MethodGet, "/", "localhost", "")
 	expect(http.StatusOK, http.MethodGet, "/api/status", "Orderly.example:443", secret)
 	expect(http.StatusServiceUnavailable, http.MethodGet, "/readyz", "", "")
@@ -136,7 +137,10 @@ func TestGuards(t *testing.T) {
 		_, err := s.db.Freshness()
 		return errors.Is(err, catalog.ErrNoPipeline)
 	})
-	for _, path := range []string{"order", "orders?tenent=a", "orders?limit=x", "orders?stuck=x", "orders?tenant=%zz", "table?group=g"} {
+	for _, path := range []string{
+		"order", "orders?tenent=a", "orders?limit=x", "orders?stuck=x", "orders?tenant=%zz", "table?group=g",
+		"orders?waited=5s", "orders?stuck&waited=x", "history?id=o&depth=x", "quarantine?status=x", "quarantine?after=x", "quarantine?limit=1001",
+	} {
 		expect(http.StatusBadRequest, http.MethodGet, "/api/"+path, "", secret)
 	}
 	client, err := NewClient(s.URL(), token, false)
@@ -154,14 +158,15 @@ func TestFollowsAPipelineFromBeforeItsStartPastAReset(t *testing.T) {
 	}
 	rekey := p.Start(p.Rekey()).Drain()
 	status := await(t, s, "/api/status", func(s Status) bool { return len(s.Stages) == 2 && s.Tenants.Sampled > 0 })
-	if got := fmt.Sprint(status.Before.Totals, status.Tenants.Top); got != "[8 2] [{hot 0.8} {cold 0.2}]" {
+	if got := fmt.Sprint(status.Before.Totals, status.Tenants.Top); got != "[8 2] [{hot 0.8 false} {cold 0.2 false}]" {
 		t.Errorf("load and tenants are %s", got)
 	}
 	applier := p.Start(p.Apply())
 	await(t, s, "/api/order?id=3", applied("1"))
 
 	p.ProduceTo(0, p.Raw("hot", "{"), p.Raw("hot", "{"))
-	await(t, s, "/api/status", func(s Status) bool { return len(s.Stages) == 3 && s.Stages[0].Rate > 0 && s.Stages[2].Instances == 1 })
+	await(t, s, "/api/status", func(s Status) bool { return s.Stages[0].Rate != nil && *s.Stages[0].Rate > 0 })
+	await(t, s, "/api/status", func(s Status) bool { return len(s.Stages) == 3 && s.Stages[2].Instances == 1 })
 	await(t, s, "/api/quarantine", func(q Quarantine) bool { return q.Open == 2 && q.Latest[0].Preview == "{" })
 	entry := p.Quarantine()[0]
 	repair := formats.Repair{Action: formats.Discard, ID: entry.ID, Row: entry.Row, Record: entry.Record}
@@ -171,7 +176,9 @@ func TestFollowsAPipelineFromBeforeItsStartPastAReset(t *testing.T) {
 	rekey.Stop()
 	applier.Stop()
 	p.ProduceTo(0, p.Event("hot", "3", 2))
-	await(t, s, "/api/status", func(s Status) bool { return s.Stages[0].Lag == 1 && s.Stages[0].Instances == 0 })
+	await(t, s, "/api/status", func(s Status) bool {
+		return len(s.Stages) > 0 && s.Stages[0].Lag != nil && *s.Stages[0].Lag == 1 && s.Stages[0].Instances == 0
+	})
 	if r := stagetest.Command[reset.Command](t, "", p.Flags("--yes")...); r.Status != 0 {
 		t.Fatalf("reset: %+v", r)
 	}

@@ -35,6 +35,8 @@ type Tenants struct {
 type Tenant struct {
 	Tenant query.Text `json:"tenant_id"`
 	Share  float64    `json:"share"`
+	// Hot is true if that share would make a partition hot.
+	Hot bool `json:"hot,omitempty"`
 }
 
 // sampler remembers where the source ended at the last sample.
@@ -118,7 +120,8 @@ func (s *sampler) sample(ctx context.Context, cluster *kafka.Cluster, source *to
 		}
 	}
 	for _, key := range counter.Top(topTenants) {
-		tenants.Top = append(tenants.Top, Tenant{query.Text(key.Key), float64(key.Weight) / float64(total*precision)})
+		share := float64(key.Weight) / float64(total*precision)
+		tenants.Top = append(tenants.Top, Tenant{query.Text(key.Key), share, isHot(share, int64(tenants.Sampled), len(ends))})
 	}
 	return tenants, nil
 }

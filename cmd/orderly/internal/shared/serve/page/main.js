@@ -1,72 +1,54 @@
+import { ask, poll, signedOut } from "./api.js";
 import { drawLag, drawLoad, drawTenants } from "./charts.js";
-import { byId, empty, show, text } from "./dom.js";
-import { drawAnswer, drawQuarantine, drawStuck } from "./orders.js";
-import { drawTopology } from "./topology.js";
+import { startDetails } from "./details.js";
+import { clock, server, show } from "./dom.js";
+import { drawParts, drawSilence, drawVerdict } from "./health.js";
+import { startLists } from "./lists.js";
 
-async function ask(path) {
-  const token = sessionStorage.getItem("token");
-  const response = await fetch(`api/${path}`, { headers: token ? { Authorization: `Bearer ${token}` } : {} });
-  byId("login").hidden = response.status !== 401;
-  const body = await response.json();
-  if (response.status === 401) throw new Error(token ? "The token is wrong." : "Enter the token to see this pipeline.");
-  if (!response.ok) throw new Error(body.error);
-  return body;
+// patience is how many seconds the page goes without an answer before it says so.
+const patience = 4;
+// oldTables is the age in seconds at which the server's copy of the tables is not current.
+const oldTables = 15;
+
+let heard;
+
+function setCurrent(current) {
+  document.body.classList.toggle("stale", !current);
+  show("live", current ? `updated ${clock(heard)}` : "not current");
 }
 
-function report(problem) {
-  byId("problem").hidden = !problem;
-  show("problem", text(problem ?? ""));
-  byId("live").className = `pill ${problem ? "parked" : "ok"}`;
-  show("live", problem ? "not current" : "live");
+function silent(why) {
+  setCurrent(false);
+  drawSilence(why, heard);
 }
 
-async function status() {
+async function overview(signal) {
+  if (Date.now() - heard > patience * 1000 && !document.body.classList.contains("stale")) silent("The page was in the background.");
   try {
-    const status = await ask("status");
-    document.title = `${status.name} · Orderly`;
+    const [status, verdict] = await Promise.all(["status", "health"].map((path) => ask(path, { signal, seconds: patience })));
+    heard = Date.now();
+    Object.assign(server, { name: status.name, repairs: status.repairs, ahead: Date.parse(status.now) - heard });
+    const old = status.freshness?.age_seconds > oldTables;
+    const problem = status.problem ?? (old && `The server's copy of the tables is ${Math.round(status.freshness.age_seconds)} s old.`);
     show("name", status.name);
-    for (const draw of [drawTopology, drawLoad, drawLag, drawTenants]) draw(status);
-    report(status.problem);
+    setCurrent(!problem);
+    drawVerdict(verdict, problem);
+    drawParts(verdict, status);
+    for (const draw of [drawLoad, drawLag, drawTenants]) draw(status);
   } catch (error) {
-    report(error.message);
+    if (!signal.aborted && !signedOut()) silent(error.message);
   }
 }
 
-async function panel(id, path, draw) {
-  try {
-    draw(await ask(path));
-  } catch (error) {
-    byId(id).hidden = false;
-    show(id, empty(text(error.message)));
-  }
-}
+// The rest needs the pipeline's name, and whether repairs are allowed.
+let started = false;
+poll(async (signal) => {
+  await overview(signal);
+  if (started || !heard) return;
+  started = true;
+  startDetails();
+  startLists();
+}, 1000);
 
-// The fragment is the lookup's query as it is, so that a link keeps an id's bytes.
-async function lookup() {
-  const asked = location.hash;
-  if (asked) await panel("answer", `order?${asked.slice(1)}`, (answer) => asked === location.hash && drawAnswer(answer));
-  else byId("answer").hidden = true;
-}
-
-const stuck = () => panel("stuck", "orders?stuck&limit=25", drawStuck);
-const quarantine = () => panel("quarantine", "quarantine", drawQuarantine);
-
-async function poll(task, pause) {
-  if (!document.hidden) await task();
-  setTimeout(poll, pause, task, pause);
-}
-
-byId("lookup").addEventListener("submit", (event) => {
-  event.preventDefault();
-  const { order, tenant } = event.target.elements;
-  location.hash = new URLSearchParams({ id: order.value, tenant: tenant.value });
-});
-byId("login").addEventListener("submit", (event) => {
-  event.preventDefault();
-  sessionStorage.setItem("token", event.target.elements.token.value.trim());
-  location.reload();
-});
-addEventListener("hashchange", () => lookup().then(() => scrollTo(0, 0)));
-
-poll(status, 1000);
-for (const task of [lookup, stuck, quarantine]) poll(task, 3000);
+// Until then the form must not reload the page.
+addEventListener("submit", (event) => event.preventDefault());
