@@ -34,6 +34,17 @@ const JoinedSaving = 3*formats.HeaderOverhead + len(HeaderTenant+HeaderVersion+H
 // HeaderHandover is what a producer puts on each event of an order that has changed routes.
 const HeaderHandover = "orderly.handover"
 
+// HeaderRedelivery is the last header of an event that `orderly replay` delivers again. It has the replay's id.
+const HeaderRedelivery = "orderly.redelivery"
+
+// Redelivery returns the id of the replay that delivers a record of Orderly's again, or nil.
+func Redelivery(r *Record) []byte {
+	if last := len(r.Headers) - 1; last >= 0 && r.Headers[last].Key == HeaderRedelivery {
+		return r.Headers[last].Value
+	}
+	return nil
+}
+
 var yes = []byte("true")
 
 // AppendHeaders appends the source's headers and then Orderly's.

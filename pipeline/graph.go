@@ -97,9 +97,9 @@ func (s *shape) addInput(in *Stream) error {
 		return errors.New("it has no handler")
 	case in.Stateless && (s.graph.GroupTable() != nil || len(s.graph.JointTables()) > 0):
 		return errors.New("it is Stateless, but the graph has a table or a join")
-	case in.Deliver != nil || in.Wake != nil || in.Command != nil || in.Sweep.Handle != nil || in.Scope != nil || in.Gate != nil || in.Timer != nil:
+	case in.Deliver != nil || in.Wake != nil || in.Command != nil || in.Sweep.Handle != nil || in.Scope != nil || in.Gate != nil || in.Timer != nil || in.Feed != nil:
 		if s.main != nil {
-			return errors.New("only one input may set Scope, Gate, Deliver, Wake, Command, Sweep and Timer")
+			return errors.New("only one input may set Scope, Gate, Deliver, Feed, Wake, Command, Sweep and Timer")
 		}
 		s.main = in
 	}
@@ -114,7 +114,7 @@ func (s *shape) needsTopics() bool {
 }
 
 func (s *shape) keepsState() bool {
-	return slices.ContainsFunc(s.inputs, func(in *Stream) bool { return !in.Stateless || in.Gate != nil })
+	return slices.ContainsFunc(s.inputs, func(in *Stream) bool { return !in.Stateless || in.Gate != nil || in.Feed != nil })
 }
 
 // laneGraph returns the graph as a session's lanes run it.

@@ -208,6 +208,9 @@ func (s *session) backgroundJobs() []func(context.Context) error {
 	if tracker := st.shape.main.Tracker; tracker != nil && len(s.partitions) > 0 {
 		jobs = append(jobs, tracker.Watch)
 	}
+	if st.shape.main.Feed != nil && len(s.partitions) > 0 {
+		jobs = append(jobs, s.feedJob())
+	}
 	if st.shape.timed() && len(s.partitions) > 0 {
 		jobs = append(jobs, s.keepTime)
 	}

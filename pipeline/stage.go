@@ -39,6 +39,8 @@ type Stage struct {
 	cluster   *kafka.Cluster
 	topics    *topics.Set
 	placement kafka.Placement
+	// dir is the instance's state directory.
+	dir string
 
 	state    lifecycle.Machine
 	counters stats.Counters
@@ -100,6 +102,7 @@ func (st *Stage) run(ctx context.Context) error {
 		return err
 	}
 	defer self.release()
+	st.dir = self.dir
 	st.cluster, err = st.monitor.Dial(ctx, st.config.Config)
 	if err == nil {
 		defer st.cluster.Close()

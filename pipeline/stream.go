@@ -51,6 +51,9 @@ type Stream struct {
 	Batch   int
 	// Tracker, if set, follows how far Deliver's destination has got.
 	Tracker Tracker
+	// Feed, if set, runs beside the handlers for as long as the instance has its partitions, which start paused.
+	// If it fails, the instance commits what is finished and starts over.
+	Feed func(ctx context.Context, partitions []*Feed) error
 
 	// Wake runs for a key whose [Context.Held] queue is due: at the time given to [Queue.WakeAt], or else
 	// WakeAfter from the start of the wait. To be sure to run again, it calls WakeAt.
@@ -87,7 +90,7 @@ type Sweep struct {
 //
 // goka's own processor and tester can run it too, at least once and one record at a time. They stop at any failure
 // or quarantine, and at what goka has no means for: queues, side rows, a row under another key than the record's,
-// [Context.SendInLane], and a Gate, Tracker, Wake, Sweep or Timer.
+// [Context.SendInLane], and a Gate, Tracker, Feed, Wake, Sweep or Timer.
 func (s Stream) Edge() goka.Edge {
 	return gokabridge.WithNote(goka.Input(goka.Stream(s.Topic), new(codec.Bytes), s.runUnderGoka), s)
 }

@@ -27,8 +27,8 @@ func unsupported(what string) error {
 }
 
 func (s *Stream) handleUnderGoka(host goka.Context, value []byte) error {
-	if s.Gate != nil || s.Tracker != nil || s.Wake != nil || s.Sweep.Handle != nil || s.Timer != nil {
-		return unsupported("a Gate, Tracker, Wake, Sweep or Timer")
+	if s.Gate != nil || s.Tracker != nil || s.Feed != nil || s.Wake != nil || s.Sweep.Handle != nil || s.Timer != nil {
+		return unsupported("a Gate, Tracker, Feed, Wake, Sweep or Timer")
 	}
 	graph, record, err := gokabridge.Inspect(host, value)
 	if err != nil {

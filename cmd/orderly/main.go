@@ -10,6 +10,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/internal/plan"
 	"github.com/orderly/orderly/cmd/orderly/internal/query"
 	"github.com/orderly/orderly/cmd/orderly/internal/relief"
+	"github.com/orderly/orderly/cmd/orderly/internal/replay"
 	"github.com/orderly/orderly/cmd/orderly/internal/reset"
 	"github.com/orderly/orderly/cmd/orderly/internal/run"
 	"github.com/orderly/orderly/cmd/orderly/internal/seek"
@@ -38,6 +39,7 @@ type command struct {
 	Resume     repair.Resume     `cmd:"" group:"Repair" help:"Let a parked order go on, in sequence."`
 	Skip       repair.Skip       `cmd:"" group:"Repair" help:"Give up an order's missing versions."`
 	Lower      repair.Lower      `cmd:"" group:"Repair" help:"Take an order back from an increasing version that is far too high."`
+	Replay     replay.Command    `cmd:"" group:"Repair" help:"Have an applier deliver a time range, a tenant or an order again."`
 	Seek       seek.Command      `cmd:"" group:"Repair" help:"Let a stage go on after Kafka has lost its offsets or its unread records."`
 
 	Plan     plan.Command    `cmd:"" group:"Operate" readonly:"" help:"List every topic, config, group and ACL that a pipeline needs, or try a cluster for them."`

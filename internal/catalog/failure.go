@@ -40,6 +40,13 @@ func WithFailure(metadata string, f Failure) string {
 	return string(encoded[:len(encoded)-1]) + "," + metadata[1:]
 }
 
+// FailureIn returns the failure in an offset's metadata, or nil.
+func FailureIn(metadata string) *Failure {
+	var found failing
+	_ = json.Unmarshal([]byte(metadata), &found) // other tools write other metadata
+	return found.Failure
+}
+
 // Progress is how far a group is in one topic, by partition.
 type Progress struct {
 	Committed map[int32]int64
@@ -57,10 +64,8 @@ func readProgress(ctx context.Context, cluster *kafka.Cluster, group, topic stri
 			continue
 		}
 		progress.Committed[offset.Partition] = offset.At
-		var metadata failing
-		_ = json.Unmarshal([]byte(offset.Metadata), &metadata) // other tools write other metadata
-		if metadata.Failure != nil {
-			progress.Failures[offset.Partition] = *metadata.Failure
+		if failure := FailureIn(offset.Metadata); failure != nil {
+			progress.Failures[offset.Partition] = *failure
 		}
 	}
 	return progress, nil

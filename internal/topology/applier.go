@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
-// JournalTopic names the list of what an applier has delivered to a database.
+// JournalTopic names the list of what an applier has delivered to a sink.
 func JournalTopic(group string) string { return group + "-delivered" }
 
 // Applier is where an applier id delivers to.
@@ -32,6 +33,8 @@ type Applier struct {
 	Mapping *Mapping `json:"mapping,omitempty"`
 	// Filters are its --types, the present ones last.
 	Filters []TypeFilter `json:"filters,omitempty"`
+	// Unlisted is until when it delivered to a sink with no journal, as earlier releases did.
+	Unlisted time.Time `json:"unlisted_until,omitzero"`
 }
 
 // Mapping is the flags that say how events fill the user's own table.

@@ -41,12 +41,13 @@ type target struct {
 	Versions order.Mode
 	// Keys is the scope of a sink's idempotency keys.
 	Keys string
-	// Journal is true for a database: the applier then lists its deliveries in a topic.
+	// Journal is true if the applier lists its deliveries in a topic.
 	Journal bool
 
 	// inLane keeps a source partition's events in one partition of Topic, and so a tenant's in sequence.
 	inLane  bool
 	tracker *tracker
+	replays *replayer
 	content content
 }
 
@@ -136,6 +137,9 @@ func (t *target) graph(name, id string, input pipeline.Stream, edges ...goka.Edg
 	if t.tracker != nil {
 		input.Tracker = t.tracker
 	}
+	if t.replays != nil {
+		t.replays.to, input.Feed = t, t.replays.run
+	}
 	if t.Journal {
 		edges = append(edges, pipeline.Internal(goka.Stream(topology.JournalTopic(topology.ApplyGroup(name, id))), new(codec.Bytes)))
 	}
@@ -150,7 +154,7 @@ func (t *target) send(c *pipeline.Context, e *codecs.Event, headers []codecs.Hea
 	delivered := codecs.Record{Position: codecs.Position{Partition: c.Partition()}, Key: e.Order, Value: e.Payload, Headers: headers}
 	c.Deliver(delivered)
 	if t.Journal {
-		t.tracker.journal.add(c, &delivered)
+		t.tracker.journal.Add(c, &delivered)
 	}
 }
 
@@ -191,6 +195,9 @@ func (t *target) events(records []codecs.Record) ([]sink.Event, error) {
 			Tenant: string(e.Tenant), Order: string(e.Order), Version: string(e.Version),
 			Rank: e.Rank(t.Versions), Tie: e.Tie, Key: e.IdempotencyKey(t.Keys, t.Versions == order.Arrival),
 			Identified: e.ID != nil, Origin: string(place), Time: origin.Timestamp, Payload: e.Payload,
+		}
+		if replay := codecs.Redelivery(&records[i]); replay != nil {
+			batch[i].Key, batch[i].Replayed = batch[i].Key+"."+string(replay), true
 		}
 		if err := t.content.fill(&batch[i], &e); err != nil {
 			return nil, err

@@ -76,6 +76,9 @@ func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records 
 		return to, err
 	}
 	applier.Keys = to.tracker.keys
+	if applier.Unlisted, err = c.unlistedUntil(ctx, records, past); err != nil {
+		return to, err
+	}
 	if c.Sink.Mapped() {
 		applier.Mapping = new(topology.Mapping(c.Sink.Mapping))
 	}

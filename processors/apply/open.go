@@ -84,9 +84,9 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 	if t.database != nil {
 		t.keys = t.database.Claim().KeyScope
 	}
-	to.Keys, to.Journal = t.keys, t.database != nil && !c.InPlace.NoTopics
+	to.Keys, to.Journal = t.keys, !c.InPlace.NoTopics
 	if to.Journal {
-		t.journal = &journal{topic: topology.JournalTopic(topology.ApplyGroup(name, c.id())), input: t.input, cluster: cluster, events: to.events, batch: max(to.Batch, 1)}
+		t.journal = to.catchUpFrom(cluster, topology.ApplyGroup(name, c.id()), t.input)
 	}
 	if t.database != nil && !past.delivered {
 		err = t.catchUpSharers(ctx, past.source, to)

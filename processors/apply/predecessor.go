@@ -81,7 +81,7 @@ func (t *tracker) catchUpSharer(ctx context.Context, sharer sink.Sharer, input s
 	}
 	to.Keys = sharer.Sink.Claim().KeyScope
 	theirs := &tracker{database: sharer.Sink, log: t.log, acceptLoss: t.acceptLoss}
-	theirs.journal = &journal{topic: topology.JournalTopic(group), input: input, cluster: t.cluster, events: to.events, batch: max(to.Batch, 1)}
+	theirs.journal = to.catchUpFrom(t.cluster, group, input)
 	for partition, text := range marks {
 		m, _ := topology.ParseMark(text) // without a mark nothing is claimed
 		if has := stored[topology.PartName(partition)]; has.Writes < m.Writes {
@@ -95,15 +95,15 @@ func (t *tracker) catchUpSharer(ctx context.Context, sharer sink.Sharer, input s
 
 // catchUp replays one partition's journal, if the applier kept one.
 func (t *tracker) catchUp(ctx context.Context, partition int32, has sink.Position, m topology.Mark) error {
-	cluster := t.journal.cluster
-	found, err := cluster.Find(ctx, t.journal.topic)
+	cluster := t.journal.Cluster
+	found, err := cluster.Find(ctx, t.journal.Topic)
 	if err != nil || len(found) == 0 && t.acceptLoss {
 		return err
 	} else if len(found) == 0 {
 		return fmt.Errorf("%w. It ran with --no-topics, so only it can catch the database up: run it until it has, and hand back again. "+
 			"If the old consumers have run since, restore a newer backup, or go on without those events with --accept-loss", sink.ErrBehind)
 	}
-	spans, err := cluster.Spans(ctx, t.journal.topic)
+	spans, err := cluster.Spans(ctx, t.journal.Topic)
 	if err == nil {
 		_, err = t.replayJournal(ctx, partition, has, m, true, spans[partition])
 	}

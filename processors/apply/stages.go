@@ -103,7 +103,7 @@ func (c Config) Open(ctx context.Context) (*pipeline.Group, error) {
 }
 
 // Outline returns a graph that has the applier's group and topics, for [pipeline.PlanFor]. It has no sink, so it is
-// not for running. Without ToTopic, the destination is taken to be a database.
+// not for running. Without ToTopic, the destination is taken to be a sink.
 func (c Config) Outline() (*goka.GroupGraph, error) {
 	to := target{Topic: c.ToTopic, Journal: c.ToTopic == ""}
 	if c.InPlace.Source == "" {
@@ -140,6 +140,7 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 	if err != nil {
 		return err
 	}
+	to.replays = c.newReplayer(records, source)
 	if c.InPlace.Source == "" {
 		return group.Add(c.Stage, sequencedGraph(name, c.id(), c.input(), to, admission))
 	}

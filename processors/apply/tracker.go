@@ -31,7 +31,7 @@ type tracker struct {
 	// database is nil for a sink that keeps no position. Only the key scope is then committed.
 	database sink.Tracked
 	// journal is nil with --no-topics, which catches up by reading its input again.
-	journal *journal
+	journal *catchUp
 	cluster *kafka.Cluster
 	input   string
 	keys    string
@@ -63,7 +63,7 @@ func (t *tracker) Mark(partition int32) string {
 
 func (t *tracker) Committed(partition int32, next int64, written func(string) int64) {
 	if t.journal != nil {
-		next = written(t.journal.topic)
+		next = written(t.journal.Topic)
 		if next > 0 {
 			next++ // past the transaction's marker
 		}
@@ -193,7 +193,7 @@ func (t *tracker) Resume(ctx context.Context, committed map[int32]pipeline.Check
 	}
 	topic := t.input
 	if t.journal != nil {
-		topic = t.journal.topic
+		topic = t.journal.Topic
 	}
 	spans, err := t.cluster.Spans(ctx, topic)
 	if err != nil {
@@ -245,7 +245,7 @@ func (t *tracker) replayJournal(ctx context.Context, partition int32, has sink.P
 	case marked && !behind, !marked && has.Safe >= kept.To:
 		return whole, nil
 	case has.Safe < kept.From && behind && !t.acceptLoss:
-		return whole, errLost(t.journal.topic, partition, has.Safe, kept.From)
+		return whole, errLost(t.journal.Topic, partition, has.Safe, kept.From)
 	case behind && t.acceptLoss:
 		t.log.Warn("the database has lost rows, and gets those whose events Kafka still has", "partition", partition, "transactions", m.Writes-has.Writes)
 	case behind:
@@ -257,7 +257,7 @@ func (t *tracker) replayJournal(ctx context.Context, partition int32, has sink.P
 		stored = max(stored, to.Safe)
 		return err
 	}
-	err := t.journal.replay(ctx, partition, kept.Since(has.Safe), t.acceptLoss || !behind, func(batch []sink.Event, next int64) error {
+	err := t.journal.deliver(ctx, partition, kept.Since(has.Safe), t.acceptLoss || !behind, func(batch []sink.Event, next int64) error {
 		return refill(batch, sink.Position{Safe: next})
 	})
 	if err == nil {

@@ -170,7 +170,7 @@ func (*mySQL) insert(ctx context.Context, tx *sql.Tx, t *table, events []*Event)
 
 // ifNewer returns the version guard. Each assignment sees those before it, so the tie and the rank come last.
 func ifNewer(t *table) string {
-	newer := "(VALUES(version_rank), VALUES(version_tie)) > (version_rank, version_tie)"
+	newer := "(VALUES(version_rank), VALUES(version_tie)) " + t.guard() + " (version_rank, version_tie)"
 	if t.guardsTies() {
 		newer += " AND (VALUES(version_rank) <> version_rank OR substring_index(VALUES(origin), '/', 2) = substring_index(origin, '/', 2))"
 	}

@@ -85,6 +85,9 @@ type Event struct {
 	Key string
 	// Identified is true if the event has an id. Without one, two events of one version with the same bytes have one Key.
 	Identified bool
+	// Replayed is true if `orderly replay` delivers the event again, for it to take effect again. Key then ends in a
+	// dot and the replay's id, and is the same whenever that replay repeats the event.
+	Replayed bool
 	// Origin is the source record, as TOPIC/PARTITION/OFFSET, and Time is that record's timestamp.
 	Origin string
 	Time   time.Time

@@ -262,6 +262,16 @@ func (s *sqlSink) write(ctx context.Context, work func(context.Context, *sql.Tx)
 }
 
 func (s *sqlSink) apply(ctx context.Context, tx *sql.Tx, batch []Event) error {
+	for i := range batch {
+		if batch[i].Replayed {
+			return s.applyMixed(ctx, tx, batch)
+		}
+	}
+	return s.applyOnce(ctx, tx, batch)
+}
+
+// applyOnce writes the events that the database has not had.
+func (s *sqlSink) applyOnce(ctx context.Context, tx *sql.Tx, batch []Event) error {
 	switch s.config.Mode {
 	case Latest, Columns:
 		if s.table.guardsTies() {

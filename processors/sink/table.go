@@ -40,6 +40,8 @@ type table struct {
 	unique []string
 	// versionKind and payloadKind are the types of the two columns that vary with the stream.
 	versionKind, payloadKind string
+	// replaying lets the version that a row has pass the guard again.
+	replaying bool
 }
 
 func tableName(c Config, pipeline string, d dialect) ([]string, error) {
@@ -211,7 +213,7 @@ func (t *table) insertFrom(source string) string {
 	})
 	// The guard names its collation so that it holds in a table that the user made.
 	insert += "DO UPDATE SET " + strings.Join(set, ", ") +
-		" WHERE (excluded.version_rank " + t.dialect.bytewise + ", excluded.version_tie) > (stored.version_rank, stored.version_tie)"
+		" WHERE (excluded.version_rank " + t.dialect.bytewise + ", excluded.version_tie) " + t.guard() + " (stored.version_rank, stored.version_tie)"
 	if t.guardsTies() {
 		insert += samePartition
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/internal/plan"
 	"github.com/orderly/orderly/cmd/orderly/internal/query"
 	"github.com/orderly/orderly/cmd/orderly/internal/relief"
+	"github.com/orderly/orderly/cmd/orderly/internal/replay"
 	"github.com/orderly/orderly/cmd/orderly/internal/reset"
 	"github.com/orderly/orderly/cmd/orderly/internal/run"
 	"github.com/orderly/orderly/cmd/orderly/internal/seek"
@@ -33,6 +34,7 @@ type (
 	PlanNeeds   = plan.Needs
 	Quarantine  = repair.Quarantine
 	RepairEntry = repair.Entry
+	Replay      = replay.Command
 	Reset       = reset.Command
 	Resume      = repair.Resume
 	Route       = relief.Route

@@ -18,6 +18,10 @@ var timerTasks = [formats.QueueKinds]kind{formats.Held: wakeTask, formats.Blocke
 // source, so that none starves the others. After false, the caller waits for Nudged or NextTimer.
 func (l *Lane) Admit() bool {
 	a := admission{lane: l}
+	a.fed()
+	if l.paused.Load() {
+		return a.admitted > 0
+	}
 	a.timers()
 	a.namedTimers()
 	a.injected()
@@ -30,7 +34,7 @@ func (l *Lane) NextTimer() (at time.Time, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	at, ok = l.timers.Next()
-	return at, ok && l.hasRoom()
+	return at, ok && l.hasRoom() && !l.paused.Load()
 }
 
 // hasRoom lets a lane use what the others leave of the stage's window, and always its own share.

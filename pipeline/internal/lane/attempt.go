@@ -30,6 +30,9 @@ func (t *Task) dispatch() error {
 			return nil
 		}
 		return t.source.visit.Handle(t)
+	case fedTask:
+		t.attempt.replayed = true // a rejection is final at once, since no input flows that could prove it
+		return t.source.fed.Handle(t)
 	default:
 		return nil
 	}

@@ -203,14 +203,9 @@ func (l *Lane) takeDue(indexKey []byte) (*Task, error) {
 	} else if timing.Describe != nil {
 		timing.Describe(due.Key, &t.Record)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.cancelled() {
+	if !l.carry(t) {
 		return nil, nil
 	}
-	t.Effects.Publish()
-	t.source.carried = append(t.source.carried, t.Effects.Writes...)
-	t.undo()
 	return t, nil
 }
 

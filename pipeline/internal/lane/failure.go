@@ -39,10 +39,18 @@ func (l *Lane) conclude(t *Task, err error) {
 	case t.source.kind == retrialTask:
 		t.undo()
 		l.retrialFailed(t, err)
+	case t.source.kind == fedTask && isPermanent(err):
+		t.undo()
+		l.finishWith(t, func() { t.source.fed.Rejected(t, err) })
 	default:
 		t.undo()
 		l.handleFailure(t, err)
 	}
+}
+
+func isPermanent(err error) bool {
+	_, permanent := fault.Reason(err)
+	return permanent
 }
 
 // handleFailure carries out what the scheduler decides for a failed attempt.

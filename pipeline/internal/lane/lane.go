@@ -25,6 +25,9 @@ type Lane struct {
 	pool      *scheduler.Pool[*Task]
 	runnable  scheduler.RunQueue[*Task]
 	nudged    chan struct{}
+	// fed has the tasks of Feed that are not admitted yet. While paused is set, no others are admitted.
+	fed    chan *Task
+	paused atomic.Bool
 
 	// These are changed under mu, and read without it.
 	load    load
@@ -191,7 +194,7 @@ func (l *Lane) madeRoom() {
 		return
 	}
 	l.freed = 0
-	if l.inbox.waiting() || len(l.injected) > 0 || l.timers.Pending() {
+	if l.inbox.waiting() || len(l.injected) > 0 || len(l.fed) > 0 || l.timers.Pending() {
 		l.Nudge()
 	}
 }

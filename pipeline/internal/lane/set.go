@@ -58,6 +58,7 @@ func NewSet(config Config, partitions []Partition) (*Set, error) {
 			committable: committer.NewCommittable(config.Backlog, p.Table, p.Next),
 			committed:   p.Next,
 			cohorts:     map[cohort]int64{},
+			fed:         make(chan *Task, feedAhead),
 			inbox:       inbox{ends: slices.Clone(p.Next), stable: slices.Clone(p.Next)},
 		}
 		l.due.init()

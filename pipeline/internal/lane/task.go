@@ -50,6 +50,7 @@ const (
 	wakeTask                // a held queue that is due
 	visitTask               // a row of the table
 	retrialTask             // a record that was quarantined without proof
+	fedTask                 // a record from the stage's own code
 )
 
 // source is where a task came from. It does not change after admission.
@@ -62,6 +63,7 @@ type source struct {
 	fetched *kafka.Batch
 	last    bool
 	visit   *Visit
+	fed     *Fed
 	retrial *scheduler.Retrial
 	// keyErr says why the record has no usable ordering key.
 	keyErr error

@@ -82,6 +82,8 @@ type fact struct {
 	content uint32
 	// class numbers the record's type among those that were ever coalesced, from 1.
 	class uint16
+	// replay numbers the `orderly replay` that wrote a copy in the output, from 1.
+	replay uint16
 }
 
 // origin packs a partition and an offset. Each of the source's topics has a range of the partitions; see [pass.originOf].

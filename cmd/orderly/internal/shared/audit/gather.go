@@ -46,6 +46,9 @@ type pass struct {
 	// classes number the types that the applier has ever coalesced.
 	classes map[string]uint16
 	lifted  map[string]time.Time
+	// replays number those whose copies the output topic has, and replayed counts the copies.
+	replays  map[string]uint16
+	replayed int64
 	// sourceCut and outputCut say that records are gone from the start.
 	sourceCut, outputCut bool
 	// latest says that the output keeps only each order's last event.

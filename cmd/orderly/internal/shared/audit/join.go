@@ -9,6 +9,8 @@ type trail struct {
 	inSource bool
 	// copy is the first in the output, and its kind is inOutput only if there is one.
 	copy fact
+	// again is the last copy that a replay wrote, likewise.
+	again fact
 	// released is the copy in NAME.sequenced, and its kind is released only if there is one.
 	released fact
 	// fate is the place with the highest precedence, apart from the output.
@@ -48,6 +50,8 @@ func (p *pass) join(ctx context.Context) error {
 			t.released = *f
 		case f.kind != inOutput:
 			t.fate = min(t.fate, f.kind)
+		case f.replay != 0:
+			p.joinReplayed(&t, f)
 		case t.copy.kind == inOutput:
 			p.emit(*f, repeated)
 		default:

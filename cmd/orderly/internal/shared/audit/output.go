@@ -172,11 +172,14 @@ func (p *pass) readOutput(ctx context.Context) error {
 			r.Key = order
 		}
 		f := p.describe(r, inOutput)
-		f.place = uint64(at(r.Partition, r.Offset))
+		f.place, f.replay = uint64(at(r.Partition, r.Offset)), p.replayOf(r)
 		p.byOrigin.add(f)
 		early := f.origin != nowhere && len(p.source.Cutoffs) > 0 && p.early(f.origin)
 		strangers, p.inherited = strangers || early || f.origin == nowhere, p.inherited || early && tookOver
 	})
+	if p.replayed > 0 {
+		p.note("%d records are from `orderly replay`; each is checked against the event's first copy, and must come once per replay", p.replayed)
+	}
 	if err != nil || !strangers || p.proxy {
 		return err
 	}
@@ -194,6 +197,9 @@ func (p *pass) readTable(ctx context.Context) error {
 	}
 	if p.keyed {
 		return p.table.Keys(ctx, func(key []byte) error {
+			if bytes.IndexByte(key, '.') >= 0 {
+				return nil // a replay's, which commits with the event's own
+			}
 			p.byKey.add(fact{kind: inOutput, origin: nowhere, stored: xxh3.Hash(key)})
 			return p.byKey.err
 		})

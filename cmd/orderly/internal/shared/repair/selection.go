@@ -14,6 +14,7 @@ import (
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/spool"
 )
 
 // A command works on this many entries at a time, or on fewer large ones.
@@ -39,7 +40,7 @@ type query struct {
 }
 
 // selection is the entries that a query found, with the statuses that they had then. Its memory is bounded.
-type selection struct{ spool spool }
+type selection struct{ spool spool.Spool }
 
 // find returns a selection, which the caller closes.
 func (d *connection) find(ctx context.Context, q query) (*selection, error) {
@@ -68,7 +69,7 @@ func (d *connection) find(ctx context.Context, q query) (*selection, error) {
 		if q.content {
 			s.record = entry.Record
 		}
-		return found.spool.add(s.sortKey(q.asRead), s.encode())
+		return found.spool.Add(s.sortKey(q.asRead), s.encode())
 	})
 	if err == nil && len(unknown) > 0 {
 		err = fmt.Errorf("the quarantine has no entry %s; `orderly quarantine list` shows the ids", strings.Join(slices.Sorted(maps.Keys(unknown)), ", "))
@@ -80,15 +81,15 @@ func (d *connection) find(ctx context.Context, q query) (*selection, error) {
 	return found, nil
 }
 
-func (s *selection) len() uint64 { return s.spool.count }
+func (s *selection) len() uint64 { return s.spool.Len() }
 
-func (s *selection) close() { _ = s.spool.close() } // only temporary files are left
+func (s *selection) close() { _ = s.spool.Close() } // only temporary files are left
 
 // each visits the entries a batch at a time.
 func (s *selection) each(ctx context.Context, visit func([]selected) error) error {
 	var batch []selected
 	size := 0
-	err := s.spool.each(func(value []byte) error {
+	err := s.spool.Each(func(value []byte) error {
 		entry, err := decodeSelected(value)
 		batch, size = append(batch, entry), size+len(value)
 		if err != nil || len(batch) < batchEntries && size < batchBytes {

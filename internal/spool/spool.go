@@ -1,7 +1,9 @@
-package repair
+// Package spool sorts more values than memory should hold.
+package spool
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -15,9 +17,12 @@ import (
 // spoolBytes is how much a spool holds in memory.
 const spoolBytes = 4 << 20
 
-// spool sorts values by key, and keeps the order of equal keys. What outgrows memory goes to a temporary directory.
+// Spool sorts values by key, and keeps the order of equal keys. What outgrows memory goes to a temporary directory.
 // The zero value is ready.
-type spool struct {
+type Spool struct {
+	// In is where the temporary directory is made. The default is the system's.
+	In string
+
 	count   uint64
 	pending []spooled
 	bytes   int
@@ -27,8 +32,11 @@ type spool struct {
 
 type spooled struct{ key, value []byte }
 
-// add keeps key and value.
-func (s *spool) add(key, value []byte) error {
+// Len counts the values.
+func (s *Spool) Len() uint64 { return s.count }
+
+// Add keeps key and value.
+func (s *Spool) Add(key, value []byte) error {
 	s.count++
 	s.pending = append(s.pending, spooled{binary.BigEndian.AppendUint64(key, s.count), value})
 	s.bytes += cap(key) + cap(value)
@@ -38,9 +46,9 @@ func (s *spool) add(key, value []byte) error {
 	return s.flush()
 }
 
-func (s *spool) flush() (err error) {
+func (s *Spool) flush() (err error) {
 	if s.db == nil {
-		if s.dir, err = os.MkdirTemp("", "orderly-quarantine-"); err == nil {
+		if s.dir, err = os.MkdirTemp(s.In, "orderly-sort-"); err == nil {
 			s.db, err = leveldb.OpenFile(s.dir, &opt.Options{NoSync: true, WriteBuffer: 2 * spoolBytes})
 		}
 	}
@@ -53,13 +61,13 @@ func (s *spool) flush() (err error) {
 		err = s.db.Write(&batch, nil)
 	}
 	if err != nil {
-		return fmt.Errorf("sort the entries in the temporary directory; select fewer, or set TMPDIR: %w", err)
+		return fmt.Errorf("sort in %s; make room there, or select less: %w", cmp.Or(s.In, "the temporary directory, which TMPDIR sets"), err)
 	}
 	return nil
 }
 
-// each visits the values in order. The visitor may keep them, but must not change them.
-func (s *spool) each(visit func(value []byte) error) error {
+// Each visits the values in order. The visitor may keep them, but must not change them.
+func (s *Spool) Each(visit func(value []byte) error) error {
 	if s.db == nil {
 		slices.SortFunc(s.pending, func(a, b spooled) int { return bytes.Compare(a.key, b.key) })
 		for _, e := range s.pending {
@@ -82,7 +90,8 @@ func (s *spool) each(visit func(value []byte) error) error {
 	return values.Error()
 }
 
-func (s *spool) close() (err error) {
+// Close removes the temporary files.
+func (s *Spool) Close() (err error) {
 	if s.db != nil {
 		err = s.db.Close()
 	}
