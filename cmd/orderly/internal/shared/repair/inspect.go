@@ -19,6 +19,8 @@ type Quarantine struct {
 	Show    Show    `cmd:"" help:"Show entries with their keys, headers and values."`
 	Replay  Replay  `cmd:"" help:"Run entries through their stage again, perhaps with a corrected payload."`
 	Discard Discard `cmd:"" help:"Give entries up, and let the events behind them go on."`
+	Export  Export  `cmd:"" help:"Write open entries to a file, one to a line, to correct many at once."`
+	Import  Import  `cmd:"" help:"Replay or discard the entries of an exported file, with its corrections."`
 }
 
 // View is the flags of the commands that only read.

@@ -26,6 +26,8 @@ type selected struct {
 	row []byte
 	// record has only its position, unless the query asked for content.
 	record codecs.Record
+	// edit is set in an import.
+	edit edit
 }
 
 // query says which entries to select, and how.
@@ -62,7 +64,7 @@ func (d *connection) find(ctx context.Context, q query) (*selection, error) {
 		if unknownOrder != nil && (q.Order != "" || q.Tenant != nil) {
 			return unknownOrder
 		}
-		s := selected{described, entry.Row, codecs.Record{Position: entry.Record.Position}}
+		s := selected{Entry: described, row: entry.Row, record: codecs.Record{Position: entry.Record.Position}}
 		if !matches(&s.Entry) || !q.keep(&s.Entry) {
 			return nil
 		}
@@ -125,7 +127,8 @@ func (s *selected) encode() []byte {
 	for _, text := range s.texts() {
 		value = kbin.AppendVarintString(value, *text)
 	}
-	rest := formats.Repair{Row: s.row, Record: s.record}
+	value = kbin.AppendVarintBytes(kbin.AppendVarlong(value, s.edit.line), s.edit.payload)
+	rest := formats.Repair{Action: s.edit.action, Row: s.row, Record: s.record}
 	return append(value, rest.Encode()...)
 }
 
@@ -136,7 +139,9 @@ func decodeSelected(value []byte) (s selected, err error) {
 	for _, text := range s.texts() {
 		*text = in.VarintString()
 	}
+	s.edit.line = in.Varlong()
+	s.edit.payload = in.VarintBytes()
 	rest, err := formats.DecodeRepair(in.Src)
-	s.row, s.record = rest.Row, rest.Record
+	s.edit.action, s.row, s.record = rest.Action, rest.Row, rest.Record
 	return s, err
 }

@@ -61,6 +61,8 @@ type job struct {
 	reason string
 	// noted is set once the stage has taken the repair.
 	noted bool
+	// edit is set in an import.
+	edit edit
 }
 
 func (j *job) end(outcome, detail string) { j.Outcome, j.Detail = outcome, detail }
@@ -148,14 +150,16 @@ func (s *Sending) send(ctx context.Context, streams *cli.IO, d *connection, all 
 func (d *connection) check(ctx context.Context, jobs []*job, payload []byte) error {
 	for _, j := range unfinished(jobs) {
 		var err error
-		if j.record == nil && j.repair.Action == formats.Replay {
+		if j.record == nil && j.edit.payload != nil {
+			err = d.prepare(ctx, j, j.edit.payload)
+		} else if j.record == nil && j.repair.Action == formats.Replay {
 			err = d.prepare(ctx, j, payload)
 		}
 		if j.record == nil && err == nil {
 			err = d.encode(ctx, j)
 		}
 		if why, ok := errors.AsType[refusal](err); ok {
-			j.end(outcomeRefused, string(why))
+			j.end(outcomeRefused, j.edit.place()+string(why))
 		} else if err != nil {
 			return err
 		}
