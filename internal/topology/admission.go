@@ -12,6 +12,8 @@ import (
 type Admission struct {
 	// Quotas are events per second, by tenant.
 	Quotas map[string]float64 `json:"quotas,omitempty"`
+	// DefaultQuota, if set, is the quota of each tenant that has none of its own.
+	DefaultQuota *float64 `json:"default_quota,omitempty"`
 	// Delays are how long events of low-priority types wait, by type.
 	Delays map[string]time.Duration `json:"delays,omitempty"`
 	// Coalesce is how long an event waits for a later one of its type to replace it, by type. A type that is no
@@ -19,6 +21,14 @@ type Admission struct {
 	Coalesce map[string]time.Duration `json:"coalesce,omitempty"`
 	// Lifted is when each such type stopped being coalesced. The audit takes a later event that is missing for lost.
 	Lifted map[string]time.Time `json:"lifted,omitempty"`
+}
+
+// QuotaOf returns a tenant's events per second, and false if they are not limited.
+func (a *Admission) QuotaOf(tenant string) (perSecond float64, limited bool) {
+	if perSecond, limited = a.Quotas[tenant]; limited || a.DefaultQuota == nil {
+		return perSecond, limited
+	}
+	return *a.DefaultQuota, true
 }
 
 func (c *Catalog) admissionKey(id string) string {

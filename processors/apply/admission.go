@@ -6,8 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/reasons"
@@ -24,30 +22,23 @@ type admitter struct {
 	source  *ingest.Source
 	inPlace bool
 	limits  atomic.Pointer[limits]
+	buckets buckets
 }
 
 type limits struct {
 	*topology.Admission
-	buckets map[string]*rate.Limiter
 	// typed is true if any event waits because of its type.
 	typed bool
 }
 
 func watchAdmission(group *pipeline.Group, records *topology.Catalog, id string, source *ingest.Source, inPlace bool) (*admitter, error) {
 	a := &admitter{source: source, inPlace: inPlace}
-	a.limits.Store(new(limits))
 	load := func() error {
 		recorded, err := records.Admission(id)
 		if err != nil {
 			return err
 		}
-		next := &limits{Admission: recorded, buckets: map[string]*rate.Limiter{}, typed: len(recorded.Delays) > 0}
-		for tenant := range recorded.Quotas {
-			next.buckets[tenant] = a.limits.Load().buckets[tenant]
-			if next.buckets[tenant] == nil {
-				next.buckets[tenant] = new(rate.Limiter)
-			}
-		}
+		next := &limits{Admission: recorded, typed: len(recorded.Delays) > 0}
 		for _, window := range recorded.Coalesce {
 			next.typed = next.typed || window > 0
 		}
@@ -114,13 +105,16 @@ func (a *admitter) superseding(c *pipeline.Context) (formats.Entry, bool) {
 // gate holds each tenant to its quota.
 type gate struct{ *admitter }
 
-func (g gate) Limiting() bool { return len(g.limits.Load().buckets) > 0 }
+func (g gate) Limiting() bool {
+	l := g.limits.Load()
+	return len(l.Quotas) > 0 || l.DefaultQuota != nil
+}
 
 func (g gate) Name(dst []byte, r *codecs.Record) []byte {
 	if !g.inPlace {
 		return append(dst, r.Header(codecs.HeaderTenant)...)
 	} else if g.source.Early(r) {
-		// No quota has this name. These records reach no sink, and come before all others of their partition.
+		// No quota applies to this name. These records reach no sink, and come before all others of their partition.
 		return append(dst, formats.RuntimePrefix...)
 	}
 	_, tenant := g.source.Identify(r)
@@ -128,20 +122,14 @@ func (g gate) Name(dst []byte, r *codecs.Record) []byte {
 }
 
 func (g gate) Take(tenant []byte, share float64) time.Duration {
-	l := g.limits.Load()
-	bucket := l.buckets[string(tenant)]
-	if bucket == nil {
+	perSecond, limited := g.limits.Load().QuotaOf(string(tenant))
+	if !limited || g.inPlace && string(tenant) == formats.RuntimePrefix {
 		return 0
 	}
-	perSecond := l.Quotas[string(tenant)]
 	if !g.inPlace {
 		perSecond *= share // after the rekey a tenant is in every partition
 	}
-	if bucket.Limit() != rate.Limit(perSecond) {
-		bucket.SetLimit(rate.Limit(perSecond))
-		bucket.SetBurst(1 + int(perSecond/10))
-	}
-	if perSecond > 0 && bucket.Allow() {
+	if perSecond > 0 && g.buckets.take(tenant, perSecond) {
 		return 0
 	}
 	return time.Duration(min(max(1/perSecond, 0.01), 1) * float64(time.Second))

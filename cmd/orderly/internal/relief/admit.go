@@ -18,24 +18,45 @@ import (
 // Admit changes an applier's limits while it runs, and shows them.
 type Admit struct {
 	pipeline.Address
-	ID       string            `default:"main" help:"The applier's id."`
-	Quota    map[string]string `mapsep:"none" placeholder:"TENANT=RATE" help:"Events per second for a tenant; 0 pauses it, and off lifts the quota."`
-	Delay    map[string]string `mapsep:"none" placeholder:"TYPE=DURATION" help:"Let events of a low-priority type wait, or off."`
-	Coalesce map[string]string `mapsep:"none" placeholder:"TYPE=DURATION" help:"Let events of a type wait this long, and drop one that the next of its order replaces; or off."`
-	JSON     bool              `help:"Answer in JSON."`
+	ID           string            `default:"main" help:"The applier's id."`
+	Quota        map[string]string `mapsep:"none" placeholder:"TENANT=RATE" help:"Events per second for a tenant; 0 pauses it, and off lifts the quota."`
+	DefaultQuota string            `placeholder:"RATE" help:"Events per second for each tenant that has no quota of its own, or off."`
+	Delay        map[string]string `mapsep:"none" placeholder:"TYPE=DURATION" help:"Let events of a low-priority type wait, or off."`
+	Coalesce     map[string]string `mapsep:"none" placeholder:"TYPE=DURATION" help:"Let events of a type wait this long, and drop one that the next of its order replaces; or off."`
+	JSON         bool              `help:"Answer in JSON."`
 }
+
+// parseRate returns nil for off.
+func parseRate(text string) (*float64, error) {
+	if text == "off" {
+		return nil, nil
+	}
+	perSecond, err := strconv.ParseFloat(text, 64)
+	if err != nil || math.IsNaN(perSecond) || perSecond < 0 || perSecond > 1e9 {
+		return nil, fmt.Errorf("%q is not a rate from 0 to 1000000000, or off", text)
+	}
+	return &perSecond, nil
+}
+
+func formatRate(perSecond float64) string { return strconv.FormatFloat(perSecond, 'f', -1, 64) + "/s" }
 
 // apply makes the changes, or says which cannot be read.
 func (a *Admit) apply(limits *topology.Admission) error {
 	for tenant, text := range a.Quota {
-		perSecond, err := strconv.ParseFloat(text, 64)
-		delete(limits.Quotas, tenant)
-		if text == "off" {
-			continue
-		} else if err != nil || math.IsNaN(perSecond) || perSecond < 0 || perSecond > 1e9 {
-			return fmt.Errorf("--quota %q: %q is not a rate from 0 to 1000000000, or off", tenant, text)
+		perSecond, err := parseRate(text)
+		if err != nil {
+			return fmt.Errorf("--quota %q: %w", tenant, err)
 		}
-		limits.Quotas[tenant] = perSecond
+		delete(limits.Quotas, tenant)
+		if perSecond != nil {
+			limits.Quotas[tenant] = *perSecond
+		}
+	}
+	if a.DefaultQuota != "" {
+		var err error
+		if limits.DefaultQuota, err = parseRate(a.DefaultQuota); err != nil {
+			return fmt.Errorf("--default-quota: %w", err)
+		}
 	}
 	for flag, texts := range map[string]map[string]string{"--delay": a.Delay, "--coalesce": a.Coalesce} {
 		for kind, text := range texts {
@@ -78,17 +99,24 @@ func (a *Admit) Run(ctx context.Context, streams *cli.IO) error {
 	if err := a.apply(limits); err != nil {
 		return cli.Usage(err)
 	}
-	if len(a.Quota)+len(a.Delay)+len(a.Coalesce) > 0 {
+	if len(a.Quota)+len(a.DefaultQuota)+len(a.Delay)+len(a.Coalesce) > 0 {
 		if limits, err = records.ChangeAdmission(ctx, a.ID, func(limits *topology.Admission) { _ = a.apply(limits) }); err != nil { // checked above
 			return err
 		}
+	}
+	limited := slices.DeleteFunc(slices.Collect(maps.Keys(a.Quota)), func(tenant string) bool { return a.Quota[tenant] == "off" })
+	if len(limited) > 0 {
+		warnOfUnseen(ctx, streams.Err, records, limited)
 	}
 	if a.JSON {
 		return cli.JSON(streams, limits)
 	}
 	rows := [][]string{{"LIMIT", "ON", "VALUE"}}
 	for _, tenant := range slices.Sorted(maps.Keys(limits.Quotas)) {
-		rows = append(rows, []string{"quota", tenant, strconv.FormatFloat(limits.Quotas[tenant], 'f', -1, 64) + "/s"})
+		rows = append(rows, []string{"quota", tenant, formatRate(limits.Quotas[tenant])})
+	}
+	if limits.DefaultQuota != nil {
+		rows = append(rows, []string{"default quota", "each other tenant", formatRate(*limits.DefaultQuota)})
 	}
 	for i, waits := range []map[string]time.Duration{limits.Delays, limits.Coalesce} {
 		for _, kind := range slices.Sorted(maps.Keys(waits)) {
