@@ -73,11 +73,19 @@ func (st *Stage) reportVitals(ctx context.Context, g kafka.Generation) (running,
 func (r *reporter) run(ctx context.Context, due <-chan struct{}) {
 	st := r.stage
 	var warnings wait.Throttle
+	// The first report also clears those of the partitions' last owners, which can name an order.
+	notes := map[int32]string{}
+	for _, p := range r.owned {
+		notes[p] = ""
+	}
 	// A session that fails at once must still tell its error.
 	for again := st.restarts.Load() != nil; ctx.Err() == nil; again = true {
 		if again {
-			err := st.cluster.CommitNote(ctx, r.generation, r.table, r.owned[0], r.read(time.Now()).Encode())
-			if kafka.Denied(err) && warnings.Allow(time.Hour) {
+			notes[r.owned[0]] = r.read(time.Now()).Encode()
+			err := st.cluster.CommitNotes(ctx, r.generation, r.table, notes)
+			if err == nil {
+				clear(notes)
+			} else if kafka.Denied(err) && warnings.Allow(time.Hour) {
 				st.log.Warn("cannot report to `orderly status`", "group", st.shape.group, "error", err)
 			}
 		}

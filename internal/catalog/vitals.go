@@ -18,7 +18,7 @@ import (
 // VitalsEvery is how often a stage instance or a worker says how it is.
 const VitalsEvery = 2 * time.Second
 
-// Vitals is how a stage instance is. It is a [kafka.Cluster.CommitNote] on one of the instance's table partitions, so it
+// Vitals is how a stage instance is. It is a note ([kafka.Cluster.CommitNotes]) on one of the instance's table partitions, so it
 // needs no topic or right of its own, and does not wait for the stage's transactions.
 type Vitals struct {
 	Format     int       `json:"vitals"`

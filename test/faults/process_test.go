@@ -19,7 +19,8 @@ import (
 type instance struct {
 	t    testing.TB
 	args []string
-	dir  string
+	// dir is empty for a command that keeps no state.
+	dir string
 
 	cmd    *exec.Cmd
 	exited chan struct{}
@@ -58,7 +59,11 @@ func (i *instance) start(brokers []string) *instance {
 	i.mu.Lock()
 	i.started = i.log.Len()
 	i.mu.Unlock()
-	cmd, exited := exec.Command(i.args[0], slices.Concat(i.args[1:], []string{"--state-dir", i.dir, "--brokers", strings.Join(brokers, ",")})...), make(chan struct{})
+	args := slices.Concat(i.args[1:], []string{"--brokers", strings.Join(brokers, ",")})
+	if i.dir != "" {
+		args = append(args, "--state-dir", i.dir)
+	}
+	cmd, exited := exec.Command(i.args[0], args...), make(chan struct{})
 	cmd.Stderr, cmd.SysProcAttr = i, diesWithTheTest()
 	if err := cmd.Start(); err != nil {
 		i.t.Fatal(err)

@@ -13,6 +13,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/internal/run"
 	"github.com/orderly/orderly/cmd/orderly/internal/seek"
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/audit"
+	"github.com/orderly/orderly/cmd/orderly/internal/shared/health"
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/repair"
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/serve"
 )
@@ -21,28 +22,31 @@ import (
 //
 //nolint:revive // each is documented where it is defined
 type (
-	Admit       = relief.Admit
-	Audit       = auditcmd.Command
-	AuditConfig = audit.Config
-	AuditCounts = audit.Counts
-	AuditReport = audit.Report
-	Get         = query.Get
-	Handback    = relief.Handback
-	Load        = load.Command
-	Plan        = plan.Command
-	PlanACL     = plan.ACL
-	PlanNeeds   = plan.Needs
-	Quarantine  = repair.Quarantine
-	RepairEntry = repair.Entry
-	Replay      = replay.Command
-	Reset       = reset.Command
-	Resume      = repair.Resume
-	Route       = relief.Route
-	Run         = run.Command
-	Seek        = seek.Command
-	ServeConfig = serve.Config
-	ServeToken  = serve.Token
-	Table       = query.Table
+	Admit         = relief.Admit
+	Audit         = auditcmd.Command
+	AuditConfig   = audit.Config
+	AuditCounts   = audit.Counts
+	AuditReport   = audit.Report
+	Get           = query.Get
+	Handback      = relief.Handback
+	Load          = load.Command
+	Plan          = plan.Command
+	PlanACL       = plan.ACL
+	PlanNeeds     = plan.Needs
+	Quarantine    = repair.Quarantine
+	RepairEntry   = repair.Entry
+	Replay        = replay.Command
+	Reset         = reset.Command
+	Resume        = repair.Resume
+	Route         = relief.Route
+	Run           = run.Command
+	Seek          = seek.Command
+	ServeConfig   = serve.Config
+	ServeToken    = serve.Token
+	Table         = query.Table
+	HealthFinding = health.Finding
+	HealthPart    = health.Part
+	HealthVerdict = health.Verdict
 )
 
 // The functions behind the commands.

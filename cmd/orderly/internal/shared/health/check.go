@@ -139,8 +139,12 @@ func (r *report) conclude() Part {
 	part := r.part
 	part.State, part.Activity = Well, "running"
 	if len(r.findings) > 0 {
-		first := slices.MinFunc(r.findings, byUrgency)
-		part.State, part.Activity = first.State, first.Cause.Words()
+		sorted := slices.SortedFunc(slices.Values(r.findings), byUrgency)
+		// Retention is a consequence, and the next finding says what the part is doing.
+		if len(sorted) > 1 && sorted[0].Cause == Retention && sorted[1].State == Unwell {
+			sorted = sorted[1:]
+		}
+		part.State, part.Activity = sorted[0].State, sorted[0].Cause.Words()
 	}
 	return part
 }

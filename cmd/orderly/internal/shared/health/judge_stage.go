@@ -165,9 +165,7 @@ func (c *stageCase) starting() bool {
 func (c *stageCase) throttled() bool {
 	var share float64
 	for _, in := range c.live {
-		if in.Window > 0 {
-			share = max(share, float64(in.Throttled)/float64(in.Window))
-		}
+		share = max(share, lag.Share(in.Throttled, in.Window))
 	}
 	return c.judge.throttled(c.report, share, "event")
 }

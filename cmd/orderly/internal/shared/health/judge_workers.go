@@ -44,7 +44,7 @@ func (j judge) workers(s subject, facts workerFacts) report {
 	case facts.Failing > 0:
 		r.add(Finding{
 			Cause: WorkersFailing, Detail: facts.Error, Command: diagnose,
-			Summary: fmt.Sprintf("%d of %s of %s fail every job.%s", facts.Failing, count(int64(facts.Live), "worker"), name, backlog),
+			Summary: fmt.Sprintf("Workers of %s are failing every job (%d of %d).%s", name, facts.Failing, facts.Live, backlog),
 			Advice:  "Mend the sink or the handler. Jobs are tried again by themselves, and those in the quarantine can be replayed.",
 		})
 	case facts.Joining == facts.Live:

@@ -190,9 +190,7 @@ func (r *Reader) readVitals(s *Snapshot) {
 			s.Failing, s.Error = s.Failing+1, v.Error
 		}
 		s.Error = cmp.Or(s.Error, v.Error)
-		if v.Window > 0 {
-			s.Throttled = max(s.Throttled, float64(v.Throttled)/float64(v.Window))
-		}
+		s.Throttled = max(s.Throttled, lag.Share(v.Throttled, v.Window))
 	}
 	s.Reported = len(reports)
 	if len(reports) > 0 {

@@ -32,3 +32,10 @@ func (s *Silences) Of(stamps map[string]time.Time, now time.Time) map[string]tim
 	s.heard = next
 	return silences
 }
+
+// Share returns the part of a report's window that something took. The short window of a process that has just started
+// counts as a whole one, so that one brief delay is not a large share.
+func Share(took, window time.Duration) float64 {
+	const whole = 10 * time.Second
+	return float64(took) / float64(max(window, whole))
+}
