@@ -6,9 +6,8 @@ import (
 	"github.com/orderly/orderly/internal/catalog"
 )
 
-// Others returns the stages that are not on the way from the source to an applier's destination: the users'
-// processors, and groups of workers.
-func (c *Catalog) Others() ([]*catalog.Stage, error) {
+// Processors returns the users' own stages. Workers are not among them, and record no input.
+func (c *Catalog) Processors() ([]*catalog.Stage, error) {
 	stages, err := c.Stages()
 	if err != nil {
 		return nil, err
@@ -18,11 +17,5 @@ func (c *Catalog) Others() ([]*catalog.Stage, error) {
 	for _, applier := range appliers {
 		shipped = append(shipped, ApplyGroup(c.Name, applier.ID))
 	}
-	return slices.DeleteFunc(stages, func(s *catalog.Stage) bool { return slices.Contains(shipped, s.Group) }), err
-}
-
-// Processors returns the users' own stages. Workers record no input.
-func (c *Catalog) Processors() ([]*catalog.Stage, error) {
-	stages, err := c.Others()
-	return slices.DeleteFunc(stages, func(s *catalog.Stage) bool { return len(s.Inputs()) == 0 }), err
+	return slices.DeleteFunc(stages, func(s *catalog.Stage) bool { return slices.Contains(shipped, s.Group) || len(s.Inputs()) == 0 }), err
 }

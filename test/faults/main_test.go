@@ -58,7 +58,7 @@ var binDir string
 
 var build = sync.OnceValue(func() error {
 	const commands = "github.com/orderly/orderly/cmd/"
-	if out, err := exec.Command("go", "build", "-o", binDir+"/", commands+"rekey", commands+"apply", commands+"orderly").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", binDir+"/", commands+"rekey", commands+"apply", commands+"orderly").CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}
 	return nil

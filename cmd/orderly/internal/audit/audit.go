@@ -71,6 +71,14 @@ func show(streams *cli.IO, report *audit.Report) error {
 		fmt.Fprintf(streams.Out, "Processor %s (its effects are not checked)\n  unread %d, parked %d, postponed %d, quarantined %d\n\n",
 			cli.Text(p.Group), p.Unread, p.Parked, p.Postponed, p.Quarantined)
 	}
+	for _, w := range report.Workers {
+		fmt.Fprintf(streams.Out, "Share group %s on %s (its effects are not checked)\n  members %d, backlog %d, oldest job %.0fs, deleted unfinished %d, quarantined %d\n",
+			cli.Text(w.ShareGroup), cli.Text(strings.Join(w.Sources, " and ")), w.Members, w.Backlog, w.OldestSeconds, w.Deleted, w.Quarantined)
+		for _, line := range w.Lines() {
+			fmt.Fprintf(streams.Out, "  %s\n", cli.Text(line))
+		}
+		fmt.Fprintln(streams.Out)
+	}
 	_, err := io.WriteString(streams.Out, verdict(report))
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
@@ -41,6 +42,11 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 	}
 	defer records.Cluster.Close()
 	source, err := records.RequireSource()
+	if errors.Is(err, catalog.ErrNoPipeline) {
+		if report, errWorkers := c.onlyWorkers(ctx, records); report != nil || errWorkers != nil {
+			return report, errWorkers
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -66,6 +72,9 @@ func Run(ctx context.Context, c Config) (*Report, error) {
 		report.add(&output.Counts)
 	}
 	if report.Processors, err = c.processors(ctx, records); err != nil {
+		return nil, err
+	}
+	if report.Workers, err = c.workers(ctx, records); err != nil {
 		return nil, err
 	}
 	report.conclude()

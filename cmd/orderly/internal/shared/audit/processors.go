@@ -43,9 +43,9 @@ func (p Processor) needs() (needs []string) {
 	return needs
 }
 
-// processors accounts for the users' own stages, and for workers that have open quarantine entries.
+// processors accounts for the users' own stages.
 func (c Config) processors(ctx context.Context, records *topology.Catalog) (all []Processor, err error) {
-	stages, err := records.Others()
+	stages, err := records.Processors()
 	if err != nil || len(stages) == 0 {
 		return nil, err
 	}
@@ -66,18 +66,13 @@ func (c Config) processors(ctx context.Context, records *topology.Catalog) (all 
 			return nil, err
 		}
 		p.Quarantined = int64(len(open))
-		if len(stage.Inputs()) > 0 || p.Quarantined > 0 {
-			all = append(all, p)
-		}
+		all = append(all, p)
 	}
 	return all, nil
 }
 
 // awaitInputs returns how much of what a stage's inputs have now is still uncommitted at the deadline.
 func awaitInputs(ctx context.Context, cluster *kafka.Cluster, stage *catalog.Stage, deadline time.Time) (unread int64, err error) {
-	if len(stage.Inputs()) == 0 {
-		return 0, nil
-	}
 	starts, errStarts := cluster.Starts(ctx, stage.Inputs()...)
 	ends, err := cluster.StableEnds(ctx, stage.Inputs()...)
 	if err = errors.Join(err, errStarts); err != nil {

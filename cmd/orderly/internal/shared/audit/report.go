@@ -13,6 +13,8 @@ type Report struct {
 	Outputs []Output `json:"outputs"`
 	// Processors are the user's own stages.
 	Processors []Processor `json:"processors,omitempty"`
+	// Workers are the pipeline's share groups.
+	Workers []Workers `json:"workers,omitempty"`
 }
 
 // Output accounts for the source against one applier's output.

@@ -38,5 +38,8 @@ func (r *Report) conclude() {
 	for _, p := range r.Processors {
 		r.Needs = append(r.Needs, p.needs()...)
 	}
+	for _, w := range r.Workers {
+		r.Needs = append(r.Needs, w.needs()...)
+	}
 	r.Clean = r.Violations() == 0 && len(r.Needs) == 0
 }

@@ -17,7 +17,7 @@ import (
 // Config is the flags of a diagnosis. A zero field has the default that its flag has.
 type Config struct {
 	Source     string        `required:"" placeholder:"TOPIC" help:"The topic."`
-	Group      string        `placeholder:"GROUP" help:"The consumer group. The default is the topic's reader with the most lag."`
+	Group      string        `placeholder:"GROUP" help:"The consumer group or share group. The default is the topic's reader with the most lag."`
 	Window     time.Duration `default:"10s" help:"How long to watch. Let it span two of the group's commits."`
 	OrderField string        `default:"order_id" placeholder:"PLACE" help:"The field to try as the new key: a dotted JSON path, @key or @header:NAME, or several with commas."`
 	Sample     int           `default:"50000" help:"Most records to read, to find the heavy keys."`

@@ -19,6 +19,8 @@ const (
 	Rebalancing   Verdict = "rebalancing"
 	SlowBroker    Verdict = "broker"
 	UnderCapacity Verdict = "under_capacity"
+	// FailingJobs is for a share group whose workers fail every job.
+	FailingJobs Verdict = "failing_jobs"
 	// Unknown is for a group that is behind, and commits too seldom for the window to show its rates.
 	Unknown Verdict = "unknown"
 )
@@ -73,6 +75,9 @@ type finding struct {
 
 // Judge returns the verdict on observations, which have one partition at least.
 func Judge(o Observations) *Diagnosis {
+	if o.Share != nil {
+		return judgeShare(o)
+	}
 	f := arrange(o)
 	var found finding
 	// The order matters: churn and a slow leader also slow consumers down, and a hot key overloads its consumer.

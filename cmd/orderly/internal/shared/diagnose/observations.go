@@ -27,6 +27,8 @@ type Observations struct {
 	Rekey          Rekey `json:"rekey"`
 	// Instances are the reports of Orderly's own stages.
 	Instances []Instance `json:"instances,omitempty"`
+	// Share is set for a share group. No records are sampled then.
+	Share *Share `json:"share_group,omitempty"`
 	// Unseen says what could not be measured.
 	Unseen []string `json:"cannot_see"`
 }

@@ -50,10 +50,19 @@ func (c Config) Observe(ctx context.Context, cluster *kafka.Cluster) (Observatio
 	} else if topic == nil {
 		return o, fmt.Errorf("topic %q %w", c.Source, kafka.ErrNoTopic)
 	}
+	sharer, sharers, err := c.chooseShareGroup(ctx, cluster, topic)
+	if err != nil {
+		return o, err
+	}
+	if sharer != "" {
+		o.Group, o.OtherGroups = sharer, sharers
+		err := w.observeShare(ctx, &o, topic)
+		return o, err
+	}
 	if w.group, o.OtherGroups, err = c.chooseGroup(ctx, cluster, topic); err != nil {
 		return o, err
 	}
-	o.Group = w.group.Group
+	o.Group, o.OtherGroups = w.group.Group, append(o.OtherGroups, sharers...)
 	leaders, err := leadersOf(ctx, cluster, topic)
 	if err != nil {
 		return o, err
@@ -156,7 +165,7 @@ func progress(moments []moment, number int32, start int64) Partition {
 
 func (w *watch) noteGroup(o *Observations) {
 	if o.Group == "" {
-		o.Unseen = append(o.Unseen, "Lag: no consumer group reads the topic. Share groups, and consumers that commit nothing to Kafka, do not show.")
+		o.Unseen = append(o.Unseen, "Lag: no consumer group or share group reads the topic. Consumers that commit nothing to Kafka do not show.")
 		return
 	}
 	o.Members = len(w.memberships[len(w.memberships)-1].members)

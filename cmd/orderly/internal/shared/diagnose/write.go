@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -19,8 +20,16 @@ func Write(streams *cli.IO, d *Diagnosis) error {
 			fmt.Fprintf(streams.Out, "  %s\n", cli.Text(line))
 		}
 	}
-	fmt.Fprintf(streams.Out, "Topic %s, group %q, for %s: members %d, rebalances %d, records sampled %s\n",
-		cli.Text(d.Topic), d.Group, Span(d.Seconds), d.Members, d.Rebalances, Count(float64(d.Sampled)))
+	if s := d.Share; s != nil {
+		fmt.Fprintf(streams.Out, "Topic %s, share group %q, for %s: members %d, backlog %s, oldest job %s\n",
+			cli.Text(d.Topic), d.Group, Span(d.Seconds), d.Members, Count(float64(s.Backlog)), Span(s.OldestSeconds))
+	} else {
+		fmt.Fprintf(streams.Out, "Topic %s, group %q, for %s: members %d, rebalances %d, records sampled %s\n",
+			cli.Text(d.Topic), d.Group, Span(d.Seconds), d.Members, d.Rebalances, Count(float64(d.Sampled)))
+	}
+	if d.Share != nil && d.Share.Jobs != nil {
+		section("Workers:", d.Share.Jobs.Lines())
+	}
 	section("Other groups that read it, for --group:", d.OtherGroups)
 	for _, rows := range [][][]string{partitionRows(d), keyRows(d), instanceRows(d)} {
 		if len(rows) > 1 {
@@ -51,6 +60,9 @@ func partitionRows(d *Diagnosis) [][]string {
 			number, Rate(p.In), humanize.Bytes(uint64(max(p.BytesIn, 0))) + "/s", out, Count(float64(p.Lag)),
 			slope, Span(p.LagSeconds), fmt.Sprint(p.Leader), p.Owner,
 		})
+	}
+	for i := 0; d.Share != nil && i < len(rows); i++ {
+		rows[i] = slices.Delete(rows[i][:len(rows[i])-1], 2, 3) // a share group has no owners, and bytes are not sampled
 	}
 	return rows
 }
