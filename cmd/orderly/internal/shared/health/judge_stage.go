@@ -35,7 +35,7 @@ func (j judge) stage(s subject, facts stageFacts) report {
 	}
 	c.waits()
 	// The first of these that applies explains the rest.
-	for _, rule := range []func() bool{c.standingBy, c.down, c.failing, c.restarting, c.starting, c.throttled, c.slowSink, c.stuck, c.lagging} {
+	for _, rule := range []func() bool{c.standingBy, c.down, c.failing, c.restarting, c.replaying, c.starting, c.throttled, c.slowSink, c.stuck, c.lagging} {
 		found := rule()
 		if found {
 			break
@@ -171,6 +171,20 @@ func (c *stageCase) throttled() bool {
 }
 
 func (c *stageCase) lags() bool { return c.worst.Events > 0 && c.worst.Waited >= c.MaxLag }
+
+// replaying is a finding only once new events have waited for the replay.
+func (c *stageCase) replaying() bool {
+	if !c.replay.Running() || !c.lags() {
+		return false
+	}
+	c.add(Finding{
+		Cause: Replaying, Summary: c.Group + " is delivering old events again, and new ones wait for that." + c.backlog(),
+		Detail:  fmt.Sprintf("%d of %d partitions have finished the replay", len(c.replay.Done), c.replay.Partitions),
+		Advice:  "It goes on by itself. The same command with --cancel ends the replay early.",
+		Command: c.command("replay", "--applier", c.applier.ID, "--status"),
+	})
+	return true
+}
 
 // longestStuck returns the partition that has stood still for longest, or nil.
 func (c *stageCase) longestStuck() (stuck *catalog.Stuck, lasted time.Duration) {

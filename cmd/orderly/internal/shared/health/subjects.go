@@ -19,6 +19,8 @@ type subject struct {
 	shareGroup  string
 	destination string
 	standsBy    bool
+	// replay is an applier's last, or nil.
+	replay *topology.Replay
 }
 
 // subjectsOf returns the parts in the order of the stream.
@@ -46,7 +48,11 @@ func subjectsOf(records *topology.Catalog) (subjects []subject, err error) {
 		expect(topology.RouteGroup(name), subject{kind: Route})
 	}
 	for _, a := range appliers {
-		expect(topology.ApplyGroup(name, a.ID), subject{kind: Apply, applier: a, destination: cmp.Or(a.Sink, a.Topic)})
+		replay, err := records.Replay(a.ID)
+		if err != nil {
+			return nil, err
+		}
+		expect(topology.ApplyGroup(name, a.ID), subject{kind: Apply, applier: a, destination: cmp.Or(a.Sink, a.Topic), replay: replay})
 	}
 	for _, stage := range stages {
 		s, expected := byGroup[stage.Group]

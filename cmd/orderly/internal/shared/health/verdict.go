@@ -46,6 +46,7 @@ const (
 	WorkersFailing Cause = "workers_failing"
 	Stalled        Cause = "stalled"
 	Throttled      Cause = "throttled"
+	Replaying      Cause = "replaying"
 	SinkSlow       Cause = "sink_slow"
 	Parked         Cause = "parked"
 	Gap            Cause = "gap"
@@ -59,7 +60,7 @@ const (
 
 // Causes lists every cause, the most urgent first.
 var Causes = []Cause{
-	Unreachable, DataLost, Retention, SinkDown, StageDown, WorkersDown, WorkersFailing, Stalled, Throttled, SinkSlow,
+	Unreachable, DataLost, Retention, SinkDown, StageDown, WorkersDown, WorkersFailing, Stalled, Throttled, Replaying, SinkSlow,
 	Parked, Gap, Retrying, Quota, Quarantined, Lagging, StandingBy, Unchecked,
 }
 
