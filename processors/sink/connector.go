@@ -89,12 +89,12 @@ func connectToPrimary(ctx context.Context, config *pgx.ConnConfig) (driver.Conn,
 	if config.ValidateConnect == nil {
 		writable := *config
 		writable.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-		conn, err := stdlib.GetConnector(writable).Connect(ctx)
+		conn, err := stdlib.GetConnector(writable, stdlib.OptionAfterConnect(useArrayCodec)).Connect(ctx)
 		if !errors.Is(err, pgconn.ErrReadOnlyConnection) {
 			return conn, err
 		}
 	}
-	return stdlib.GetConnector(*config).Connect(ctx)
+	return stdlib.GetConnector(*config, stdlib.OptionAfterConnect(useArrayCodec)).Connect(ctx)
 }
 
 // isDirect tells a server from a pooler, which makes up the process id that it gives at the start.
