@@ -106,6 +106,9 @@ func (p *Parser) readEnvelope(r *Record, e *Event, found *[5][]byte, selected *R
 		}
 		switch {
 		case refusal != nil:
+		case ruled && len(f.value) == 0 && i == atOrder && c.Partial && c.Key != nil:
+			refusal = &Refusal{Reason: "order_id_missing", Message: "this delete has only the row's key, and the row's other changes go by its column id; " +
+				"replay this entry with the id in its --payload, and set the table's REPLICA IDENTITY to FULL"}
 		case ruled && len(f.value) == 0 && i != atID:
 			refusal = &Refusal{Reason: f.reason + "_missing", Message: fmt.Sprintf("--format %s finds none in this event; %s sets where to look", p.Format, f.flag)}
 		case ruled && len(f.value) > selectors.MaxField:
@@ -115,7 +118,7 @@ func (p *Parser) readEnvelope(r *Record, e *Event, found *[5][]byte, selected *R
 				"set the table's REPLICA IDENTITY to FULL, and replay this entry with the true value in its --payload", f.flag, found[i])}
 		}
 	}
-	if c.Marks&order.Overlapping != 0 && !bytes.Equal(found[atOrder], c.Order) {
+	if c.Marks&order.Overlapping != 0 && !bytes.Equal(found[atOrder], c.Order) && !bytes.Equal(found[atOrder], c.Row) {
 		// No lock keeps the rows of one order in the log's sequence, so such a change may follow any other.
 		c.Marks |= order.Snapshot
 	}

@@ -54,6 +54,8 @@ func TestWhatEachFormatFinds(t *testing.T) {
 		{"a tenant that a delete has as zero", byShop, record(`{"id":4}`, change("d", `{"id":4,"shop":0}`, "null", pg)), "tenant_missing"},
 		{"a tenant of zero in the key", byShop, record(`{"shop":0,"id":4}`, change("d", `{"id":4,"shop":0}`, "null", pg)), "0 0/4 700"},
 		{"an id that a delete has as zero", debezium, record(`{"no":7}`, change("d", `{"id":0,"no":7}`, "null", pg)), "order_id_missing"},
+		{"an id that a delete has as null", debezium, record(`{"no":7}`, change("d", `{"id":null,"no":7}`, "null", pg)), "order_id_missing"},
+		{"a second table", debezium, record(`{"id":4}`, change("d", `{"id":4}`, "null", pg+`,"table":"customers"`)), "sales customers/4 700"},
 		{"a tombstone", debezium, record(`{"id":4}`, ""), "tombstone"},
 		{"a truncation", debezium, record("", change("t", "null", "null", pg)), "table_truncated"},
 		{"another connector", debezium, record("", change("c", "null", `{"id":4}`, `"ts_ms":5`)), "version_missing"},

@@ -70,7 +70,7 @@ func (c *Change) readKey(names []string, row, old []byte) *selectors.Refusal {
 		}
 		c.Key = append(c.Key, value)
 	}
-	c.Order = rowID(c.Table, c.Key)
+	c.setRow(c.Key...)
 	return refusal
 }
 

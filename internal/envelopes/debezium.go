@@ -19,6 +19,7 @@ const (
 	dbzDocumentID
 	dbzDatabase
 	dbzSchema
+	dbzTable
 	dbzCollection
 	dbzSnapshot
 	dbzTime
@@ -39,7 +40,7 @@ var debezium = &Format{
 		dbzOp: wrapped("op"), dbzBefore: wrapped("before"), dbzAfter: wrapped("after"), dbzUpdate: wrapped("updateDescription", "patch"),
 		dbzSent: wrapped("ts_ms"), dbzID: wrapped("after.id", "before.id"), dbzDocumentID: wrapped("after._id", "before._id", "filter._id"),
 		dbzDatabase: wrapped("source.db", "source.name"), dbzSchema: wrapped("source.schema"), dbzCollection: wrapped("source.collection"),
-		dbzSnapshot: wrapped("source.snapshot"), dbzTime: wrapped("source.ts_ms"),
+		dbzTable: wrapped("source.table"), dbzSnapshot: wrapped("source.snapshot"), dbzTime: wrapped("source.ts_ms"),
 		dbzLSN: wrapped("source.lsn"), dbzSequence: wrapped("source.sequence"),
 		dbzFile: wrapped("source.file"), dbzPos: wrapped("source.pos"), dbzRow: wrapped("source.row"), dbzOrd: wrapped("source.ord"),
 		dbzOther: wrapped("source.change_lsn", "source.scn"),
@@ -65,10 +66,11 @@ func readDebezium(m *message, c *Change) *selectors.Refusal {
 		return refusal
 	}
 	columns := members(unwrap(key))
+	c.Table = first(m.text(dbzTable), m.text(dbzCollection))
 	if m.raw[dbzCollection] != nil || m.raw[dbzOrd] != nil {
-		c.Order = documentID(first(text(find(columns, "id")), m.raw[dbzDocumentID]))
+		c.setRow(documentID(first(text(find(columns, "id")), m.raw[dbzDocumentID])))
 	} else {
-		c.Order, c.Key = primaryKey(columns, m.text(dbzID))
+		c.readPrimaryKey(columns, m.text(dbzID), first(m.raw[dbzAfter], m.raw[dbzBefore]))
 	}
 	c.Tenant = first(m.text(dbzDatabase), []byte("default"))
 	if schema := m.text(dbzSchema); schema != nil && string(schema) != "public" {
@@ -94,20 +96,26 @@ func readDebezium(m *message, c *Change) *selectors.Refusal {
 	case overlaps(m.text(dbzSequence), c.Version):
 		c.Marks = order.Overlapping
 	}
-	c.ID = digest(place, m.raw[dbzOp], m.raw[dbzBefore], m.raw[dbzAfter], m.raw[dbzUpdate])
+	c.ID = digest(c.Table, place, m.raw[dbzOp], m.raw[dbzBefore], m.raw[dbzAfter], m.raw[dbzUpdate])
 	return nil
 }
 
-// primaryKey takes a row's id from the record's key. A key that lacks the row's id column has been chosen to place
+// readPrimaryKey takes a row's id from the record's key. A key that lacks the row's id column has been chosen to place
 // the record, as by message.key.columns, and a file has no keys.
-func primaryKey(columns []member, id []byte) (row []byte, key [][]byte) {
+func (c *Change) readPrimaryKey(columns []member, id, row []byte) {
 	for _, column := range columns {
-		key = append(key, text(column.raw))
+		c.Key = append(c.Key, text(column.raw))
 	}
-	if id != nil && find(columns, "id") == nil {
-		return id, key
+	switch {
+	case find(columns, "id") != nil:
+		c.setRow(c.Key...)
+	case id != nil:
+		c.setRow(id)
+	case bytes.Contains(row, []byte(`"id"`)) && find(members(row), "id") != nil:
+		// The row's other changes go by the column that this one has as null, so the key would make it another order.
+	default:
+		c.setRow(c.Key...)
 	}
-	return Join(key...), key
 }
 
 // documentID spells an _id in MongoDB's extended JSON the same in a key and in a document.

@@ -67,9 +67,9 @@ type Change struct {
 	Tenant, Order, Version, ID []byte
 	// Scope is what the ID is unique within, if that is not the whole source.
 	Scope []byte
-	// Table is the changed table, where a topic may have several.
-	Table []byte
-	Marks order.Marks
+	// Table is the changed table, where a topic may have several. Row is the Order without it.
+	Table, Row []byte
+	Marks      order.Marks
 	// Partial is true for a delete that may have zeros in place of the columns outside its Key.
 	Partial bool
 	// Key is the values of the row's primary key, if the record has them.
@@ -115,7 +115,7 @@ type message struct {
 	raw     [maxPlaces][]byte
 }
 
-const maxPlaces = 20
+const maxPlaces = 21
 
 func (m *message) text(place int) []byte { return text(m.raw[place]) }
 

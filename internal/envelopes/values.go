@@ -115,12 +115,13 @@ func Join(parts ...[]byte) (id []byte) {
 	return id
 }
 
-// rowID names a row in a topic that may have several tables, whose keys overlap.
-func rowID(table []byte, key [][]byte) []byte {
-	if len(key) == 0 || table == nil || bytes.EqualFold(table, []byte("orders")) {
-		return Join(key...)
+// setRow names the order of a row. A topic may have several tables, whose keys overlap.
+func (c *Change) setRow(key ...[]byte) {
+	c.Row = Join(key...)
+	c.Order = c.Row
+	if len(c.Row) > 0 && c.Table != nil && !bytes.EqualFold(c.Table, []byte("orders")) {
+		c.Order = Join(append([][]byte{c.Table}, key...)...)
 	}
-	return Join(append([][]byte{table}, key...)...)
 }
 
 // digest returns an event id for the parts of an event that a replay leaves as they were.

@@ -276,6 +276,9 @@ func TestWhatTheSampleCannotSettleIsLeftOpen(t *testing.T) {
 		{"several tables", rounds(4, 1, func(o, _, _ int) string {
 			return f(`{"database":"d","table":"t%d","type":"insert","ts":1772442000,"xid":%d,"commit":true,"data":{"id":%d}}`, o%2, o, o/2)
 		}), "--order-field", "2 tables"},
+		{"a column id that is not the key", rounds(4, 2, func(o, _, n int) string {
+			return dumped(f(`{"no":"A%d"}`, o), postgres("u", "null", f(`{"no":"A%d","id":%d}`, o, o/2), 500+n))
+		}), "--order-field", "different keys"},
 		{"sources that share orders", rounds(3, 2, func(o, v, n int) string {
 			return f(`{"specversion":"1.0","id":"c%d","source":"/service%d","subject":"o%d","type":%q,"time":%q}`, n, v, o, stages[v], at(n))
 		}), "--tenant-field", "several sources"},

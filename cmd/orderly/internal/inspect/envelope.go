@@ -14,7 +14,7 @@ import (
 // envelope is a format, with what its rules find in each record of a study.
 type envelope struct {
 	*envelopes.Format
-	order, tenant, version, id, table *column
+	order, tenant, version, id, table, key *column
 }
 
 // recognise returns the format that most records have, or nil.
@@ -47,7 +47,7 @@ func (st *study) admit(records []codecs.Record, format *envelopes.Format) {
 	if format != nil {
 		reader, _ = format.Reader(st.decoder)
 		ruled := func() *column { return newColumn(envelopes.Rule, label{}) }
-		st.envelope = &envelope{format, ruled(), ruled(), ruled(), ruled(), ruled()}
+		st.envelope = &envelope{format, ruled(), ruled(), ruled(), ruled(), ruled(), ruled()}
 	}
 	seen := map[uint64]bool{}
 	for i := range records[:min(len(records), studied)] {
@@ -70,6 +70,7 @@ func (st *study) admit(records []codecs.Record, format *envelopes.Format) {
 			e.version.add(c.Version)
 			e.id.add(c.ID)
 			e.table.add(c.Table)
+			e.key.add(envelopes.Join(c.Key...))
 		}
 	}
 }

@@ -62,6 +62,11 @@ func (st *study) rowKey(list []candidate) (*column, bool) {
 			"Give %s for that, or the column that names the order in each table.", tables.distinct(), tables.texts[1], tables.texts[2], envelopes.Rule)
 		return key, true
 	}
+	if !key.determines(st.envelope.key) && st.envelope.tenant.distinct() <= 1 {
+		st.doubt("--order-field", "Records with different keys share a value of the column id, and would be one order. "+
+			"Give the key's fields, as in @key.NAME, if they are the primary key.")
+		return key, true
+	}
 	for _, c := range list {
 		if c.ruled() || c.score < probable || c.leaf == "id" && c.depth < 2 || c.determines(key) || !key.determines(c.column) {
 			continue
