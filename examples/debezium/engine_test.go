@@ -102,7 +102,7 @@ func (s *shop) awaitSource(count int, text string) {
 
 func TestACopyFollowsARealConnectorThroughARestartAndDeletes(t *testing.T) {
 	t.Parallel()
-	const table = "CREATE TABLE orders (id bigint PRIMARY KEY, shop_id int NOT NULL, status text NOT NULL, total numeric(10,2), changed timestamptz, note text)"
+	const table = "CREATE TABLE orders (id bigint PRIMARY KEY, shop_id int NOT NULL, status text NOT NULL, total numeric(10,2), changed timestamptz, note text, parts int[], until timestamp(3))"
 	s := openShop(t)
 	s.run(table, "CREATE TABLE signals (id text PRIMARY KEY, type text NOT NULL, data text)",
 		"INSERT INTO orders SELECT n, n % 3 + 1, 'new', n * 1.25, now() FROM generate_series(1, 40) n")
@@ -130,7 +130,8 @@ func TestACopyFollowsARealConnectorThroughARestartAndDeletes(t *testing.T) {
 		"DO $$ BEGIN FOR n IN 1..90 LOOP UPDATE orders SET status = 'step ' || n % 2 WHERE id = 3; END LOOP; END $$",
 		// Postgres keeps a large value apart, and leaves it out of a change that does not touch it.
 		"UPDATE orders SET note = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n) WHERE id = 4",
-		"UPDATE orders SET status = 'noted' WHERE id = 4")
+		"UPDATE orders SET parts = (SELECT array_agg(hashint4(n)) FROM generate_series(1, 4000) n) WHERE id = 4",
+		"UPDATE orders SET status = 'noted', until = '9999-12-31 23:59:59' WHERE id = 4")
 	// The rows of a COPY share a position in the log.
 	_, err = s.db.CopyFrom(t.Context(), pgx.Identifier{"orders"}, []string{"id", "shop_id", "status"},
 		pgx.CopyFromSlice(20, func(i int) ([]any, error) { return []any{100 + i, 1, "imported"}, nil }))

@@ -31,6 +31,8 @@ type Applier struct {
 	Payload string `json:"payload,omitempty"`
 	// Mapping is set if the applier fills the user's own table.
 	Mapping *Mapping `json:"mapping,omitempty"`
+	// Filled names the columns that it writes there.
+	Filled []string `json:"filled,omitempty"`
 	// Filters are its --types, the present ones last.
 	Filters []TypeFilter `json:"filters,omitempty"`
 	// Unlisted is until when it delivered to a sink with no journal, as earlier releases did.

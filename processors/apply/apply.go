@@ -49,6 +49,8 @@ type target struct {
 	tracker *tracker
 	replays *replayer
 	content content
+	// filled names the columns that a sink writes in the user's own table.
+	filled []string
 }
 
 // sequencedGraph returns the applier that reads the released events from input.

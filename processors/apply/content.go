@@ -73,6 +73,9 @@ func (n *content) fill(to *sink.Event, e *codecs.Event) error {
 	if n.decodes {
 		to.Payload, errValue = n.parser.Decoder().Value(r)
 		to.Decoded = n.parser.Decoder().Encoded(r)
+		if to.Decoded {
+			to.Encoded = e.Payload
+		}
 	}
 	to.Type = string(kind)
 	return cmp.Or(errType, errValue)

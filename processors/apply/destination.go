@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
@@ -58,7 +59,7 @@ func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records 
 			return target{}, err
 		}
 	}
-	if err := c.checkMove(past); err != nil {
+	if err := cmp.Or(c.checkMove(past), c.checkDeletes(past)); err != nil {
 		return target{}, err
 	}
 	applier := c.destination()
@@ -80,7 +81,7 @@ func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records 
 		return to, err
 	}
 	if c.Sink.Mapped() {
-		applier.Mapping = new(topology.Mapping(c.Sink.Mapping))
+		applier.Mapping, applier.Filled = new(topology.Mapping(c.Sink.Mapping)), to.filled
 	}
 	if c.sendsJSON(source) != source.JSON() {
 		applier.Payload = cmp.Or(c.Sink.Payload, sink.JSON)
@@ -122,6 +123,21 @@ func (c Config) checkMove(past history) error {
 		advice = "If that is the same destination at a new address, add --moved. " + advice
 	}
 	return fmt.Errorf("applier %q has delivered to %v, and not to %v. %s", want.ID, recorded, want, advice)
+}
+
+// checkDeletes refuses flags under which the deletes that were asked for would leave their rows in place.
+func (c Config) checkDeletes(past history) error {
+	deletes := c.Sink.Mapping.Deletes
+	for _, kind := range deletes {
+		if len(c.Types) > 0 && kind != codecs.None && !slices.Contains(c.Types, kind) {
+			return fmt.Errorf("--sql-delete has the type %q, which --types leaves out; add it to --types", kind)
+		}
+	}
+	if len(deletes) > 0 || !c.Sink.Mapped() || !past.delivered || past.recorded.Mapping == nil || len(past.recorded.Mapping.Deletes) == 0 {
+		return nil
+	}
+	return fmt.Errorf("applier %q has run with --sql-delete %s; give that again, or the types that delete from now on, or none",
+		c.id(), strings.Join(past.recorded.Mapping.Deletes, ","))
 }
 
 // kindOf returns the scheme of a recorded sink, with https as http.

@@ -65,8 +65,11 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 	stream := sink.Stream{
 		Pipeline: name, Applier: c.id(), Workers: c.Stage.Workers, QuotedKeys: strings.HasPrefix(t.keys, "#"),
 		IntegerVersions: source.Versions != order.Increasing, JSON: c.sendsJSON(source),
-		Format: source.Format, Row: source.Row(), TypeInHeader: typeInHeader(source), TenantWide: c.InPlace.tenantWide(),
+		Format: source.Format, Row: source.Row(), Decoder: source.Decoder(), TypeInHeader: typeInHeader(source), TenantWide: c.InPlace.tenantWide(),
 		OffsetTies: c.InPlace.NoTopics && source.Versions != order.Dense,
+	}
+	if past.delivered && c.sameAddress(past.recorded) {
+		stream.Filled = past.recorded.Filled
 	}
 	if c.toDatabase() {
 		t.database = to.Sink.(sink.Tracked)
@@ -80,7 +83,7 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 		return to, err
 	}
 	to.tracker, to.Batch, c.Stage.Workers = t, limits.Batch, max(limits.Workers, 1)
-	to.content.typed = limits.Types
+	to.content.typed, to.filled = limits.Types, limits.Filled
 	if t.database != nil {
 		t.keys = t.database.Claim().KeyScope
 	}

@@ -70,6 +70,9 @@ func (r *Reader) Map(ctx context.Context, m Mapping) (err error) {
 		return s.prepareTarget(ctx, tx)
 	})
 	if err == nil {
+		for i := range s.target.mapped {
+			s.target.mapped[i].epochs.seen = nil // a reader does not meet the events in the order in which the sink did
+		}
 		r.db, err = s.engine.pool()
 		r.spellings = map[[2]string][]byte{}
 	}

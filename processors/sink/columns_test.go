@@ -202,10 +202,13 @@ func TestColumnTypes(t *testing.T) {
 		{instant, `"1714557600250000"`, "x = '2024-05-01 10:00:00.25'"},
 		{instant, `-631152000000`, "x = '1950-01-01'"},
 		{instant, `50000000000`, refused},
+		{instant, `253402300799000`, "x = '9999-12-31 23:59:59'"},
+		{instant, `253402300799`, "x = '9999-12-31 23:59:59'"},
 		{instant, `"now"`, refused},
 		{[3]string{"timestamptz", "datetime", "timestamp NULL"}, `"2024-05-01 10:00:00Z"`, "x IS NOT NULL"},
 		{date, `19844`, "x = '2024-05-01'"},
 		{date, `"2024-05-01"`, "x = '2024-05-01'"},
+		{date, `"20240501"`, "x = '2024-05-01'"},
 		{date, `"2024-02-30"`, refused},
 		{[3]string{"time", "time", "time"}, `"17:30:00"`, "x = '17:30:00'"},
 		{[3]string{"uuid", "uuid", ""}, `"6BA7B810-9DAD-11D1-80B4-00C04FD430C8"`, "x = '6ba7b810-9dad-11d1-80b4-00c04fd430c8'"},
@@ -214,6 +217,17 @@ func TestColumnTypes(t *testing.T) {
 		{[3]string{"bytea", "blob", "blob"}, `""`, "length(x) = 0"},
 		{[3]string{"mood", "", "enum('glad','sad')"}, `"sad"`, "x = 'sad'"},
 		{[3]string{"mood", "", "enum('glad','sad')"}, `"odd"`, refused},
+		{[3]string{"mood", "", "enum('glad','sad')"}, `2`, refused},
+		{[3]string{"mood", "", "enum('glad','sad')"}, `"SAD"`, refused},
+		{[3]string{"", "", "enum('it''s','É','1')"}, `"it's"`, "x = 'it''s'"},
+		{[3]string{"", "", "enum('it''s','É','1')"}, `"É"`, "x = 'É'"},
+		{[3]string{"", "", "enum('it''s','É','1')"}, `1`, "x = '1'"},
+		{[3]string{"", "", "set('a','b')"}, `"b,a"`, "x = 'a,b'"},
+		{[3]string{"", "", "set('a','b')"}, `""`, "x = ''"},
+		{[3]string{"", "", "set('a','b')"}, `3`, refused},
+		{[3]string{"", "", "year"}, `24`, refused},
+		{[3]string{"", "", "year"}, `2024`, "x = 2024"},
+		{[3]string{"interval", "", ""}, `3600000000`, refused},
 		{[3]string{"code", "", ""}, `"abcd"`, refused},
 		{[3]string{"interval", "", ""}, `"PT90M"`, "x = '1.5 hours'"},
 		{[3]string{"varchar(9)[]", "", ""}, `["a,\"b", null, 3]`, `x = ARRAY['a,"b', NULL, '3']::varchar[]`},
@@ -270,6 +284,21 @@ func TestColumnTypes(t *testing.T) {
 	})
 }
 
+func TestAColumnHasOneTimeUnit(t *testing.T) {
+	t.Parallel()
+	onEachEngine(t, func(t *testing.T, db database) {
+		db.exec(t, fmt.Sprintf("CREATE TABLE t (id bigint PRIMARY KEY, a %s, b %[1]s, c %[1]s)", db.pick("timestamp", "datetime", "datetime")))
+		s := open(t, sink.Config{URL: db.url, Table: "t", Mapping: sink.Mapping{TimeUnit: "b=ms,c=mixed"}}, orders)
+		must(t, s.Write(t.Context(), history("", "1", `{"id":1,"a":1714557600000,"c":1714557600000}`)))
+		// As seconds, this would be in 2052.
+		wantError(t, s.Write(t.Context(), history("", "2", `{"id":2,"a":2592000000}`)), reasons.Rejected, "--sql-time-unit")
+		must(t, s.Write(t.Context(), history("", "2", `{"id":2,"b":2592000000,"c":1714557600}`)))
+		db.want(t, "SELECT id FROM t WHERE b = '1970-01-31 00:00:00' AND c = '2024-05-01 10:00:00'", "2")
+		_, err := build(t, sink.Config{URL: db.url, Table: "t", Mapping: sink.Mapping{TimeUnit: "d=ms"}}).Open(t.Context(), orders)
+		wantError(t, err, reasons.Misconfigured, "not one of its columns")
+	})
+}
+
 func TestAFormatsRowsAreCopiedByName(t *testing.T) {
 	t.Parallel()
 	onEachEngine(t, func(t *testing.T, db database) {
@@ -284,6 +313,14 @@ func TestAFormatsRowsAreCopiedByName(t *testing.T) {
 		must(t, s.Write(t.Context(), slices.Concat(e[1:2], history("", "2", `d:{"before":{"id":2},"after":null}`))))
 		wantError(t, s.Write(t.Context(), e[2:3]), reasons.Rejected, "none of the row's fields")
 		wantError(t, s.Write(t.Context(), e[3:]), reasons.Rejected, "decimal.handling.mode=string")
+		for i, mark := range []string{
+			`["__debezium_unavailable_value"]`, `["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]`, `"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="`,
+			`"{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}"`,
+			strings.ReplaceAll(fmt.Sprint([]byte("__debezium_unavailable_value")), " ", ","),
+		} {
+			must(t, s.Write(t.Context(), history("", "1", slices.Repeat([]string{`u:{"after":{"id":1,"story":` + mark + `}}`}, 5+i)...)[4+i:]))
+		}
+		wantError(t, s.Write(t.Context(), history("", "9", `c:{"after":{"id":9,"story":"__debezium_unavailable_value"}}`)), reasons.Rejected, "REPLICA IDENTITY")
 		db.want(t, `SELECT id || coalesce("a.b", '-') || story FROM t`, "1-long")
 
 		// A field that a document no longer has is gone from its row too.

@@ -16,8 +16,8 @@ import (
 type Mapping struct {
 	Columns  []string `name:"sql-column" sep:"none" placeholder:"COLUMN=PLACE" help:"Fill a column of --sql-table from a JSON path, @header:NAME, @order, @tenant, @version, @time, @type, @origin or @payload; none leaves it alone. Repeat the flag for more."`
 	Row      string   `name:"sql-row" placeholder:"PATH" help:"Fill every other column from the field of its name in this object; . is the whole payload."`
-	Deletes  []string `name:"sql-delete" placeholder:"TYPE" help:"Types of event that delete their order's row (default: those of --format)."`
-	TimeUnit string   `name:"sql-time-unit" placeholder:"UNIT" help:"What a number in a time column counts: s, ms, us or ns (default: told by its size)."`
+	Deletes  []string `name:"sql-delete" placeholder:"TYPE" help:"Types of event that delete their order's row, or none (default: those of --format)."`
+	TimeUnit string   `name:"sql-time-unit" placeholder:"[COLUMN=]UNIT" help:"What a number in a time column counts: s, ms, us, ns, or mixed for a unit per value. Separate several by commas (default: one unit per column, told by the numbers' size)."`
 }
 
 func (m Mapping) given() bool {
@@ -40,8 +40,8 @@ var attributes = map[string]func(*Event, Stream) []byte{
 
 // places checks the flags, and returns each named column with its place.
 func (m Mapping) places() (named [][2]string, err error) {
-	if m.TimeUnit != "" && timeUnits[m.TimeUnit] == 0 {
-		return nil, fmt.Errorf("--sql-time-unit is %q; use s, ms, us or ns", m.TimeUnit)
+	if _, err := m.units(); err != nil {
+		return nil, err
 	}
 	if m.Row != "" {
 		if err := checkPlace("--sql-row", m.template()); err != nil {
@@ -62,6 +62,22 @@ func (m Mapping) places() (named [][2]string, err error) {
 		named = append(named, [2]string{name, place})
 	}
 	return named, nil
+}
+
+// units returns the time unit of each column that has its own, by its name in lower case, and that of the others under "".
+func (m Mapping) units() (map[string]string, error) {
+	units := map[string]string{}
+	for _, item := range strings.FieldsFunc(m.TimeUnit, func(c rune) bool { return c == ',' }) {
+		name, unit, named := strings.Cut(strings.TrimSpace(item), "=")
+		if !named {
+			name, unit = "", name
+		}
+		if timeUnits[unit] == 0 && unit != mixedUnits {
+			return nil, fmt.Errorf("--sql-time-unit has %q; use s, ms, us, ns or mixed, or one for a column, as in born=ms", item)
+		}
+		units[strings.ToLower(name)] = unit
+	}
+	return units, nil
 }
 
 func checkPlace(flag, selector string) error {
@@ -91,13 +107,13 @@ func (m Mapping) row(format codecs.Row) codecs.Row {
 	switch {
 	case m.Row != "":
 		row.Fields = m.template()
-	case len(m.Columns) > 0:
+	case slices.ContainsFunc(m.Columns, func(flag string) bool { return !strings.HasSuffix(flag, "="+codecs.None) }):
 		row.Fields = ""
 	case row.Fields == "":
 		row.Fields = "*"
 	}
 	if len(m.Deletes) > 0 {
-		row.DeleteTypes = m.Deletes
+		row.DeleteTypes = slices.DeleteFunc(slices.Clone(m.Deletes), func(kind string) bool { return kind == codecs.None })
 	}
 	return row
 }

@@ -3,8 +3,10 @@ package sink
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -14,6 +16,10 @@ func (*mySQL) valueType(c foundColumn) valueType {
 	switch {
 	case name == "bit":
 		t.family = integerFamily
+	case name == "enum" || name == "set":
+		t.check = amongMembers(c.base, name == "set")
+	case name == "year":
+		t.check = fullYear
 	case t.family == floatFamily && scale >= 0:
 		t.family, t.size = decimalFamily, scale
 	case name == "float":
@@ -26,6 +32,38 @@ func (*mySQL) valueType(c foundColumn) valueType {
 		t.family, t.size = textFamily, -1
 	}
 	return t
+}
+
+var (
+	quotedMember    = regexp.MustCompile(`'(?:[^']|'')*'`)
+	memberUnescapes = strings.NewReplacer("''", "'", `\\`, `\`, `\n`, "\n", `\r`, "\r", `\0`, "\x00")
+)
+
+// amongMembers takes only the members of an enum or a set, as its type spells them. MySQL would take a number for a
+// member's position, and another case for the same.
+func amongMembers(spelled string, several bool) func([]byte) ([]byte, error) {
+	members := pluck(quotedMember.FindAllString(spelled, -1), func(quoted string) string { return memberUnescapes.Replace(quoted[1 : len(quoted)-1]) })
+	return func(text []byte) ([]byte, error) {
+		given := []string{string(text)}
+		if several {
+			given = strings.FieldsFunc(string(text), func(c rune) bool { return c == ',' })
+		}
+		if slices.ContainsFunc(given, func(name string) bool { return !slices.Contains(members, name) }) {
+			return nil, errors.New("is not among its members")
+		} else if !several {
+			return text, nil
+		}
+		inOrder := slices.DeleteFunc(slices.Clone(members), func(name string) bool { return !slices.Contains(given, name) })
+		return []byte(strings.Join(inOrder, ",")), nil
+	}
+}
+
+// fullYear refuses a short year, whose century MySQL would guess.
+func fullYear(text []byte) ([]byte, error) {
+	if len(text) != 4 && string(text) != "0" {
+		return nil, errors.New("is not a year of four digits")
+	}
+	return text, nil
 }
 
 func (*mySQL) readBack(c *mappedColumn) string {

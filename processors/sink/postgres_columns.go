@@ -13,12 +13,24 @@ import (
 
 func (*postgres) valueType(c foundColumn) valueType {
 	t, name, _ := parseType(c.base)
+	t.bits = map[string]int{"smallint": 16, "integer": 32, "bigint": 64}[name]
+	if name == "interval" && t.family == otherFamily {
+		t.check = withUnit
+	}
 	if name == "real" && t.family == floatFamily {
 		t.size = 32
 	} else if t.size < 0 && (t.family == timeFamily || t.family == clockFamily) {
 		t.size = 6
 	}
 	return t
+}
+
+// withUnit refuses a bare number for an interval. Postgres would read seconds, and Debezium sends microseconds.
+func withUnit(text []byte) ([]byte, error) {
+	if decimalNumber.Match(text) {
+		return nil, errors.New("is a number with no unit (Debezium sends one with interval.handling.mode=string)")
+	}
+	return text, nil
 }
 
 func (*postgres) readBack(c *mappedColumn) string {

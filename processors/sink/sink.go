@@ -42,6 +42,10 @@ type Stream struct {
 	// Format is the pipeline's --format, and Row says where its events have the row that they change.
 	Format string
 	Row    codecs.Row
+	// Decoder has the schemas of the events that are Decoded.
+	Decoder *codecs.Decoder
+	// Filled is what Limits.Filled was at the applier's last start.
+	Filled []string
 	// TypeInHeader is true when an event's type is not in its payload.
 	TypeInHeader bool
 	// Workers is the concurrency that the operator asked for, or zero to let the sink choose.
@@ -71,6 +75,8 @@ type Limits struct {
 	Workers int
 	// Types asks for Event.Type, which can take another pass over the payload.
 	Types bool
+	// Filled names the columns of the user's own table that the sink writes.
+	Filled []string
 }
 
 // Event is one released event of an order.
@@ -96,6 +102,8 @@ type Event struct {
 	// Payload is the source record's value. It is unchanged, unless Decoded says that it had a schema and is now plain JSON.
 	Payload []byte
 	Decoded bool
+	// Encoded is the value that a Decoded payload was made from.
+	Encoded []byte
 	// Headers are the source record's, in order.
 	Headers []Header
 

@@ -189,6 +189,9 @@ func (s *sqlSink) Open(ctx context.Context, stream Stream) (Limits, error) {
 		return Limits{}, s.classify(err, theSetup, misconfigured)
 	}
 	limits.Types = s.script.uses("@type") || s.config.Apply != nil || s.table.typed() || s.target != nil && s.target.needsTypes()
+	if s.target != nil {
+		limits.Filled = pluck(s.target.mapped, func(c mappedColumn) string { return c.name })
+	}
 	return limits, nil
 }
 

@@ -14,7 +14,7 @@ import (
 
 func (*sqliteFile) valueType(c foundColumn) valueType {
 	t, _, _ := parseType(c.base)
-	t.padded, t.int64 = false, true
+	t.padded, t.bits = false, 64
 	switch t.family {
 	case otherFamily, arrayFamily, textFamily:
 		t.family, t.size = textFamily, -1

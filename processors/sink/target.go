@@ -89,23 +89,51 @@ func newTarget(user *table, found []foundColumn, keys [][]string, m Mapping, e e
 	t := &target{
 		table: user, deletes: row.DeleteTypes, debezium: format == "debezium",
 	}
-	places, err := placesOf(found, m, row)
+	places, err := placesOf(found, m, row, user.stream.Filled)
 	if err != nil {
 		return nil, err
+	}
+	units, err := m.units()
+	if err != nil {
+		return nil, err
+	}
+	for name := range units {
+		if name != "" && findColumn(found, name) < 0 {
+			return nil, fmt.Errorf("--sql-time-unit names %q, which is not one of its columns", name)
+		}
 	}
 	for i, c := range found {
 		if places[i] == "" {
 			continue
 		}
 		mapped := mappedColumn{foundColumn: c, valueType: e.valueType(c), quoted: user.dialect.quote(c.name), place: places[i], attribute: attributes[places[i]]}
-		mapped.epochs, mapped.stringified = epochs{timeUnits[m.TimeUnit], t.debezium}, t.debezium
+		mapped.epochs, mapped.stringified = newEpochs(cmp.Or(units[strings.ToLower(c.name)], units[""]), t.debezium), t.debezium
 		mapped.named = places[i] != byName(row.Fields, c)
 		t.mapped = append(t.mapped, mapped)
 	}
-	if err := t.chooseKey(keys); err != nil {
+	if err := cmp.Or(t.chooseKey(keys), t.checkStillFilled(found, m)); err != nil {
 		return nil, err
 	}
 	return t, t.compile(row)
+}
+
+// checkStillFilled refuses a start that would stop writing a field without being told to: one that lacks an earlier
+// start's flag, or follows the renaming of a column that goes by name.
+func (t *target) checkStillFilled(found []foundColumn, m Mapping) error {
+	named, _ := m.places() // they have been checked
+	added := slices.IndexFunc(t.mapped, func(c mappedColumn) bool { return !c.named && !slices.Contains(t.stream.Filled, c.name) })
+	for _, name := range t.stream.Filled {
+		switch at := findColumn(found, name); {
+		case slices.ContainsFunc(t.mapped, func(c mappedColumn) bool { return c.name == name }):
+		case slices.ContainsFunc(named, func(pair [2]string) bool { return strings.EqualFold(pair[0], name) }):
+		case at >= 0 && !found[at].generated:
+			return fmt.Errorf("its column %q has been filled so far, and these flags leave it out; map it again, or give --sql-column %[1]s=none", name)
+		case at < 0 && added >= 0:
+			return fmt.Errorf("its column %q is gone, and %q is new; if it was renamed, say which field fills it with --sql-column %[2]s=PLACE and --sql-row, "+
+				"and otherwise give --sql-column %[1]s=none", name, t.mapped[added].name)
+		}
+	}
+	return nil
 }
 
 func byName(template string, c foundColumn) string {
@@ -113,7 +141,7 @@ func byName(template string, c foundColumn) string {
 }
 
 // placesOf returns the place of each column, which is empty for one that is left alone.
-func placesOf(found []foundColumn, m Mapping, row codecs.Row) ([]string, error) {
+func placesOf(found []foundColumn, m Mapping, row codecs.Row, filled []string) ([]string, error) {
 	named, err := m.places()
 	if err != nil {
 		return nil, err
@@ -125,6 +153,8 @@ func placesOf(found []foundColumn, m Mapping, row codecs.Row) ([]string, error) 
 			at = findColumn(found, pair[0])
 		}
 		switch {
+		case at < 0 && pair[1] == codecs.None && len(filled) > 0: // it may have been dropped since
+			continue
 		case at < 0:
 			return nil, fmt.Errorf("--sql-column names %q, but its columns are %s", pair[0], strings.Join(pluck(found, func(c foundColumn) string { return c.name }), ", "))
 		case places[at] != "":
@@ -190,11 +220,19 @@ func (t *target) compile(row codecs.Row) (err error) {
 		whole.Selector = strings.ReplaceAll(t.stream.Row.Fields, ".*", "")
 	}
 	fields = append(fields, whole)
-	if t.fields, err = selectors.NewExtractor(fields...); err != nil {
-		return err
+	t.fields, err = t.extractor(fields)
+	if err == nil {
+		t.deleted, err = t.extractor(deleted[:t.keyed])
 	}
-	t.deleted, err = selectors.NewExtractor(deleted[:t.keyed]...)
 	return err
+}
+
+func (t *target) extractor(fields []selectors.Field) (*selectors.Extractor, error) {
+	x, err := selectors.NewExtractor(fields...)
+	if err != nil {
+		return nil, err
+	}
+	return x.Using(t.stream.Decoder), nil
 }
 
 func (t *target) needsTypes() bool {
@@ -209,9 +247,6 @@ type cell struct {
 	set  bool
 }
 
-// Debezium writes this for a large value that an update did not change, as text and as bytes.
-var unavailable = [][]byte{[]byte(`"__debezium_unavailable_value"`), []byte(`"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="`)}
-
 // read sets those cells that are not set yet and that the event has, and returns how many are left. A delete has only
 // the key's. raw is scratch space, with an entry for each field.
 func (t *target) read(e *Event, cells []cell, raw [][]byte) (left int, err error) {
@@ -220,7 +255,9 @@ func (t *target) read(e *Event, cells []cell, raw [][]byte) (left int, err error
 		extractor, cells = t.deleted, cells[:t.keyed]
 	}
 	record := codecs.Record{Value: e.Payload, Headers: pluck(e.Headers, func(h Header) codecs.Header { return codecs.Header(h) })}
-	if len(e.Payload) == 0 {
+	if e.Encoded != nil {
+		record.Value = e.Encoded // only its schema knows a field's earlier names
+	} else if len(e.Payload) == 0 {
 		record.Value = []byte("{}")
 	}
 	if refusal := extractor.Extract(&record, raw); refusal != nil {
@@ -258,7 +295,11 @@ func (t *target) cellOf(c *mappedColumn, e *Event, raw []byte, document bool) (_
 		}
 	case raw == nil:
 		return cell{set: document && c.nullable && !c.defaulted}, nil
-	case t.debezium && len(raw) < 64 && slices.ContainsFunc(unavailable, func(mark []byte) bool { return bytes.Contains(raw, mark) }):
+	case t.debezium && isUnchanged(raw):
+		if e.Type == "c" {
+			return cell{}, fmt.Errorf("column %s has no value in this new row, as when an update changes the key and Postgres leaves a large value out; "+
+				"replay the event with the value in its --payload, and set the table's REPLICA IDENTITY to FULL", c.name)
+		}
 		return cell{}, nil
 	case raw[0] != 'n':
 		text, err = c.fromJSON(raw)
@@ -267,7 +308,7 @@ func (t *target) cellOf(c *mappedColumn, e *Event, raw []byte, document bool) (_
 		err = fmt.Errorf("%w; give the connector decimal.handling.mode=string, since its base64 does not say the scale", err)
 	}
 	if err != nil {
-		return cell{}, fmt.Errorf("column %s is %s, and %s %w: %.60q", c.name, cmp.Or(c.kind, "text"), c.place, err, raw)
+		return cell{}, fmt.Errorf("column %s is %s, and %s %w: %.60q", c.name, cmp.Or(c.kind, "text"), c.place, err, bytes.Trim(raw, `"`))
 	}
 	return cell{text, true}, nil
 }
@@ -282,12 +323,19 @@ func (t *target) rowKey(cells []cell) []byte {
 	if t.keyed == 1 {
 		return cells[0].text
 	}
-	var key []byte
+	size := t.keyed
 	for _, c := range cells[:t.keyed] {
 		if c.text == nil {
 			return nil
 		}
-		key = append(append(key, keyEscapes.Replace(string(c.text))...), '/')
+		size += len(c.text)
+	}
+	key := make([]byte, 0, size)
+	for _, c := range cells[:t.keyed] {
+		if bytes.IndexByte(c.text, '%') >= 0 || bytes.IndexByte(c.text, '/') >= 0 {
+			c.text = []byte(keyEscapes.Replace(string(c.text)))
+		}
+		key = append(append(key, c.text...), '/')
 	}
 	return key[:len(key)-1]
 }

@@ -2,9 +2,11 @@ package sink
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +22,19 @@ type epochs struct {
 	unit time.Duration
 	// debezium never counts seconds, so a small number is an early time.
 	debezium bool
+	// seen is the unit of the column's first number. It is nil if each may have its own.
+	seen *atomic.Int64
+}
+
+// mixedUnits lets each number's size tell its unit.
+const mixedUnits = "mixed"
+
+func newEpochs(unit string, debezium bool) epochs {
+	e := epochs{unit: timeUnits[unit], debezium: debezium}
+	if unit == "" {
+		e.seen = new(atomic.Int64)
+	}
+	return e
 }
 
 // A time with no zone is in UTC. Go reads a fraction of a second without being told.
@@ -54,7 +69,7 @@ func (t *valueType) parseTime(text string) (time.Time, error) {
 		}
 		at, err := time.Parse(time.DateTime, "1970-01-01 "+text)
 		if err != nil {
-			return at, errors.New("is not a time of day such as 17:30:00, or a number with --sql-time-unit")
+			return at, errors.New("is not a time of day such as 17:30:00, or a number with --sql-time-unit COLUMN=UNIT")
 		}
 		return at, nil
 	}
@@ -85,9 +100,14 @@ func (t *valueType) parseEpoch(text string) (time.Time, error) {
 	if t.family == dateFamily && fraction == "" && n >= -lastDay && n <= lastDay {
 		return time.Unix(n*24*60*60, 0), nil
 	}
-	unit := t.epochs.unitOf(n)
-	if unit == 0 {
-		return time.Time{}, errors.New("could be a time in more than one unit; give --sql-time-unit")
+	if t.family == dateFamily && t.epochs.unit != time.Second {
+		if day, err := time.Parse("20060102", text); err == nil {
+			return day, nil
+		}
+	}
+	unit, err := t.epochs.unitOf(n)
+	if err != nil {
+		return time.Time{}, err
 	}
 	perSecond := int64(time.Second / unit)
 	billionths := int64(numberOr((fraction + "000000000")[:9], 0))
@@ -97,17 +117,38 @@ func (t *valueType) parseEpoch(text string) (time.Time, error) {
 	return time.Unix(n/perSecond, n%perSecond*int64(unit)+billionths/perSecond), nil
 }
 
-// unitOf returns the one unit in which n is from 3 to 250 years away from 1970, or zero.
-func (e epochs) unitOf(n int64) time.Duration {
+// unitOf returns what n counts.
+func (e epochs) unitOf(n int64) (time.Duration, error) {
 	if e.unit != 0 {
-		return e.unit
+		return e.unit, nil
 	} else if n == 0 {
-		return time.Second
+		return time.Second, nil
 	}
+	unit := e.bySize(n)
+	if unit == 0 {
+		return 0, errors.New("could be a time in more than one unit; give --sql-time-unit COLUMN=UNIT")
+	}
+	if e.seen == nil {
+		return unit, nil
+	}
+	// A time near 1970 or far ahead has the size of a usual one in another unit.
+	if e.seen.Load() != int64(unit) && !e.seen.CompareAndSwap(0, int64(unit)) && e.seen.Load() != int64(unit) {
+		return 0, fmt.Errorf("has the size of a time in units of %v, and the column's earlier ones of %v; give --sql-time-unit COLUMN=UNIT",
+			unit, time.Duration(e.seen.Load()))
+	}
+	return unit, nil
+}
+
+// bySize returns the one unit in which n is from 3 to 250 years away from 1970, or zero. The ends of the calendar,
+// which stand for "always" and "never", come first.
+func (e epochs) bySize(n int64) time.Duration {
 	const nearest, furthest = 1e8, 8e9
+	const first, last, slack = -62_135_596_800, 253_402_300_800, 2 * 24 * 60 * 60
 	for _, unit := range []time.Duration{time.Second, time.Millisecond, time.Microsecond, time.Nanosecond} {
-		seconds := math.Abs(float64(n)) * unit.Seconds()
-		if seconds >= nearest && seconds <= furthest && (unit != time.Second || !e.debezium) {
+		seconds := float64(n) * unit.Seconds()
+		usual := math.Abs(seconds) >= nearest && math.Abs(seconds) <= furthest
+		end := seconds >= first && seconds < first+slack || seconds <= last && seconds > last-slack
+		if (usual || end) && (unit != time.Second || !e.debezium) {
 			return unit
 		}
 	}

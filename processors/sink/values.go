@@ -47,8 +47,10 @@ type valueType struct {
 	size int
 	// padded is true for a text that loses its trailing spaces, and zoned for a time that is written with its zone.
 	padded, zoned bool
-	// int64 is true for an integer that the database would round if it were larger.
-	int64 bool
+	// bits is the size of a signed integer, if the database would round a larger one or not name the column.
+	bits int
+	// check, if set, refuses or respells a text that the database would take for another value.
+	check func(text []byte) ([]byte, error)
 	// epochs says how to read a number as a time.
 	epochs epochs
 	// stringified is true when a JSON value comes as a string that holds it.
@@ -167,14 +169,22 @@ func (t *valueType) fromObject(raw []byte) ([]byte, error) {
 
 // fromText returns the text for a value's own, or for what the database gives back. It never returns nil with no error.
 func (t *valueType) fromText(text []byte) ([]byte, error) {
+	text, err := t.convert(text)
+	if err != nil || t.check == nil {
+		return text, err
+	}
+	return t.check(text)
+}
+
+func (t *valueType) convert(text []byte) ([]byte, error) {
 	switch t.family {
 	case textFamily:
 		return t.text(text)
 	case integerFamily:
 		text, err := integerText(text)
-		if err == nil && t.int64 {
-			if _, err := strconv.ParseInt(string(text), 10, 64); err != nil {
-				return nil, errors.New("does not fit 64 bits")
+		if err == nil && t.bits > 0 {
+			if _, err := strconv.ParseInt(string(text), 10, t.bits); err != nil {
+				return nil, fmt.Errorf("does not fit %d bits", t.bits)
 			}
 		}
 		return text, err
@@ -227,8 +237,8 @@ func booleanText(yes bool) []byte {
 }
 
 func integerText(text []byte) ([]byte, error) {
-	if string(text) == "true" || string(text) == "false" {
-		return booleanText(text[0] == 't'), nil
+	if yes := bytes.EqualFold(text, []byte("true")); yes || bytes.EqualFold(text, []byte("false")) {
+		return booleanText(yes), nil
 	}
 	text, err := decimalText(text, -1)
 	whole, fraction, _ := bytes.Cut(text, []byte("."))

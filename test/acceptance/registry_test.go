@@ -2,6 +2,7 @@ package acceptance
 
 import (
 	"bytes"
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -19,6 +20,7 @@ import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/test/schematest"
 	"github.com/orderly/orderly/test/stagetest"
 	"github.com/orderly/orderly/test/testenv"
@@ -108,6 +110,29 @@ func TestAnOrderKeepsItsSequenceAndItsBytesAcrossSchemas(t *testing.T) {
 		r.wantOutput(values...)
 		wantResult(t, r.audit(), cli.Done)
 	})
+}
+
+func TestAColumnFollowsARenamedField(t *testing.T) {
+	r := newRegistryRig(t)
+	renamed := strings.Replace(schematest.AvroV1, `"name":"type"`, `"name":"kind","aliases":["type"]`, 1)
+	r.send(r.registry.Avro(schematest.AvroV1)(orderJSON("a", 1)), r.registry.Avro(renamed)(`{"tenant_id":"t","order_id":"a","version":2,"kind":"shipped"}`))
+	path := filepath.Join(t.TempDir(), "db")
+	db, err := sql.Open("sqlite", path)
+	if err == nil {
+		defer db.Close()
+		_, err = db.ExecContext(t.Context(), "CREATE TABLE t (order_id text PRIMARY KEY, type text)")
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	rekey, apply := r.Rekey(), r.Apply()
+	rekey.Stage.Registry, apply.ToTopic, apply.Sink = r.registry.Flags(), "", sink.Config{URL: "sqlite:" + path, Table: "t", Mode: sink.Columns}
+	r.Start(rekey, apply).Drain().Stop()
+	var kind string
+	if err := db.QueryRowContext(t.Context(), "SELECT type FROM t").Scan(&kind); err != nil || kind != "shipped" {
+		t.Errorf("the column has %q: %v", kind, err)
+	}
+	wantResult(t, stagetest.Command[tooltest.Audit](t, "", r.Flags("--sink", apply.Sink.URL)...), cli.Done)
 }
 
 func TestARegistryThatIsDownHoldsEventsBackAndQuarantinesNone(t *testing.T) {

@@ -110,6 +110,9 @@ func (p *pass) keepEvent(e *codecs.Event, payload []byte) uint64 {
 	if origin, err := formats.ParseOrigin(e.Origin); err == nil {
 		event.Origin, event.Time = fmt.Sprintf("%s/%d/%d", origin.Topic, origin.Partition, origin.Offset), origin.Timestamp
 	}
+	if p.parser.Decoder().HasSchemas() && p.parser.Decoder().Encoded(&codecs.Record{Value: e.Payload, Headers: e.Headers}) {
+		event.Decoded, event.Encoded = true, e.Payload
+	}
 	event.Type = string(p.typeOf(e))
 	for _, h := range e.Headers {
 		event.Headers = append(event.Headers, sink.Header(h))

@@ -89,7 +89,8 @@ func (p *pass) checkPosition(ctx context.Context) error {
 }
 
 func (p *pass) chooseOutput(ctx context.Context) (err error) {
-	if p.table, err = p.readerOf(ctx, p.applier, sink.Stream{JSON: p.getsJSON(), Format: p.parser.Format, Row: p.parser.Row()}); err != nil {
+	stream := sink.Stream{JSON: p.getsJSON(), Format: p.parser.Format, Row: p.parser.Row(), Decoder: p.parser.Decoder(), Filled: p.applier.Filled}
+	if p.table, err = p.readerOf(ctx, p.applier, stream); err != nil {
 		return err
 	}
 	if p.table != nil && p.table.Mode() == sink.Columns {
