@@ -177,7 +177,7 @@ func (s *Sequencer) release(c *pipeline.Context, state *order.State, e codecs.Ev
 		c.Count(ingest.CountBeforeStart)
 		return
 	}
-	if s.Coalesce != nil && s.superseded(c, *state) {
+	if s.Coalesce != nil && s.superseded(c, state) {
 		c.Count(CountCoalesced)
 		return
 	}
@@ -189,11 +189,13 @@ func (s *Sequencer) release(c *pipeline.Context, state *order.State, e codecs.Ev
 }
 
 // superseded tries the superseding record on a copy of the state, since only one that will be released counts.
-func (s *Sequencer) superseded(c *pipeline.Context, state order.State) bool {
+func (s *Sequencer) superseded(c *pipeline.Context, current *order.State) bool {
 	next, ok := s.Coalesce(c)
-	if !ok || state.Held > 0 {
-		return false
-	}
+	return ok && current.Held == 0 && s.wouldRelease(c, *current, next)
+}
+
+// wouldRelease is a function of its own because its copies go to the heap, which every event would pay for.
+func (s *Sequencer) wouldRelease(c *pipeline.Context, state order.State, next formats.Entry) bool {
 	e := s.reread(&next)
 	sameOrder := bytes.Equal(orderkey.Append(nil, e.Order, e.Tenant), c.OrderingKey())
 	usable := e.Payload != nil && e.Seed == "" && (e.Version != nil || s.Rules.Mode == order.Arrival)
