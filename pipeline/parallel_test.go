@@ -81,9 +81,9 @@ func TestOnePartitionRunsAsManyKeysAsThereAreWorkers(t *testing.T) {
 		started.Add(1)
 		hang(c, gate)
 	})).Stages[0]
-	testenv.Eventually(t, "all is admitted and the workers are busy", func() bool {
+	testenv.Eventually(t, "more is admitted than the busy workers have", func() bool {
 		lanes := stage.Status().Lanes
-		return len(lanes) == 1 && lanes[0].InFlight == 200 && started.Load() >= 16
+		return len(lanes) == 1 && lanes[0].InFlight >= 64 && started.Load() >= 16
 	})
 	if n := started.Load(); n != 16 {
 		t.Errorf("%d handlers run with 16 workers", n)

@@ -40,13 +40,39 @@ func (l *Lane) NextTimer() (at time.Time, ok bool) {
 // hasRoom lets a lane use what the others leave of the stage's window, and always its own share.
 func (l *Lane) hasRoom() bool {
 	s := l.set
-	if s.config.Backlog.Full() {
+	if s.config.Backlog.Full() || l.waitsForWorkers() {
 		return false
 	}
 	tasks, lanes := l.load.tasks.Load(), int64(len(s.lanes))
 	return tasks == 0 ||
 		tasks < s.config.WindowRecords/lanes && l.load.bytes.Load() < s.config.WindowBytes/lanes ||
 		s.load.tasks.Load() < s.config.WindowRecords && s.load.bytes.Load() < s.config.WindowBytes
+}
+
+// runnablePerWorker is how many tasks a lane keeps ready for each worker. Any more would leave the processor's
+// cache before they run. So the window fills only behind a slow task or a busy key.
+const runnablePerWorker = 4
+
+// waitsForWorkers reports whether enough tasks are ready. A delivery gains from a full window, in which it finds
+// a key's later records, and so does the search for a record that does not fail.
+func (l *Lane) waitsForWorkers() bool {
+	enough := l.set.config.Workers * runnablePerWorker
+	if enough == 0 || l.runnable.Len() < enough || l.graph.Deliver != nil || l.set.health.Failing() {
+		return false
+	}
+	l.wantsNudge.Store(true)
+	if l.runnable.Len() < enough { // the workers may have looked before the store
+		l.wantsNudge.Store(false)
+		return false
+	}
+	return true
+}
+
+// taken wakes the lane's goroutine once workers have taken half of the ready tasks.
+func (l *Lane) taken() {
+	if l.wantsNudge.Load() && l.runnable.Len() <= l.set.config.Workers*runnablePerWorker/2 && l.wantsNudge.Swap(false) {
+		l.Nudge()
+	}
 }
 
 // admission is one call of Admit.

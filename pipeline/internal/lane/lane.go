@@ -28,6 +28,8 @@ type Lane struct {
 	// fed has the tasks of Feed that are not admitted yet. While paused is set, no others are admitted.
 	fed    chan *Task
 	paused atomic.Bool
+	// wantsNudge is true while admission waits for workers to take runnable tasks.
+	wantsNudge atomic.Bool
 
 	// These are changed under mu, and read without it.
 	load    load
@@ -194,7 +196,7 @@ func (l *Lane) madeRoom() {
 		return
 	}
 	l.freed = 0
-	if l.inbox.waiting() || len(l.injected) > 0 || len(l.fed) > 0 || l.timers.Pending() {
+	if !l.wantsNudge.Load() && (l.inbox.waiting() || len(l.injected) > 0 || len(l.fed) > 0 || l.timers.Pending()) {
 		l.Nudge()
 	}
 }

@@ -16,6 +16,7 @@ func (s *Set) work(pool *scheduler.Pool[*Task]) {
 	b := batch{set: s, pool: pool}
 	for job := pool.Next(true); job != nil; job = pool.Next(false) {
 		if t := job.Task; s.config.Graph.Deliver == nil {
+			t.lane.taken()
 			t.lane.run(t)
 		} else {
 			b.run(t)

@@ -31,7 +31,11 @@ type RunQueue[T any] struct {
 	// sequence is the last number given out, and furthest the highest that a worker has taken.
 	sequence, furthest atomic.Int64
 	jobs               jobHeap[T] // guarded by the pool
+	length             atomic.Int64
 }
+
+// Len returns how many jobs wait for a worker.
+func (q *RunQueue[T]) Len() int { return int(q.length.Load()) }
 
 // NextSequence returns a number above all earlier ones.
 func (q *RunQueue[T]) NextSequence() int64 { return q.sequence.Add(1) }
@@ -67,6 +71,7 @@ func (p *Pool[T]) Add(q *RunQueue[T], j *Job[T], priority int64) {
 	}
 	q.jobs = append(q.jobs, ranked[T]{j, p.rank(j, priority)})
 	heap.Push(&q.jobs, nil)
+	q.length.Add(1)
 	p.queued++
 }
 
@@ -150,6 +155,7 @@ func (p *Pool[T]) take(size int) *Job[T] {
 			return nil
 		}
 		heap.Pop(&q.jobs)
+		q.length.Add(-1)
 		p.queued--
 		if len(q.jobs) == 0 {
 			p.queues.Remove(front)
