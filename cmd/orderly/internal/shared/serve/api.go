@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/health"
@@ -163,7 +164,7 @@ func timeOf(v url.Values, name string) (time.Time, error) {
 
 func (s *Server) status(context.Context, url.Values) (Status, error) {
 	status := s.monitor.status()
-	status.Now, status.Repairs = time.Now().UTC(), s.repairs
+	status.Now, status.Repairs, status.Brokers = time.Now().UTC(), s.repairs, strings.Join(s.address.Brokers, ",")
 	if freshness, err := s.db.Freshness(); err == nil {
 		status.Freshness, status.Problem = &freshness, cmp.Or(status.Problem, freshness.Problem)
 	} else {

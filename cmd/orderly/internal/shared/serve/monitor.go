@@ -35,6 +35,8 @@ type Status struct {
 	Problem string    `json:"problem,omitempty"`
 	// Now is the server's clock, by which the page tells ages.
 	Now time.Time `json:"now"`
+	// Brokers is the server's --brokers, for the commands that the page shows.
+	Brokers string `json:"brokers"`
 	// Repairs is true with --allow-repairs.
 	Repairs bool `json:"repairs"`
 	// Freshness is that of the tables, once they are loaded.

@@ -36,11 +36,11 @@ func TestPageShowsMarkupAsText(t *testing.T) {
 		return
 	}
 	for argument, want := range map[string]string{
-		`"a b'$(c)"`: "a b'$(c)|--name|N|", `"-x"`: "--name|N|--|-x|", `"a\n\u202e"`: "a\n\u202e|--name|N|", `{base64: "/w=="}`: "\xff|--name|N|",
+		`"a b'$(c)"`: "a b'$(c)|FLAGS|", `"-x"`: "FLAGS|--|-x|", `"a\n\u202e"`: "a\n\u202e|FLAGS|", `{base64: "/w=="}`: "\xff|FLAGS|",
 	} {
 		line := b.eval(`import("./commands.js").then((m) => m.command("get", ` + argument + `).firstChild.textContent)`)
 		words, err := exec.CommandContext(t.Context(), "bash", "-c", "printf '%s|' "+strings.TrimPrefix(line, "orderly get ")).Output()
-		if err != nil || string(words) != strings.Replace(want, "|N|", "|"+p.Config.Name+"|", 1) {
+		if err != nil || string(words) != strings.Replace(want, "FLAGS", strings.Join(p.Flags(), "|"), 1) {
 			t.Errorf("a shell reads %s as %q, %v", line, words, err)
 		}
 	}
@@ -124,6 +124,7 @@ func TestPageListsHaveTotalsAndKeepTheFocus(t *testing.T) {
 	b.see("#quarantine-note", "7 open")
 
 	// The focus and a selection outlive polls that change the rows around them, and the ages within them.
+	b.tabTo("Entries of tenant")
 	b.tabTo(b.text("#quarantine tr:nth-child(3) td:nth-child(2) a"))
 	b.eval(`window.kept = document.activeElement; getSelection().selectAllChildren($("#orders tr:nth-child(2) code"))`)
 	selected, ages := b.text("#orders tr:nth-child(2) code"), b.text("#orders time")

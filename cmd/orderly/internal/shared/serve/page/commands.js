@@ -16,7 +16,7 @@ export const commandLine = (line) => el("div", { class: "command", "data-key": l
 // command shows `orderly VERB`, with flags by name and one argument. Neither may pass for a flag.
 export function command(verb, argument, flags = {}) {
   const dashed = (value) => /^(\$?')?-/.test(word(value));
-  const options = Object.entries({ ...flags, name: server.name }).filter(([, value]) => value !== "")
+  const options = Object.entries({ ...flags, brokers: server.brokers, name: server.name }).filter(([, value]) => value !== "")
     .map(([name, value]) => `--${name}${dashed(value) ? "=" : " "}${word(value)}`);
   return commandLine(["orderly", verb, ...dashed(argument) ? [...options, "--", word(argument)] : [word(argument), ...options]].join(" "));
 }

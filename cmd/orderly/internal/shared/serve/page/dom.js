@@ -20,7 +20,8 @@ function patch(node, wanted) {
     if (node.data !== wanted.data) node.data = wanted.data;
     return;
   }
-  for (const name of node.getAttributeNames()) if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+  // Whether details are open is the user's choice.
+  for (const name of node.getAttributeNames()) if (name !== "open" && !wanted.hasAttribute(name)) node.removeAttribute(name);
   for (const { name, value } of wanted.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   patchChildren(node, [...wanted.childNodes]);
 }
@@ -99,7 +100,7 @@ export function duration(seconds) {
 }
 
 // server is what the last status said. ahead is how far its clock is ahead of the browser's.
-export const server = { name: "", repairs: false, ahead: 0 };
+export const server = { name: "", brokers: "", repairs: false, ahead: 0 };
 
 export const age = (at) => el("time", { datetime: at, title: at }, duration(Math.max((Date.now() + server.ahead - Date.parse(at)) / 1000, 0)));
 export const clock = (at) => new Date(at).toLocaleTimeString("en-GB");

@@ -5,22 +5,27 @@ const states = { well: "Well", unwell: "Not well", unknown: "Unknown" };
 
 function headline(state, label, summary) {
   byId("verdict").dataset.state = state;
-  show("headline", el("strong", {}, label), " ", el("span", {}, text(summary)));
+  show("headline", el("strong", { role: "status" }, label), " ", el("span", {}, text(summary)));
   document.title = [label, server.name, "Orderly"].filter(Boolean).join(" · ");
 }
 
-// The headline has the first finding's summary.
-const finding = (f, i) => el("li", { "data-key": `${f.cause} ${f.group}` },
-  el("div", {}, pill(f.state, f.cause.replaceAll("_", " ")), " ", i > 0 && el("b", {}, text(f.summary)), " ",
-    f.since && el("span", { class: "dim" }, `since ${clock(f.since)} (`, age(f.since), ")")),
+const cause = (f) => [pill(f.state, f.cause.replaceAll("_", " ")), " "];
+const since = (f) => f.since && el("span", { class: "dim" }, ` since ${clock(f.since)} (`, age(f.since), ")");
+const remedy = (f) => [
   f.detail && el("div", { class: "evidence", "data-key": "detail" }, code(f.detail)),
   f.advice && el("div", { "data-key": "advice" }, text(f.advice)),
-  f.command && commandLine(f.command));
+  f.command && commandLine(f.command),
+];
+
+// The headline has the first finding's summary. The others open on request, so that the stages stay in sight.
+const finding = (f, i) => el("li", { "data-key": `${f.cause} ${f.group}` }, i === 0
+  ? el("div", { class: "remedy" }, el("div", {}, cause(f), since(f)), remedy(f))
+  : el("details", {}, el("summary", {}, cause(f), text(f.summary), since(f)), el("div", { class: "remedy" }, remedy(f))));
 
 export function drawVerdict(verdict, problem) {
   // Without current tables the rest of the page may hide a trouble.
   if (problem && verdict.state === "well") headline("unknown", "Not current", problem);
-  else headline(verdict.state, states[verdict.state], verdict.summary);
+  else headline(verdict.state, states[verdict.state], verdict.findings[0]?.summary ?? verdict.summary);
   show("findings", verdict.findings.length > 0 && el("ul", {}, verdict.findings.map(finding)));
 }
 

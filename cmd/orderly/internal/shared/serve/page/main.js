@@ -27,7 +27,7 @@ async function overview(signal) {
   try {
     const [status, verdict] = await Promise.all(["status", "health"].map((path) => ask(path, { signal, seconds: patience })));
     heard = Date.now();
-    Object.assign(server, { name: status.name, repairs: status.repairs, ahead: Date.parse(status.now) - heard });
+    Object.assign(server, { name: status.name, brokers: status.brokers, repairs: status.repairs, ahead: Date.parse(status.now) - heard });
     const old = status.freshness?.age_seconds > oldTables;
     const problem = status.problem ?? (old && `The server's copy of the tables is ${Math.round(status.freshness.age_seconds)} s old.`);
     show("name", status.name);

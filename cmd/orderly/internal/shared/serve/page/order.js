@@ -54,7 +54,7 @@ const quarantined = (entry) => todo(entry.id,
   el("div", {}, el("b", {}, `Quarantined in ${stageName(entry.stage)}`), " for ", age(entry.since), `: ${entry.version === null ? "an event" : `version ${entry.version}`}, ${text(entry.reason)}`),
   el("div", { class: "evidence" }, code(entry.message)), entryLink(entry.id, "See the record, and what to do"));
 
-const processor = ([group, { state, row, timers = [] }]) => el("div", {}, pill(state, `${stageName(group)}: ${state}`), meanings[state], row !== undefined && code(row),
+const processor = ([group, { state, row, timers = [] }]) => el("div", {}, pill(state, `${stageName(group)}: ${state}`), " ", meanings[state], " ", row !== undefined && code(row),
   timers.map((timer) => dim("timer ", code(timer.name), ` at ${timer.at}`)));
 
 // rowsOf joins an order's events with its entries in the quarantine, by their source record.
@@ -99,10 +99,10 @@ function explain(order, late, found) {
   return el("article", { "data-key": `${orderQuery(order)} ${order.partition}` },
     el("dl", {},
       field("Order", code(order.order_id), order.tenant_id !== "" && [" of ", code(order.tenant_id)]),
-      field("Status", pill(order.status), order.stuck_since && ["for ", age(order.stuck_since)]),
+      field("Status", pill(order.status), order.stuck_since && [" for ", age(order.stuck_since)]),
       field("Version", order.origin ? [`${order.version}, released `, age(order.released_at), " ago, from ", place(order.origin)] : "none released"),
-      order.output && field("Output", pill(order.output), meanings[order.output]),
-      appliers.length > 0 && field("Appliers", appliers.map(([id, state]) => el("div", {}, pill(state, `${id}: ${state}`),
+      order.output && field("Output", pill(order.output), " ", meanings[order.output]),
+      appliers.length > 0 && field("Appliers", appliers.map(([id, state]) => el("div", {}, pill(state, `${id}: ${state}`), " ",
         meanings[state] ?? (late.includes(id) && "It did not get all of the pipeline's past, so it may lack earlier versions.")))),
       order.processors && field("Processors", Object.entries(order.processors).map(processor))),
     order.blocked?.map((block) => blocked(order, block)),

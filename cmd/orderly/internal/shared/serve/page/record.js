@@ -50,7 +50,7 @@ export function drawRecord(r) {
   const held = r.status === "held";
   return [
     el("dl", {},
-      field("Status", pill(r.status === "open" ? "quarantined" : r.status), !held && [`by ${stageName(r.stage)}, `, age(r.at), " ago"]),
+      field("Status", pill(r.status === "open" ? "quarantined" : r.status), !held && [` by ${stageName(r.stage)}, `, age(r.at), " ago"]),
       !held && field("Cause", r.reason && [el("b", {}, text(r.reason)), " "], code(r.message)),
       r.order_id !== "" && field("Order", orderLink(r), r.tenant_id !== "" && [" of ", code(r.tenant_id)], r.version && `, version ${text(r.version)}`),
       r.origin && field("Source", code(r.origin))),
