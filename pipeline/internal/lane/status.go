@@ -48,7 +48,7 @@ func (l *Lane) Status() Status {
 			Since: t.progress.admitted, Err: t.progress.lastErr,
 		}
 	} else if s := l.holdup.stall; s != nil {
-		status.Oldest = &Unfinished{Topic: s.record.Topic, Offset: s.record.Offset, Since: s.Since, Err: s.Err}
+		status.Oldest = &Unfinished{Topic: s.record.Topic, Offset: s.record.Offset, Since: s.holdup.Since, Err: s.holdup.Err}
 	}
 	return status
 }
@@ -152,7 +152,7 @@ func (l *Lane) Holdup() (Holdup, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.holdup.stall != nil {
-		return l.holdup.stall.Holdup, true
+		return l.holdup.stall.holdup, true
 	}
 	oldest, ok := l.window.Oldest()
 	return l.holdup.last, ok && oldest.job.Sequence == l.holdup.sequence

@@ -5,7 +5,6 @@ import (
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/panics"
-	"github.com/orderly/orderly/internal/wait"
 )
 
 // askAgainAfter is the pause between attempts to place a record.
@@ -13,7 +12,7 @@ const askAgainAfter = 250 * time.Millisecond
 
 // stall is a record that cannot be admitted.
 type stall struct {
-	Holdup
+	holdup Holdup
 	record formats.Position
 }
 
@@ -30,7 +29,7 @@ func (l *Lane) await(t *Task, find func() error) {
 	for since := s.config.Env.Now(); err != nil; err = find() {
 		l.setStall(&stall{Holdup{Since: since, At: s.config.Env.Now(), Err: err}, t.Record.Position})
 		s.warn("a record cannot be read yet, and its partition waits", t, err)
-		if wait.Sleep(s.config.Shutdown.Admitting, askAgainAfter) != nil {
+		if stopped := s.sleep(askAgainAfter); stopped != nil {
 			s.config.Shutdown.CancelHandlers() // the task has no place, so it must not finish
 			return
 		}
