@@ -31,9 +31,10 @@ type Clock struct {
 
 	// heard is when a record was last seen, or else when the first round began.
 	heard time.Time
-	// age is that of the freshest event since the last silence, at the time that it was seen, if flowing is true.
-	age     time.Duration
-	flowing bool
+	// fresh is when an event was last seen that was no older than Delay.
+	fresh time.Time
+	// newest is the latest event time since the last silence, or zero.
+	newest time.Time
 }
 
 // Round runs one round. It returns the time up to which the input is complete, or zero if it cannot tell yet.
@@ -44,19 +45,22 @@ func (c *Clock) Round() (time.Time, error) {
 	}
 	// Only events that were seen before the wait count, since all that the source had before them is waited for.
 	c.observe(asked)
-	age, known := c.age, c.flowing
+	upTo, live := c.newest, asked.Sub(c.fresh) < c.Idle
 	waiting, err := c.Await()
 	if err != nil {
 		return time.Time{}, err
 	}
 	c.observe(c.Now())
 	if asked.Sub(c.heard) >= c.Idle {
-		age, known, c.flowing = 0, true, false
+		live, c.newest = true, time.Time{}
 	}
-	if !known {
+	// Old events say nothing of the present, so a pause between them does not move the time.
+	if live {
+		upTo = asked
+	} else if upTo.IsZero() {
 		return time.Time{}, nil
 	}
-	complete := asked.Add(-max(age, 0) - c.Delay)
+	complete := upTo.Add(-c.Delay)
 	c.Lanes.SetTime(lane.Time{Complete: complete.UnixMilli(), Asked: asked.UnixMilli(), Waiting: waiting})
 	return complete, nil
 }
@@ -66,8 +70,14 @@ func (c *Clock) observe(now time.Time) {
 	if !seen {
 		return
 	}
-	if age := now.Sub(newest); !c.flowing || age < c.age {
-		c.age = age
+	c.heard = now
+	if newest.After(now) {
+		newest = now // a producer's clock may be ahead
 	}
-	c.heard, c.flowing = now, true
+	if now.Sub(newest) <= c.Delay {
+		c.fresh = now
+	}
+	if newest.After(c.newest) {
+		c.newest = newest
+	}
 }

@@ -66,7 +66,7 @@ var bugs = []bug{
 	},
 	{
 		name: "a replay of old events counts as complete", file: "eventtime/clock.go", timed: true,
-		old: "if !known {", new: "if BUG { age = 0 }\nif !known {",
+		old: "if live {", new: "if live || BUG {",
 	},
 	{
 		name: "a timer passes an event that the sequencer holds", file: "lane/due.go", timed: true,
