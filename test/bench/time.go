@@ -143,6 +143,7 @@ func revenueOf(events iter.Seq[sequencedEvent]) (map[revenueWindow]int64, error)
 
 // auditRevenue closes the windows with a new payment of nothing for each tenant, and checks their results.
 func (t *trial) auditRevenue(ctx context.Context, want map[revenueWindow]int64) error {
+	time.Sleep(2 * time.Second) // Kafka Streams would drop the partial sums that these payments overtake
 	began, open := time.Now(), maps.Clone(want)
 	err := t.produceSequenced(ctx, t.source, func(yield func(sequencedEvent) bool) {
 		for window := range want {
@@ -166,9 +167,27 @@ func (t *trial) auditRevenue(ctx context.Context, want map[revenueWindow]int64) 
 	})
 }
 
+// warmRevenuePeer has the peer read one backlog again and again, so that none of its warm-up goes to loading.
+func (r *rig) warmRevenuePeer(ctx context.Context, peer entry, events iter.Seq[sequencedEvent]) (err error) {
+	log.Printf("warming %s", peer.contender.label)
+	source := r.newName()
+	defer func() { err = errors.Join(err, r.deleteTopics(ctx, source)) }()
+	if err := r.createTopic(ctx, source, peer.workload.partitions); err != nil {
+		return err
+	}
+	if err := r.produceSequenced(ctx, source, events); err != nil {
+		return err
+	}
+	peer.run = func(ctx context.Context, t *trial) (figures, error) {
+		t.source = source
+		return t.timeReading(ctx)
+	}
+	return r.rehearse(ctx, peer, warmNewPeer)
+}
+
 // revenue sums the payments of each tenant and minute, in a backlog that is three hours old.
 func revenue(ctx context.Context, r *rig) error {
-	w := r.standard(3_000_000)
+	w := r.standard(5_000_000)
 	events := sequenced(w, time.Now().Add(-3*time.Hour))
 	want, err := revenueOf(events)
 	if err != nil {
@@ -187,8 +206,7 @@ func revenue(ctx context.Context, r *rig) error {
 	}
 	peer := entry{streamsRevenue(), w, live, run}
 	if !r.skips(peer.contender) {
-		log.Printf("warming %s", peer.contender.label)
-		if err := r.rehearse(ctx, peer, warmNewPeer); err != nil {
+		if err := r.warmRevenuePeer(ctx, peer, events); err != nil {
 			return err
 		}
 	}
