@@ -69,8 +69,9 @@ func (a Aggregate[V]) merge(values ...[]byte) ([]byte, error) {
 	if err := decodeJSON(values[0], &sum); err != nil {
 		return nil, err
 	}
+	var more V
 	for _, value := range values[1:] {
-		var more V
+		more = *new(V) // Merge may have kept its maps and slices
 		if err := decodeJSON(value, &more); err != nil {
 			return nil, err
 		}

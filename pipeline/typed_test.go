@@ -3,6 +3,8 @@ package pipeline
 import (
 	"bytes"
 	"encoding/json"
+	"math/big"
+	"net/netip"
 	"reflect"
 	"strings"
 	"testing"
@@ -25,7 +27,15 @@ type decoded struct {
 		Cents int64
 		Items []struct{ SKU string }
 	}
+	embedded
+	Loose   any
+	Address netip.Addr
+	ByID    map[int16]*float64
+	Big     *big.Int
+	Size    uint64
 }
+
+type embedded struct{ Type, Kind string }
 
 // The faster decoder must take what encoding/json takes, and make the same of it.
 func FuzzDecodeJSON(f *testing.F) {
@@ -36,6 +46,7 @@ func FuzzDecodeJSON(f *testing.F) {
 		`{"data":{"cents":1},"data":{"items":[]}}`, `{"small":128}`, `{"small":1.0}`, `{"small":-0}`, `{"data":{"cents":9223372036854775808}}`,
 		`{"data":{"cents":"1"}}`, `{"data":{"cents":01}}`, `{"x":01}`, `{"x":"\q"}`, "{\"x\":\"\n\"}", `{"x":tru}`, `{"x":[1,]}`, `{"type":"a",}`,
 		`{"data":{"cents":92233720368547758080}}`, `{"data":{"cents":27670116110564327424}}`, `{"pair":[46116860184273879040]}`, `{"data":{"cents":1e2}}`,
+		`{"kind":"k","loose":{"a":[1.5,"b",null,true]},"address":"10.0.0.1","byid":{"-1":1e-7,"2":null},"big":123456789012345678901,"size":18446744073709551615}`,
 		`{"type":"a"} x`, `{"type":"a"`, `[]`, ``,
 	} {
 		f.Add([]byte(text))

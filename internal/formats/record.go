@@ -65,6 +65,13 @@ func SplitOrigin(origin []byte) (topic []byte, p Position, err error) {
 	return origin[:end], Position{"", int32(partition), offset, time.UnixMilli(millis)}, nil
 }
 
+// OriginTime returns only the timestamp of an origin, which is quicker than [SplitOrigin].
+func OriginTime(origin []byte) (at time.Time, ok bool) {
+	mark := bytes.IndexByte(origin, '@') // no topic's name has one
+	millis, _, ok := CutNumber(origin[mark+1:], EndOfText)
+	return time.UnixMilli(millis), ok && mark >= 0
+}
+
 // EndOfText as a separator says that nothing may follow the number.
 const EndOfText = -1
 

@@ -17,20 +17,23 @@ type pane struct {
 // sum is too large, are sent one by one, and the failure then meets a task that can be quarantined.
 func (s *Set) Combine(partition int32, shares []lane.Share, out *kafka.Packed) {
 	var panes []pane // in the order of their first shares, so that a run can be repeated
-	members := map[pane][]*lane.Share{}
+	var members [][]*lane.Share
+	places := map[pane]int{}
 	for i := range shares {
 		share := &shares[i]
 		p := pane{aggregate: share.Aggregate, key: share.Key, topic: share.Topic}
 		p.first, p.last = s.Specs[p.aggregate].starts(share.At)
-		if members[p] == nil {
-			panes = append(panes, p)
+		place, known := places[p]
+		if !known {
+			place, places[p] = len(panes), len(panes)
+			panes, members = append(panes, p), append(members, nil)
 		}
-		members[p] = append(members[p], share)
+		members[place] = append(members[place], share)
 	}
-	for _, p := range panes {
-		sent := s.send(partition, p, members[p], out)
-		for i := 0; !sent && i < len(members[p]); i++ {
-			s.send(partition, p, members[p][i:i+1], out)
+	for place, p := range panes {
+		sent := s.send(partition, p, members[place], out)
+		for i := 0; !sent && i < len(members[place]); i++ {
+			s.send(partition, p, members[place][i:i+1], out)
 		}
 	}
 }
@@ -40,8 +43,9 @@ func (s *Set) send(partition int32, p pane, shares []*lane.Share, out *kafka.Pac
 	spec := &s.Specs[p.aggregate]
 	partial := formats.Partial{Window: formats.Window{Aggregate: spec.Topic, Key: p.key}, Topic: p.topic, Partition: partition}
 	values := make([][]byte, len(shares))
+	partial.Offsets = make([]int64, len(shares))
 	for i, share := range shares {
-		values[i], partial.Offsets, partial.Newest = share.Value, append(partial.Offsets, share.Offset), max(partial.Newest, share.At)
+		values[i], partial.Offsets[i], partial.Newest = share.Value, share.Offset, max(partial.Newest, share.At)
 	}
 	partial.Value = values[0]
 	if len(values) > 1 {

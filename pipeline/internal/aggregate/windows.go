@@ -1,8 +1,10 @@
 package aggregate
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/orderly/orderly/internal/formats"
@@ -51,29 +53,24 @@ func (s *Set) Handle(t *lane.Task) error {
 	if err != nil {
 		return err
 	}
-	sum := result{Key: window.Key, Events: int64(len(partial.Offsets)), Value: partial.Value}
-	bounded := window.End > window.Start
-	if bounded {
-		sum.Start, sum.End = time.UnixMilli(window.Start).UTC(), time.UnixMilli(window.End).UTC()
-	}
-	key := window.AppendRowKey(nil)
+	var buffer [128]byte
+	key, bounded := window.AppendRowKey(buffer[:0]), window.End > window.Start
 	row := t.Effects.Get(key)
 	switch {
 	case row != nil:
-		if err := sum.mergeInto(spec, row); err != nil {
+		row, err = mergeInto(row, spec, &partial)
+		if err != nil {
 			return fault.Permanent(lane.ReasonUnencodable, fmt.Errorf("merge into a window of %s: %w", spec.Topic, err))
 		}
 	case bounded && isClosed(t, window):
-		for _, offset := range partial.Offsets {
-			sum.Records = append(sum.Records, formats.Position{Topic: partial.Topic, Partition: partial.Partition, Offset: offset}.String())
-			t.Count(CountLate)
-		}
-		send(t, LateTopic(spec.Topic), window, encode(t, &sum))
+		sendLate(t, &partial)
 		return nil
-	case bounded:
-		t.SetTimer(closeTimer, sum.End.Add(spec.Grace))
+	default:
+		row = encode(t, resultOf(&partial))
+		if bounded {
+			t.SetTimer(closeTimer, time.UnixMilli(window.End).Add(spec.Grace))
+		}
 	}
-	row = encode(t, &sum)
 	t.SetRow(key, row)
 	if !bounded {
 		send(t, spec.Topic, window, row)
@@ -81,14 +78,38 @@ func (s *Set) Handle(t *lane.Task) error {
 	return nil
 }
 
-func (r *result) mergeInto(spec *Spec, row []byte) error {
-	var stored result
-	err := json.Unmarshal(row, &stored)
-	if err == nil {
-		r.Events += stored.Events
-		r.Value, err = spec.Merge(stored.Value, r.Value)
+func resultOf(p *formats.Partial) *result {
+	sum := &result{Key: p.Window.Key, Events: int64(len(p.Offsets)), Value: p.Value}
+	if p.Window.End > p.Window.Start {
+		sum.Start, sum.End = time.UnixMilli(p.Window.Start).UTC(), time.UnixMilli(p.Window.End).UTC()
 	}
-	return err
+	return sum
+}
+
+func sendLate(t *lane.Task, p *formats.Partial) {
+	sum := resultOf(p)
+	for _, offset := range p.Offsets {
+		sum.Records = append(sum.Records, formats.Position{Topic: p.Topic, Partition: p.Partition, Offset: offset}.String())
+		t.Count(CountLate)
+	}
+	send(t, LateTopic(p.Window.Aggregate), &p.Window, encode(t, sum))
+}
+
+// mergeInto returns a window's row with a partial sum added. It rewrites only the last two members, which saves
+// decoding the rest. The key cannot hide their names, since its quotes are escaped.
+func mergeInto(row []byte, spec *Spec, p *formats.Partial) ([]byte, error) {
+	const eventsName, valueName = `,"events":`, `"value":`
+	head, rest, _ := bytes.Cut(row, []byte(eventsName))
+	events, rest, counted := formats.CutNumber(rest, ',')
+	rest, named := bytes.CutPrefix(rest, []byte(valueName))
+	stored, closed := bytes.CutSuffix(rest, []byte("}"))
+	if !counted || !named || !closed {
+		return nil, fmt.Errorf("its row is %.100q, which the stage did not write", row)
+	}
+	value, err := spec.Merge(stored, p.Value)
+	merged := append(append(make([]byte, 0, len(row)+len(value)), head...), eventsName...)
+	merged = append(strconv.AppendInt(merged, events+int64(len(p.Offsets)), 10), ","+valueName...)
+	return append(append(merged, value...), '}'), err
 }
 
 func isClosed(t *lane.Task, window *formats.Window) bool {

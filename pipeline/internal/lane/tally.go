@@ -39,10 +39,8 @@ func (y *tally) add(t *Task, sample bool) {
 
 // birth returns the timestamp of the source record that r descends from.
 func birth(r *formats.Record) time.Time {
-	if origin := formats.OriginOf(r); origin != nil {
-		if _, at, err := formats.SplitOrigin(origin); err == nil {
-			return at.Timestamp
-		}
+	if at, ok := formats.OriginTime(formats.OriginOf(r)); ok {
+		return at
 	}
 	return r.Timestamp
 }
