@@ -12,6 +12,7 @@ import (
 
 	"github.com/lovoo/goka"
 	"github.com/lovoo/goka/codec"
+	"github.com/zeebo/xxh3"
 
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/pipeline"
@@ -139,6 +140,71 @@ func TestABacklogFiresTheTimersThatLiveInputWould(t *testing.T) {
 	c.event("disordered", 2, `{"Cancel":"x"}`)
 	c.to(3600)
 	c.want("out", "late x@6", "idle x@8", "idle x@25", "idle x@45")
+}
+
+// Handlers that keep no row set and cancel timers at random, and so do the timers.
+func TestTimersThatSetTimersEndTheSameInABacklog(t *testing.T) {
+	change := func(c *pipeline.Context) error {
+		hash := xxh3.HashString(fmt.Sprint(c.Key(), c.Timer(), c.EventTime().Unix()))
+		if c.Timer() != "" {
+			c.Send("out", c.Record().Key, fmt.Appendf(nil, "%s@%v", c.Timer(), c.EventTime().Sub(noon)), nil)
+		}
+		for ; hash%5 > 0 && c.EventTime().Before(second(60)); hash /= 1000 {
+			which := hash / 5 % 3
+			if name := "xyz"[which : which+1]; hash/15%4 == 0 {
+				c.CancelTimer(name)
+			} else { // no two names are due together
+				c.SetTimer(name, c.EventTime().Truncate(time.Second).Add(time.Duration(1+hash/60%9)*time.Second+time.Duration(which)*time.Millisecond))
+			}
+		}
+		return nil
+	}
+	run := func(live bool) map[string][]string {
+		c := newClocked(t, sequence.Processor{ID: "g", Handle: change, Timer: change, Outputs: []string{"out"}}.Graph("p"))
+		for at := 0; at < 40; at++ {
+			if live {
+				c.ok(c.SetTime(second(at).Add(-time.Millisecond)))
+			}
+			for order := range 100 {
+				if at%(2+order%9) == 0 {
+					c.event(fmt.Sprint(order), at, "{}")
+				}
+			}
+		}
+		c.to(3600)
+		fired := map[string][]string{}
+		for _, r := range c.Output("out") {
+			fired[string(r.Key)] = append(fired[string(r.Key)], string(r.Value))
+			if row := c.Row(formats.AppendTimersKey(nil, []byte(sequence.Key("acme", string(r.Key))))); row != nil {
+				t.Fatalf("order %s keeps the row %q", r.Key, row)
+			}
+		}
+		return fired
+	}
+	live, backlog := run(true), run(false)
+	if len(live) != 100 {
+		t.Fatalf("timers have fired for only %d orders", len(live))
+	}
+	for order, want := range live {
+		if got := backlog[order]; !slices.Equal(got, want) {
+			t.Fatalf("order %s has %v in a backlog, and %v live", order, got, want)
+		}
+	}
+}
+
+func TestAKeyWithManyOverdueTimersFiresThemAllFromASmallRow(t *testing.T) {
+	c := newClocked(t, alarms(noFailure))
+	var want []string
+	for at := 0; at < 5000; at += 10 {
+		c.event("a", at, `{"Set":"x","In":5}`)
+		c.event("a", at+1, `{"Set":"x","In":5}`)
+		want = append(want, fmt.Sprint("a x@", at+6))
+	}
+	if row := c.Row(formats.AppendTimersKey(nil, []byte(sequence.Key("acme", "a")))); row == nil || len(row) > 2000 {
+		t.Errorf("the list has %d bytes", len(row))
+	}
+	c.to(6000)
+	c.want("out", want...)
 }
 
 func TestMoreTimersThanOneScanTakes(t *testing.T) {

@@ -3,6 +3,7 @@ package formats
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 )
@@ -28,28 +29,49 @@ type Timer struct {
 // AppendTimersKey appends the table key of the row that lists an ordering key's timers.
 func AppendTimersKey(dst, key []byte) []byte { return append(append(dst, timersPrefix...), key...) }
 
-// EncodeTimers returns the row that lists timers, which is nil for none.
-func EncodeTimers(timers []Timer) []byte {
-	if len(timers) == 0 {
+// Setting says that a key's timer of one name was set or cancelled at an event time, Since.
+type Setting struct {
+	Timer
+	Since int64
+}
+
+// Cancelled is the At of a [Setting] that will not fire.
+const Cancelled = math.MaxInt64
+
+// EncodeSettings returns the row that lists a key's timers, which is nil for none.
+func EncodeSettings(settings []Setting) []byte {
+	if len(settings) == 0 {
 		return nil
 	}
 	row := append(make([]byte, 0, 24), format)
-	for _, t := range timers {
-		row = kbin.AppendVarlong(kbin.AppendVarintString(row, t.Name), t.At)
+	for _, s := range settings {
+		row = kbin.AppendVarlong(kbin.AppendVarlong(kbin.AppendVarintString(row, s.Name), s.At), s.At-s.Since)
 	}
 	return row
 }
 
-// DecodeTimers reverses [EncodeTimers].
-func DecodeTimers(row []byte) (timers []Timer, err error) {
+// DecodeSettings reverses [EncodeSettings].
+func DecodeSettings(row []byte) (settings []Setting, err error) {
 	if row == nil {
 		return nil, nil
 	}
 	err = decode("timers", row, func(in *kbin.Reader) {
 		for len(in.Src) > 0 && in.Ok() {
-			timers = append(timers, Timer{in.VarintString(), in.Varlong()})
+			timer := Timer{in.VarintString(), in.Varlong()}
+			settings = append(settings, Setting{timer, timer.At - in.Varlong()})
 		}
 	})
+	return settings, err
+}
+
+// DecodeTimers returns the timers of such a row that are still to fire.
+func DecodeTimers(row []byte) (timers []Timer, err error) {
+	settings, err := DecodeSettings(row)
+	for _, s := range settings {
+		if s.At != Cancelled {
+			timers = append(timers, s.Timer)
+		}
+	}
 	return timers, err
 }
 
@@ -57,8 +79,8 @@ func DecodeTimers(row []byte) (timers []Timer, err error) {
 type Due struct {
 	Timer
 	Key []byte
-	// Unlisted is true for a timer that its key no longer lists, because it was set anew after its time. It fires
-	// all the same.
+	// Unlisted is true for a timer that its key no longer lists, because it is quarantined or the list was full. It
+	// fires all the same.
 	Unlisted bool
 }
 

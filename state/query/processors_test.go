@@ -39,7 +39,7 @@ func TestALookupSaysHowFarEachProcessorIs(t *testing.T) {
 	due := time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
 	p.ProduceTo(kafka.Murmur2.Partition([]byte("done"), 2), &kgo.Record{
 		Topic: catalog.TableTopic(group), Key: formats.AppendTimersKey(nil, []byte(sequence.Key("acme", "done"))),
-		Value: formats.EncodeTimers([]formats.Timer{{Name: "unpaid", At: due.UnixMilli()}}),
+		Value: formats.EncodeSettings([]formats.Setting{{Timer: formats.Timer{Name: "unpaid", At: due.UnixMilli()}}}),
 	})
 	for order, want := range map[string]string{
 		"done":   `{"state":"processed","row":"2","timers":[{"name":"unpaid","at":"2030-01-02T03:04:05Z"}]}`,

@@ -38,6 +38,8 @@ type timed struct {
 	eventTime time.Time
 	// firing is the name of the timer that the attempt is for, or empty.
 	firing string
+	// since is the event time at which that timer counts as firing. It is later than its own if it was set too late.
+	since int64
 	// earliest is the time of the first timer that it has set, if set is true.
 	earliest int64
 	set      bool
@@ -110,21 +112,16 @@ func (t *Task) noteEventTime() {
 // Firing returns the name of the timer that the task is for, or nothing.
 func (t *Task) Firing() string { return t.timed.firing }
 
-func (t *Task) listedTimers() []formats.Timer {
+func (t *Task) listedTimers() settings {
 	var buffer [128]byte
-	timers, err := formats.DecodeTimers(t.Effects.Get(formats.AppendTimersKey(buffer[:0], t.key)))
+	list, err := formats.DecodeSettings(t.Effects.Get(formats.AppendTimersKey(buffer[:0], t.key)))
 	t.Effects.MustRead(err)
-	return timers
+	return list
 }
 
-func (t *Task) listTimers(timers []formats.Timer) {
+func (t *Task) listTimers(list settings) {
 	var buffer [128]byte
-	t.SetRow(formats.AppendTimersKey(buffer[:0], t.key), formats.EncodeTimers(timers))
-}
-
-func (t *Task) findTimer(name string) (timers []formats.Timer, index int) {
-	timers = t.listedTimers()
-	return timers, slices.IndexFunc(timers, func(timer formats.Timer) bool { return timer.Name == name })
+	t.SetRow(formats.AppendTimersKey(buffer[:0], t.key), formats.EncodeSettings(list))
 }
 
 func (t *Task) putDue(due formats.Due, row []byte) {
@@ -138,16 +135,14 @@ func (t *Task) addDue(due formats.Due) {
 	if t.timed.firing == "" {
 		setAt = t.Now().UnixMilli()
 	}
+	t.indexDue(due, setAt)
+}
+
+func (t *Task) indexDue(due formats.Due, setAt int64) {
 	t.putDue(due, formats.EncodeSetAt(setAt))
 	if !t.timed.set || due.At < t.timed.earliest {
 		t.timed.earliest, t.timed.set = due.At, true
 	}
-}
-
-// overdue reports whether a timer's time is before the event's. Had the event come on time, the timer would have fired
-// first. So the event leaves it alone, and a backlog gives the same result as live input.
-func (t *Task) overdue(timer formats.Timer) bool {
-	return t.timed.firing == "" && timer.At < t.EventTime().UnixMilli()
 }
 
 // SetTimer has the timer of that name fire for the task's key at a time, in place of an earlier setting.
@@ -158,60 +153,134 @@ func (t *Task) SetTimer(name string, at time.Time) {
 	case name == "" || len(name) > maxTimerName:
 		t.Effects.Fail(fault.Permanent(ReasonUnencodable, fmt.Errorf("a timer's name must have 1 to %d bytes, and has %d", maxTimerName, len(name))))
 	}
-	timer := formats.Timer{Name: name, At: at.UnixMilli()}
-	timers, i := t.findTimer(name)
-	switch {
-	case i < 0:
-		timers = append(timers, timer)
-	case timers[i] == timer:
-		return
-	default:
-		t.putDue(formats.Due{Timer: timers[i], Key: t.key}, nil)
-		if t.overdue(timers[i]) {
-			t.addDue(formats.Due{Timer: timers[i], Key: t.key, Unlisted: true})
-		}
-		timers[i] = timer
-	}
-	t.listTimers(timers)
-	t.addDue(formats.Due{Timer: timer, Key: t.key})
+	t.changeTimer(t.listedTimers(), formats.Timer{Name: name, At: at.UnixMilli()})
 }
 
 // CancelTimer removes the key's timer of that name, unless it is overdue, and reports whether it did.
 func (t *Task) CancelTimer(name string) bool {
-	timers, i := t.findTimer(name)
-	if i < 0 || t.overdue(timers[i]) {
-		return false
-	}
-	t.putDue(formats.Due{Timer: timers[i], Key: t.key}, nil)
-	t.listTimers(slices.Delete(timers, i, i+1))
-	return true
+	list := t.listedTimers()
+	return len(list) > 0 && t.changeTimer(list, formats.Timer{Name: name, At: formats.Cancelled})
 }
 
-// claimTimer takes the timer of a record off its key's list, and reports whether it is still to fire. The key's
-// earlier records may have cancelled it since it was admitted.
-func (t *Task) claimTimer(r *formats.Record) (timer formats.Timer, pending bool) {
-	due, err := formats.DecodeDue(r.Value)
-	if err != nil || !bytes.Equal(due.Key, t.key) {
-		t.Effects.Fail(fault.Permanent(ReasonUndecodable, errors.New("a timer's record was changed; replay it as it was, or discard it")))
+// changeTimer sets or cancels a timer, and reports whether that has taken the place of one.
+func (t *Task) changeTimer(list settings, timer formats.Timer) (replaced bool) {
+	if t.timed.firing != "" {
+		return t.changeByTimer(list, timer)
 	}
-	if due.Unlisted {
-		return due.Timer, true
+	if len(list) == 1 && list[0].Timer == timer {
+		return true
 	}
-	timers := t.listedTimers()
-	i := slices.Index(timers, due.Timer)
-	if i >= 0 {
-		t.listTimers(slices.Delete(timers, i, i+1))
+	// Had the event come on time, the timers before it would have fired first. So it leaves them alone.
+	at := t.changeTime(list)
+	replaced = t.unschedule(list, func(s formats.Setting) bool { return s.Name == timer.Name && s.At >= at })
+	list = t.schedule(list, formats.Setting{Timer: timer, Since: list.latest(at)}).pruned()
+	if i := list.spare(); i >= 0 {
+		t.unlist(list[i].Timer)
+		list = slices.Delete(list, i, i+1)
 	}
-	return due.Timer, i >= 0
+	t.listTimers(list)
+	return replaced
+}
+
+// changeTime returns the event's time. A key's first timer can do without one.
+func (t *Task) changeTime(list settings) int64 {
+	if _, err := t.readEventTime(); err != nil && len(list) == 0 {
+		return t.Now().UnixMilli()
+	}
+	return t.EventTime().UnixMilli()
+}
+
+// changeByTimer takes effect at the time of the timer that fires, before what later events have done.
+func (t *Task) changeByTimer(list settings, timer formats.Timer) (replaced bool) {
+	since := t.timed.since
+	replaced = t.unschedule(list, func(s formats.Setting) bool { return s.Name == timer.Name && s.Since <= since })
+	if timer.At < list.nextChange(timer.Name, since) {
+		list = t.schedule(list, formats.Setting{Timer: timer, Since: since})
+	}
+	t.listTimers(list) // fire prunes it, since the handler may set more
+	return replaced
+}
+
+// unschedule cancels the timers that match, and reports whether there were any.
+func (t *Task) unschedule(list settings, match func(formats.Setting) bool) (found bool) {
+	for i, s := range list {
+		if s.At != formats.Cancelled && match(s) {
+			t.putDue(formats.Due{Timer: s.Timer, Key: t.key}, nil)
+			list[i].At, found = formats.Cancelled, true
+		}
+	}
+	return found
+}
+
+// schedule adds a setting. If the same timer is pending already, it fires once.
+func (t *Task) schedule(list settings, s formats.Setting) settings {
+	if list.index(s.Timer) >= 0 {
+		s.At = formats.Cancelled
+	}
+	if s.At != formats.Cancelled {
+		t.addDue(formats.Due{Timer: s.Timer, Key: t.key})
+	}
+	return append(list, s)
+}
+
+// unlist has a timer fire without being on its key's list.
+func (t *Task) unlist(timer formats.Timer) {
+	if timer.At != formats.Cancelled {
+		t.putDue(formats.Due{Timer: timer, Key: t.key}, nil)
+		t.addDue(formats.Due{Timer: timer, Key: t.key, Unlisted: true})
+	}
+}
+
+// claimTimer takes a timer off its key's list, and reports whether it is still to fire. The key's earlier records may
+// have cancelled it since it was admitted.
+func (t *Task) claimTimer(list settings, due formats.Due) (since int64, pending bool) {
+	i := list.index(due.Timer)
+	if due.Unlisted || i < 0 {
+		return due.At, due.Unlisted
+	}
+	since = max(due.At, list[i].Since)
+	t.listTimers(slices.Delete(list, i, i+1))
+	return since, true
 }
 
 func (t *Task) fire() error {
-	timer, pending := t.claimTimer(&t.Record)
+	due, err := formats.DecodeDue(t.Record.Value)
+	if err != nil || !bytes.Equal(due.Key, t.key) {
+		return fault.Permanent(ReasonUndecodable, errors.New("a timer's record was changed; replay it as it was, or discard it"))
+	}
+	list := t.listedTimers()
+	if first := list.earliest(); first.At < due.At && list.index(due.Timer) >= 0 && !due.Unlisted {
+		t.giveWay(due, first)
+		return nil
+	}
+	others := len(list) > 1 || due.Unlisted
+	since, pending := t.claimTimer(list, due)
 	if !pending {
 		return nil
 	}
-	t.timed.firing, t.timed.eventTime = timer.Name, time.UnixMilli(timer.At)
-	return t.lane.graph.timing.Fire(t)
+	t.timed.firing, t.timed.since, t.timed.eventTime = due.Name, since, time.UnixMilli(due.At)
+	err = t.lane.graph.timing.Fire(t)
+	if err == nil && (others || t.timed.set) {
+		t.pruneTimers()
+	}
+	return err
+}
+
+// giveWay puts a timer back in the index, behind an earlier one of its key that was set after the scan.
+func (t *Task) giveWay(due formats.Due, earlier formats.Timer) {
+	t.indexDue(due, 0)
+	// A repair may have dropped the earlier one's record, and then nothing else would fire it.
+	first := formats.Due{Timer: earlier, Key: t.key}
+	if t.Effects.Get(first.Append([]byte(formats.DuePrefix))) == nil {
+		t.addDue(first)
+	}
+}
+
+func (t *Task) pruneTimers() {
+	list := t.listedTimers()
+	if kept := list.pruned(); len(kept) < len(list) {
+		t.listTimers(kept)
+	}
 }
 
 // leavingRecord returns the task's record for the quarantine. A timer goes there whole, off its key's list, so that
@@ -223,7 +292,7 @@ func (t *Task) leavingRecord() formats.Record {
 	}
 	due, err := formats.DecodeDue(r.Value)
 	if err == nil && bytes.Equal(due.Key, t.key) {
-		t.claimTimer(&r)
+		t.claimTimer(t.listedTimers(), due)
 		due.Unlisted = true
 		r.Value = due.Append(nil)
 	}
