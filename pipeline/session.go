@@ -271,6 +271,7 @@ func (s *session) commit(drained <-chan struct{}) error {
 // table shows, and the tracker finds its mark.
 func (s *session) annotate(topic string, partition int32, note string) string {
 	if s.lanes != nil { // first offsets are committed before there are lanes
+		note = s.annotateFired(topic, partition, note)
 		if h, ok := s.lanes.Lane(partition).Holdup(); ok {
 			note = catalog.WithFailure(note, catalog.Failure{Since: h.Since.UTC(), At: h.At.UTC(), Error: h.Err.Error()})
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
@@ -59,6 +60,19 @@ func (c *Context) Timer() string { return c.task.Firing() }
 // timed reports whether the graph has timers, its own or those of windows.
 func (s *shape) timed() bool { return s.main.Timer != nil || len(s.aggregates) > 0 }
 
+// addsToWindows reports whether windows must wait for the graph's own timers, which may add to them.
+func (s *shape) addsToWindows() bool {
+	return s.main.Timer != nil && slices.ContainsFunc(s.aggregates, func(a aggregate.Spec) bool { return a.Size > 0 })
+}
+
+// annotateFired adds to the metadata of an offset in the regroup topic how far the partition's timers have fired.
+func (s *session) annotateFired(topic string, partition int32, note string) string {
+	if shape := s.stage.shape; !shape.addsToWindows() || topic != aggregate.RegroupTopic(shape.group) {
+		return note
+	}
+	return catalog.WithMark(note, eventtime.Mark(s.lanes.Lane(partition).Fired()))
+}
+
 func (s *shape) checkTime() error {
 	switch main := s.main; {
 	case main.Clock.Delay < 0 || main.Clock.Idle < 0:
@@ -96,7 +110,9 @@ func (s *session) addTime(g *lane.Graph) {
 		t.Count("timers_fired")
 		return own(t)
 	}
-	g.SetTiming(lane.Timing{Input: slices.Index(shape.inputs, shape.main), Fire: fire, Describe: shape.main.Clock.Describe})
+	g.SetTiming(lane.Timing{
+		Input: slices.Index(shape.inputs, shape.main), Fire: fire, Describe: shape.main.Clock.Describe, AddsToWindows: shape.addsToWindows(),
+	})
 }
 
 // TimeStatus is how far event time has got in a stage with timers or windows.
@@ -129,10 +145,13 @@ func (s *session) keepTime(ctx context.Context) error {
 	if st.shape.main.Timer != nil {
 		upstream.Holder = settings.Holder // windows do not wait for one key
 	}
+	if st.shape.addsToWindows() {
+		upstream.Fired = new(lane.NoHorizon)
+	}
 	defer upstream.Close()
 	clock := eventtime.Clock{
 		Delay: cmp.Or(settings.Delay, time.Second), Idle: cmp.Or(settings.Idle, 5*time.Second), Lanes: s.lanes, Now: time.Now,
-		Await: func() (map[string]bool, error) { return upstream.Await(ctx) },
+		Await: func() (map[string]bool, error) { return upstream.Await(ctx) }, Fired: upstream.Fired,
 	}
 	var warnings wait.Throttle
 	for {

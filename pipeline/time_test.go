@@ -325,6 +325,23 @@ func TestOldEventsAreNotLateWhileNoLaterWindowHasClosed(t *testing.T) {
 	}
 }
 
+func TestATimerAddsToItsWindowInABacklog(t *testing.T) {
+	sum := pipeline.Aggregate[float64]{Topic: "sums", Size: 10 * time.Second, Merge: func(sum *float64, more float64) { *sum += more }}
+	add := func(c *pipeline.Context) error {
+		sum.Add(c, "all", 1)
+		if c.Timer() == "" {
+			c.SetTimer("x", c.EventTime().Add(time.Second))
+		}
+		return nil
+	}
+	c := newClocked(t, sequence.Processor{ID: "g", Handle: add, Timer: add, Edges: []goka.Edge{sum.Edge()}}.Graph("p"))
+	c.event("a", -100, "{}")
+	c.to(1)
+	if got := c.windows("sums"); got != "all -100--90=2" {
+		t.Errorf("the windows are %s", got)
+	}
+}
+
 func TestARunningTotalIsSentAfterEachChange(t *testing.T) {
 	c := newClocked(t, sums(pipeline.Aggregate[float64]{}))
 	c.event("a", 0, "1")

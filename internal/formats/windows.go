@@ -53,6 +53,9 @@ func (w *Window) AppendOrderingKey(dst []byte) []byte {
 	return w.append(append(dst, windowOrderPrefix...))
 }
 
+// IsWindowKey reports whether an ordering key is a window's.
+func IsWindowKey(key []byte) bool { return bytes.HasPrefix(key, []byte(windowOrderPrefix)) }
+
 // WindowOf reads a window's table key or ordering key, and reports false for any other.
 func WindowOf(key []byte) (w Window, ok bool) {
 	rest, ok := bytes.CutPrefix(key, []byte(windowOrderPrefix))

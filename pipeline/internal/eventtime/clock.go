@@ -28,6 +28,8 @@ type Clock struct {
 	Now         func() time.Time
 	// Await returns when all that the source has now has been handled, with the keys that wait in an earlier stage.
 	Await func() (waiting map[string]bool, err error)
+	// Fired, if set, is what Await keeps up to date for [lane.Time.Fired].
+	Fired *lane.Horizon
 
 	// heard is when a record was last seen, or else when the first round began.
 	heard time.Time
@@ -61,7 +63,11 @@ func (c *Clock) Round() (time.Time, error) {
 		return time.Time{}, nil
 	}
 	complete := upTo.Add(-c.Delay)
-	c.Lanes.SetTime(lane.Time{Complete: complete.UnixMilli(), Asked: asked.UnixMilli(), Waiting: waiting})
+	now := lane.Time{Complete: complete.UnixMilli(), Asked: asked.UnixMilli(), Waiting: waiting}
+	if c.Fired != nil {
+		now.Fired = new(*c.Fired)
+	}
+	c.Lanes.SetTime(now)
 	return complete, nil
 }
 

@@ -8,6 +8,8 @@ import (
 
 	"github.com/orderly/orderly/internal/catalog"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/pipeline/internal/aggregate"
+	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
 // Upstream waits for a stage's input, through every stage of the pipeline that leads to it. One goroutine uses it.
@@ -17,6 +19,8 @@ type Upstream struct {
 	// Holder, if set, is an earlier stage with the same ordering keys, in whose queues records can wait.
 	Holder     string
 	Partitions []int32
+	// Fired, if set, gets how far the timers of all the stage's partitions have fired.
+	Fired *lane.Horizon
 	// Awaiting is told of each hop before it is waited for.
 	Awaiting func(kafka.Hop)
 
@@ -34,6 +38,11 @@ func (u *Upstream) Await(ctx context.Context) (waiting map[string]bool, err erro
 	for _, stage := range path {
 		for _, hop := range hopsOf(stage) {
 			u.Awaiting(hop)
+			if u.Fired != nil && hop.Topic == aggregate.RegroupTopic(u.Group) && hop.Group == u.Group {
+				if err := u.readFired(ctx, hop, stage.Topics[hop.Topic].Partitions); err != nil {
+					return nil, err
+				}
+			}
 			if err := u.Cluster.AwaitHops(ctx, hop); err != nil {
 				return nil, fmt.Errorf("see how far group %s has read topic %s: %w", hop.Group, hop.Topic, err)
 			}

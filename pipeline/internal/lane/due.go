@@ -25,6 +25,13 @@ type Time struct {
 	Asked int64
 	// Waiting has the ordering keys with records that still wait in an earlier stage. It must not change.
 	Waiting map[string]bool
+	// Fired, if set, is how far the timers of all partitions have fired, with their partial sums merged.
+	Fired *Horizon
+}
+
+// holdsWindow reports whether an entry of the index closes a window that a timer may still add to.
+func (t *Time) holdsWindow(due *formats.Due, setAt int64) bool {
+	return t.Fired != nil && (due.At > t.Fired.Complete || setAt >= t.Fired.Asked) && formats.IsWindowKey(due.Key)
 }
 
 // dueTimers walks the index of a lane's named timers, in one pass for each Time.
@@ -36,6 +43,7 @@ type dueTimers struct {
 	time   Time
 	wanted bool
 	lowest int64
+	fired  fired
 
 	// Only the lane's goroutine uses these. from is where the pass goes on, and nil when it has ended.
 	pass  Time
@@ -48,6 +56,7 @@ type dueTimers struct {
 func (d *dueTimers) init() {
 	d.newest.Store(noTime)
 	d.time.Complete, d.lowest, d.withheld = noTime, noTime, map[string]int64{}
+	d.fired.reached, d.fired.committing = NoHorizon, NoHorizon
 }
 
 // SetTime lets the lanes fire the timers that are due by now.
@@ -80,6 +89,9 @@ func (l *Lane) NextDue() (millis int64) {
 func (l *Lane) noteTimers(t *Task) {
 	d := &l.due
 	d.lowest = min(d.lowest, t.timed.earliest)
+	if t.timed.firing != "" || t.source.timer {
+		d.fired.owed = min(d.fired.owed, t.timed.earliest)
+	}
 	if t.timed.firing != "" && t.timed.earliest <= d.time.Complete {
 		d.wanted = true
 		l.Nudge()
@@ -128,14 +140,23 @@ func (l *Lane) nextDue() ([]byte, error) {
 	return key, nil
 }
 
+// beginPass follows the end of a pass, and begins the next if one is wanted.
 func (l *Lane) beginPass() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	d := &l.due
-	if !d.wanted {
-		return
+	if d.wanted {
+		d.begin()
 	}
+	if d.from == nil && d.fired.passing {
+		d.fired.passing = false
+		l.settleFired()
+	}
+}
+
+func (d *dueTimers) begin() {
 	d.pass, d.wanted = d.time, false
+	d.fired.begin(d.pass)
 	for key, at := range d.withheld {
 		if !d.pass.Waiting[key] {
 			d.lowest = min(d.lowest, at)
@@ -150,7 +171,7 @@ func (l *Lane) beginPass() {
 // scanDue fills the batch, or ends the pass.
 func (l *Lane) scanDue() error {
 	d := &l.due
-	from, left := d.from, int64(math.MaxInt64)
+	from, left, owed := d.from, int64(math.MaxInt64), int64(math.MaxInt64)
 	d.from, d.batch = nil, nil
 	var unreadable error
 	err := l.table.Scan([]byte(formats.DuePrefix), from, func(key, row []byte) bool {
@@ -166,8 +187,13 @@ func (l *Lane) scanDue() error {
 		case len(d.batch) == dueBatch:
 			d.from = bytes.Clone(key)
 			return false
+		case d.pass.holdsWindow(&due, setAt):
+			left = min(left, due.At)
 		case setAt >= d.pass.Asked:
 			left = min(left, due.At)
+			if !formats.IsWindowKey(due.Key) {
+				owed = min(owed, due.At)
+			}
 		case d.pass.Waiting[string(due.Key)]:
 			earlier, known := d.withheld[string(due.Key)]
 			if !known || due.At < earlier {
@@ -180,7 +206,7 @@ func (l *Lane) scanDue() error {
 	})
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	d.lowest = min(d.lowest, left)
+	d.lowest, d.fired.owed = min(d.lowest, left), min(d.fired.owed, owed)
 	return cmp.Or(unreadable, err)
 }
 
@@ -205,6 +231,12 @@ func (l *Lane) takeDue(indexKey []byte) (*Task, error) {
 	}
 	if !l.carry(t) {
 		return nil, nil
+	}
+	t.source.timer = !formats.IsWindowKey(due.Key)
+	if t.source.timer {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.due.fired.running++
 	}
 	return t, nil
 }

@@ -211,6 +211,10 @@ func (l *Lane) collect(t *Task) {
 	if len(t.timed.shares) > 0 {
 		l.gatherShares(t)
 	}
+	if t.source.timer {
+		l.due.fired.running--
+		l.settleFired()
+	}
 	l.collected.add(t, l.set.config.Latency != nil)
 	t.recycle()
 }
@@ -239,7 +243,7 @@ func (l *Lane) Snapshot(into *committer.Snapshot) bool {
 	}
 	l.combineShares()
 	l.committable.TakeAll(into)
-	l.committing = l.collected.take()
+	l.committing, l.due.fired.committing = l.collected.take(), l.due.fired.reached
 	l.advance()
 	return true
 }

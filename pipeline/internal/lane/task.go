@@ -69,6 +69,8 @@ type source struct {
 	keyErr error
 	// carried are writes to a gate's queue that were made when the task was admitted. They outlast a retry.
 	carried []effects.Write
+	// timer is true for a named timer that comes from the index, unless it is a window's.
+	timer bool
 	// rearms is true for the last task that a timer made.
 	rearms bool
 	// gateShut is true if records were deferred when the task was admitted. They come after it.

@@ -30,6 +30,8 @@ type Timing struct {
 	Fire  Handler
 	// Describe, if set, gives a timer's record the key and headers that go with its ordering key.
 	Describe func(key []byte, r *formats.Record)
+	// AddsToWindows is true if the graph has both windows and timers of its own. The lanes then keep [Lane.Fired].
+	AddsToWindows bool
 }
 
 // timed is what one attempt has to do with time.

@@ -156,9 +156,11 @@ func (w *World) MoveTo(end time.Time) error {
 			return err
 		}
 		for _, s := range w.stages {
-			s.Lanes.SetTime(lane.Time{Complete: now.UnixMilli(), Asked: math.MaxInt64})
-			if err := w.Settle(); err != nil {
-				return err
+			for _, fired := range []*lane.Horizon{&lane.NoHorizon, nil} { // timers first, since they may add to windows
+				s.Lanes.SetTime(lane.Time{Complete: now.UnixMilli(), Asked: math.MaxInt64, Fired: fired})
+				if err := w.Settle(); err != nil {
+					return err
+				}
 			}
 		}
 		if arrived {

@@ -1,0 +1,48 @@
+package sequence_test
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/lovoo/goka"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/orderly/orderly/pipeline"
+	"github.com/orderly/orderly/processors/sequence"
+	"github.com/orderly/orderly/test/stagetest"
+	"github.com/orderly/orderly/test/testenv"
+)
+
+// Each order adds to one window three times: by its event, by a timer, and by a timer that the first one sets.
+func TestAWindowWaitsForTheTimersOfEveryInstanceInABacklog(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 4)
+	sum := pipeline.Aggregate[int]{Topic: p.Config.Name + ".sums", Size: time.Minute, Merge: func(sum *int, more int) { *sum += more }}
+	add := func(c *pipeline.Context) error {
+		sum.Add(c, "all", 1)
+		if next := map[string]string{"": "first", "first": "second"}[c.Timer()]; next != "" {
+			c.SetTimer(next, c.EventTime().Add(time.Second))
+		}
+		return nil
+	}
+	began := time.Now().Add(-time.Hour).Truncate(time.Minute)
+	var events []*kgo.Record
+	for _, id := range stagetest.Keys(200) {
+		event := p.Event("acme", id, 1)
+		event.Timestamp, events = began, append(events, event)
+	}
+	p.Produce(events...)
+	p.Start(p.Rekey()).Drain()
+	for _, idle := range []time.Duration{100 * time.Millisecond, time.Second} { // so one is ahead of the other
+		config := p.Config
+		config.StateDir = t.TempDir()
+		processor := sequence.Processor{ID: "g", Handle: add, Timer: add, Edges: []goka.Edge{sum.Edge()}, Idle: idle}
+		p.Start(stagetest.Graph{Config: config, Graph: processor.Graph(config.Name)}).Drain()
+	}
+	testenv.Eventually(t, "the window closes", func() bool { return len(p.Read(sum.Topic)) > 0 })
+	var result pipeline.Result[int]
+	if err := json.Unmarshal(p.Read(sum.Topic)[0].Value, &result); err != nil || result.Value != 600 {
+		t.Errorf("the window closes with %d of 600 (%v)", result.Value, err)
+	}
+}
