@@ -14,7 +14,9 @@ import (
 )
 
 // toRekey says how to leave an in-place applier that cannot go on.
-const toRekey = "hand back with `orderly handback --repeat`, and start `rekey` from that group: it brings each order into one partition"
+const toRekey = "run `orderly handback --repeat --group GROUP` with this pipeline's --name; without an old group, choose an unused one. " +
+	"Then start `rekey --start group:GROUP` under a new --name: it brings each order into one partition. " +
+	"The handback says how many events come again. A database or an endpoint absorbs those, but a topic would have them twice"
 
 // placement stops an in-place applier when an order is in two partitions of the source. Each partition has its own
 // state, so neither would know what the other has released. An order is checked once, before its first delivery.

@@ -27,7 +27,8 @@ func (l *Layout) lostTopic(name string, recreated bool) error {
 		return fmt.Errorf("%s, so what stage %s kept in it is gone; %s", what, l.Group, l.resetAdvice())
 	case l.writes(name):
 		return fmt.Errorf("%s, so it lacks all that stage %s has written to it. To go on with only what comes next, run %s. To fill it anew, "+
-			"run `orderly reset --group %[2]s --name %[4]s`, and start the stage with --start oldest", what, l.Group, l.seekCommand("--new-output "+name), l.Pipeline)
+			"run `orderly reset --group %[2]s --name %[4]s`, and start the stage with --start oldest. The sequence stage is reset only with "+
+			"its whole pipeline, without --group, and then every applier delivers again", what, l.Group, l.seekCommand("--new-output "+name), l.Pipeline)
 	case recreated:
 		return fmt.Errorf("%s, so the offsets of stage %s mean nothing. If its records are all new, go on with %s. If it was filled again "+
 			"with old ones, give --to time:TIME in place of oldest, with the time of the first new record", what, l.Group, l.seekCommand("--to oldest"))

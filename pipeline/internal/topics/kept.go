@@ -157,7 +157,7 @@ func (k *kept) reconcile(recorded *catalog.Stage) (*catalog.Stage, error) {
 			return nil, s.layout.grownTopic(name, was.Partitions, is.Partitions, is.Own)
 		case foreign == nil && s.config.AcceptPartitions != is.Partitions:
 			return nil, fmt.Errorf("topic %s has %d partitions, and had %d when stage %s first started; a key's records would be split between two. "+
-				"Once its readers have caught up, go on with --accept-partitions %[2]d", name, is.Partitions, was.Partitions, s.layout.Group)
+				"Once its readers have caught up, go on with --accept-partitions %[2]d; an audit then reports the keys that are in two partitions", name, is.Partitions, was.Partitions, s.layout.Group)
 		}
 		if shared && is.Partitions != table.Partitions && !grows {
 			return nil, fmt.Errorf("topic %s has %d partitions and %s has %d; they must have the same number", name, is.Partitions, table.Name, table.Partitions)
