@@ -35,7 +35,8 @@ type Applier struct {
 	Filled []string `json:"filled,omitempty"`
 	// Filters are its --types, the present ones last.
 	Filters []TypeFilter `json:"filters,omitempty"`
-	// Unlisted is until when it delivered to a sink with no journal, as earlier releases did.
+	// Journal is true if it lists its deliveries to a sink. Unlisted is until when it delivered without that.
+	Journal  bool      `json:"journal,omitempty"`
 	Unlisted time.Time `json:"unlisted_until,omitzero"`
 }
 

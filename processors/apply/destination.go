@@ -76,10 +76,7 @@ func (c *Config) openTarget(ctx context.Context, group *pipeline.Group, records 
 	if err != nil {
 		return to, err
 	}
-	applier.Keys = to.tracker.keys
-	if applier.Unlisted, err = c.unlistedUntil(ctx, records, past); err != nil {
-		return to, err
-	}
+	applier.Keys, applier.Journal, applier.Unlisted = to.tracker.keys, to.Journal, past.unlistedUntil()
 	if c.Sink.Mapped() {
 		applier.Mapping, applier.Filled = new(topology.Mapping(c.Sink.Mapping)), to.filled
 	}

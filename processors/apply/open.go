@@ -87,7 +87,10 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 	if t.database != nil {
 		t.keys = t.database.Claim().KeyScope
 	}
-	to.Keys, to.Journal = t.keys, !c.InPlace.NoTopics
+	to.Keys = t.keys
+	if to.Journal, err = c.keepsJournal(ctx, cluster); err != nil {
+		return to, err
+	}
 	if to.Journal {
 		t.journal = to.catchUpFrom(cluster, topology.ApplyGroup(name, c.id()), t.input)
 	}

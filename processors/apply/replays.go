@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/stages/ingest"
 	"github.com/orderly/orderly/internal/stages/replay"
 	"github.com/orderly/orderly/internal/topology"
@@ -48,16 +49,31 @@ func (c Config) newReplayer(records *topology.Catalog, source *ingest.Source) *r
 	return &replayer{records: records, id: c.id(), parser: source.Parser, log: c.logger()}
 }
 
+// keepsJournal reports whether an applier to a sink lists its deliveries. A database needs that for its catch-up.
+// Any other sink needs it only for replays, and ran without the topic in the first release, so it still can.
+func (c Config) keepsJournal(ctx context.Context, cluster *kafka.Cluster) (bool, error) {
+	if c.InPlace.NoTopics || c.toDatabase() {
+		return !c.InPlace.NoTopics, nil
+	}
+	topic := topology.JournalTopic(topology.ApplyGroup(c.Stage.Pipeline(), c.id()))
+	found, err := cluster.Find(ctx, topic)
+	if kafka.Denied(err) || err == nil && len(found) == 0 && c.Stage.NoCreate {
+		c.logger().Warn("what this applier delivers cannot be replayed until it has a topic, with the ACLs that `orderly plan` lists", "topic", topic)
+		return false, nil
+	}
+	return true, err
+}
+
 // unlistedUntil returns until when the applier delivered to its sink without a journal, or zero if it never did.
-func (c Config) unlistedUntil(ctx context.Context, records *topology.Catalog, past history) (time.Time, error) {
-	if !past.delivered {
-		return time.Time{}, nil
+func (past history) unlistedUntil() time.Time {
+	switch {
+	case !past.delivered:
+		return time.Time{}
+	case !past.recorded.Journal:
+		return time.Now()
+	default:
+		return past.recorded.Unlisted
 	}
-	found, err := records.Cluster.Find(ctx, topology.JournalTopic(topology.ApplyGroup(records.Name, c.id())))
-	if err == nil && len(found) == 0 {
-		return time.Now(), nil
-	}
-	return past.recorded.Unlisted, err
 }
 
 // run is the stream's Feed.

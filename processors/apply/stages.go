@@ -140,7 +140,9 @@ func (c Config) add(ctx context.Context, group *pipeline.Group, cluster *kafka.C
 	if err != nil {
 		return err
 	}
-	to.replays = c.newReplayer(records, source)
+	if to.Topic != "" || to.Journal {
+		to.replays = c.newReplayer(records, source)
+	}
 	if c.InPlace.Source == "" {
 		return group.Add(c.Stage, sequencedGraph(name, c.id(), c.input(), to, admission))
 	}

@@ -122,6 +122,70 @@ func replayThroughKills(t *testing.T, p *stagetest.Pipeline, to replayed, inPlac
 	applier.stop()
 }
 
+// TestLiveEventsNeverComeBetweenReplayedOnes replays while every order gets new events, and one of two instances is
+// killed. Each order must get its versions up to some point, those again, and then the rest.
+func TestLiveEventsNeverComeBetweenReplayedOnes(t *testing.T) {
+	testenv.NeedKafka(t)
+	for name, open := range map[string]func(*stagetest.Pipeline) replayed{"topic": replayedTopic, "statement": replayedStatement} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const orders, before = 100, 30
+			p := stagetest.New(t, 4)
+			to, group := open(p), topology.ApplyGroup(p.Config.Name, "main")
+			s := &scene{Pipeline: p, kafka: &kafka.Cluster{Conn: p.Conn, Client: p.Client, Admin: p.Admin}}
+			p.Start(p.Rekey())
+			args := slices.Concat([]string{command(t, "apply"), "--name", p.Config.Name, "--window-records", "50"}, to.flags)
+			victim := newInstance(t, args...).start(p.Conn.Brokers)
+			other := newInstance(t, args...).start(p.Conn.Brokers).await(running)
+			var versions []string
+			produce := func() {
+				versions = append(versions, strconv.Itoa(len(versions)+1))
+				records := make([]*kgo.Record, orders)
+				for i := range records {
+					records[i] = p.Event("t", fmt.Sprint("o", i), len(versions))
+				}
+				p.Produce(records...)
+			}
+			for range before {
+				produce()
+			}
+			s.drain()
+			ended := make(chan stagetest.Result, 1)
+			go func() {
+				ended <- stagetest.Command[tooltest.Replay](t, "", p.Flags("--applier", "main", "--since", "1h", "--yes")...)
+			}()
+			committed := watchReplay(s, group)
+			testenv.Eventually(t, "the replay commits", func() bool {
+				if len(versions) < 3*before {
+					produce()
+				}
+				return committed() > 0
+			})
+			victim.kill()
+			produce()
+			victim.start(p.Conn.Brokers)
+			if result := <-ended; result.Status != cli.Done {
+				t.Fatalf("%+v", result)
+			}
+			produce()
+			s.drain()
+			effects := to.effects()
+			for order, got := range effects {
+				again := len(got) - len(versions)
+				if again < before || again > len(versions) || !slices.Equal(got, slices.Concat(versions[:again], versions)) {
+					t.Fatalf("order %s has %v", order, got)
+				}
+			}
+			report, err := tooltest.AuditRun(t.Context(), tooltest.AuditConfig{Address: p.Config.Address, Sink: to.sink})
+			if err != nil || !report.Clean || len(effects) != orders {
+				t.Errorf("%d orders, and the audit has %+v, %v", len(effects), report, err)
+			}
+			victim.await(running).stop()
+			other.stop()
+		})
+	}
+}
+
 // watchReplay returns a function that gives how many events of a replay have committed.
 func watchReplay(s *scene, group string) func() int64 {
 	table, next, events := group+"-table", map[int32]int64{}, map[int32]int64{}

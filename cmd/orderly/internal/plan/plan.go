@@ -219,7 +219,7 @@ func (p *Command) print(streams *cli.IO, needs *Needs) error {
 	err := streams.Table(acls)
 	fmt.Fprintln(streams.Out, "\nA name that ends in * is a prefix. With --no-create, Create is not needed.")
 	if p.Group == "" && p.ToTopic == "" {
-		fmt.Fprintf(streams.Out, "Only an applier to a SQL database needs %s.\n", topology.JournalTopic(topology.ApplyGroup(p.Pipeline(), p.ID)))
+		fmt.Fprintf(streams.Out, "An applier to a SQL database needs %s. One to an endpoint needs it only for `orderly replay`.\n", topology.JournalTopic(topology.ApplyGroup(p.Pipeline(), p.ID)))
 	}
 	if p.Group != "" {
 		fmt.Fprintln(streams.Out, "Nor is AlterConfigs, once each group has the settings that `orderly work check --no-create` asks for.")

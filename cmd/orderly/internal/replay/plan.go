@@ -36,10 +36,12 @@ const settleTime = 3 * time.Second
 
 // plan counts a replay's events, and completes the request.
 func (c *Command) plan(ctx context.Context, streams *cli.IO, t *target, source *topology.Source, request *topology.Replay) (*Plan, error) {
+	if t.applier.Topic == "" && !t.applier.Journal {
+		return nil, fmt.Errorf("applier %q does not list what it delivers, so nothing can be replayed. The list begins once it runs this release "+
+			"and has the topic %s, which `orderly plan` describes", t.applier.ID, topology.JournalTopic(t.group))
+	}
 	history, err := replay.Open(ctx, t.Catalog, t.applier)
-	if errors.Is(err, kafka.ErrNoTopic) {
-		return nil, fmt.Errorf("nothing lists what applier %q has delivered, so it has nothing to replay; that list begins when this release of `apply` first runs: %w", t.applier.ID, err)
-	} else if err != nil {
+	if err != nil {
 		return nil, err
 	}
 	if request.OmitLater && !history.Kind.Repeats() {
@@ -138,10 +140,10 @@ func count(ctx context.Context, streams *cli.IO, scan *replay.Scan, spans map[in
 func (p *Plan) findMissing(ctx context.Context, t *target, history *replay.History) error {
 	missing := func(format string, args ...any) { p.Missing = append(p.Missing, fmt.Sprintf(format, args...)) }
 	if p.Gone > 0 {
-		missing("%s no longer has %d events that were delivered since then, of whichever tenants and orders", history.Input(), p.Gone)
+		missing("the range is no longer all in Kafka: %s no longer has %d events that were delivered since then, of whichever tenants and orders", history.Input(), p.Gone)
 	}
 	if t.applier.Unlisted.After(p.Since) {
-		missing("the applier did not list its deliveries until %s", stamp(t.applier.Unlisted))
+		missing("the range is not all in Kafka: the applier did not list its deliveries until %s", stamp(t.applier.Unlisted))
 	}
 	kept, err := t.Cluster.Spans(ctx, history.Topic)
 	if err != nil {
@@ -165,7 +167,8 @@ func (p *Plan) findMissing(ctx context.Context, t *target, history *replay.Histo
 		return !oldest[partition].IsZero() && oldest[partition].Before(p.Since)
 	})
 	if len(cut) > 0 {
-		missing("retention has deleted the start of %s, and %d of its %d partitions have nothing left from before %s", history.Topic, len(cut), len(kept), stamp(p.Since))
+		missing("the range is no longer all in Kafka, unless its start had no events: retention has deleted the start of %s, "+
+			"and %d of its %d partitions have nothing left from before %s", history.Topic, len(cut), len(kept), stamp(p.Since))
 	}
 	return err
 }
@@ -206,7 +209,7 @@ func (p *Plan) write(w io.Writer) {
 		line("%d events of erased orders are left out.", p.Erased)
 	}
 	for _, why := range p.Missing {
-		line("Warning: the range is no longer all in Kafka: %s.", why)
+		line("Warning: %s.", why)
 	}
 	if p.Events == 0 {
 		return

@@ -265,6 +265,34 @@ func TestARangeThatHasLeftKafkaIsNamed(t *testing.T) {
 	r.replay(cli.Findings, "--since 1h --yes", "no longer all in Kafka", "retention has deleted", "Nothing was replayed")
 }
 
+func TestAnEndpointsApplierRunsWithoutItsJournal(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	e := r.endpoint()
+	r.shop()
+	r.running.Stop()
+	journal := topology.JournalTopic(topology.ApplyGroup(r.Config.Name, "main"))
+	if _, err := r.Admin.DeleteTopic(t.Context(), journal); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Eventually(t, "the journal is deleted", func() bool {
+		topics, err := r.Admin.ListTopics(t.Context())
+		return err == nil && !topics.Has(journal)
+	})
+	for i, noCreate := range []bool{true, false} {
+		r.to.Stage.NoCreate = noCreate
+		r.Produce(r.event("acme", "a", 4+i, 0, ""))
+		r.start()
+		r.running.Drain()
+		if noCreate {
+			r.replay(cli.Failed, "--since 1h --yes", "does not list what it delivers", journal)
+			r.running.Stop()
+		}
+	}
+	r.replay(cli.Findings, "--since 1h --yes", "did not list its deliveries until", "1 events were delivered again")
+	r.want(e.String(), "map[a:[1 2 3 4 5 5] b:[1 2 3] c:[1 2 3]]")
+}
+
 func TestFlagsThatCannotWork(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
