@@ -192,7 +192,10 @@ func (d *connection) describe(q *formats.Quarantined, repaired catalog.Repaired)
 			unknown = refusal.Err()
 		}
 	case !e.Read(&q.Record):
-		e = codecs.Event{Order: q.Record.Key, Origin: q.Record.AppendOrigin(nil)}
+		e = codecs.Event{Tenant: q.Record.Header(codecs.HeaderTenant), Order: q.Record.Key, Origin: q.Record.AppendOrigin(nil)}
+	}
+	if due, err := formats.DecodeDue(q.Record.Value); err == nil && q.Record.Offset == formats.TimerOffset {
+		entry.Message = fmt.Sprintf("timer %q, due %s: %s", due.Name, time.UnixMilli(due.At).UTC().Format(time.RFC3339Nano), q.Message)
 	}
 	entry.Tenant, entry.Order, entry.Version = string(e.Tenant), string(e.Order), string(e.Version)
 	entry.Origin, _, _ = strings.Cut(string(e.Origin), "@")
