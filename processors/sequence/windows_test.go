@@ -46,3 +46,33 @@ func TestAWindowWaitsForTheTimersOfEveryInstanceInABacklog(t *testing.T) {
 		t.Errorf("the window closes with %d of 600 (%v)", result.Value, err)
 	}
 }
+
+func TestAWrongClockDoesNotEndAReplayAndPendingTimersNeedTheirHandler(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	old, ahead := p.Event("acme", "old", 1), p.Event("acme", "ahead", 1)
+	began := time.Now().Add(-time.Hour).Truncate(time.Second)
+	old.Timestamp, ahead.Timestamp = began, time.Now().Add(30*time.Minute)
+	p.Produce(old, ahead)
+	p.Start(p.Rekey()).Drain()
+	set := func(c *pipeline.Context) error {
+		c.SetTimer("x", c.EventTime().Add(time.Minute))
+		return nil
+	}
+	processor := sequence.Processor{ID: "g", Handle: set, Timer: set, Idle: time.Hour}
+	running := p.Start(stagetest.Graph{Config: p.Config, Graph: processor.Graph(p.Config.Name)}).Drain()
+	var complete time.Time
+	testenv.Eventually(t, "the time is known", func() bool {
+		if status := running.Stages[0].Status().Time; status != nil {
+			complete = status.Complete
+		}
+		return !complete.IsZero()
+	})
+	if !complete.Equal(began.Add(-time.Second)) {
+		t.Errorf("the input counts as complete up to %v after the old event", complete.Sub(began))
+	}
+	running.Stop()
+
+	processor.Timer = nil
+	p.Start(stagetest.Graph{Config: p.Config, Graph: processor.Graph(p.Config.Name)}).Failure("pending timers", "keep those")
+}

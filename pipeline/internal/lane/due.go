@@ -38,6 +38,8 @@ func (t *Time) holdsWindow(due *formats.Due, setAt int64) bool {
 type dueTimers struct {
 	// newest is the latest event time that was handled since TakeNewest.
 	newest atomic.Int64
+	// plausible is the latest event time that is known not to be far ahead of the clock.
+	plausible atomic.Int64
 
 	// The lane's lock guards these. No timer is earlier than lowest, but those of the pass and the withheld ones.
 	time   Time
@@ -57,6 +59,20 @@ func (d *dueTimers) init() {
 	d.newest.Store(noTime)
 	d.time.Complete, d.lowest, d.withheld = noTime, noTime, map[string]int64{}
 	d.fired.reached, d.fired.committing = NoHorizon, NoHorizon
+}
+
+// refuseStrandedTimers fails if the table has timers that this graph would never fire.
+func (l *Lane) refuseStrandedTimers() error {
+	if l.table == nil || l.graph.timing != nil {
+		return nil
+	}
+	var stranded error
+	err := l.table.Scan([]byte(formats.DuePrefix), nil, func(_, _ []byte) bool {
+		stranded = fault.Fatal(fmt.Errorf("partition %d has pending timers or open windows, but graph %s has no Timer handler and no aggregate; "+
+			"keep those until nothing is pending", l.partition, l.graph.Group))
+		return false
+	})
+	return cmp.Or(err, stranded)
 }
 
 // SetTime lets the lanes fire the timers that are due by now.

@@ -65,7 +65,7 @@ func NewSet(config Config, partitions []Partition) (*Set, error) {
 		if config.Workers == 0 {
 			l.pool = s.newPool(1)
 		}
-		if err := l.loadQueues(); err != nil {
+		if err := cmp.Or(l.loadQueues(), l.refuseStrandedTimers()); err != nil {
 			return nil, err
 		}
 		s.lanes, s.byPartition[p.Number] = append(s.lanes, l), l

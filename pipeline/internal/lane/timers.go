@@ -20,6 +20,10 @@ import (
 // ReasonBadTime is the reason code for a record whose event time cannot be read or used.
 const ReasonBadTime = "event_time_invalid"
 
+// maxAhead is how far ahead of the clock an event may be, and still show that the source is live. One producer's
+// wrong clock would otherwise end a replay.
+const maxAhead = time.Minute
+
 // maxTimerName bounds a name, which is part of a row's key.
 const maxTimerName = 255
 
@@ -105,7 +109,13 @@ func (t *Task) noteEventTime() {
 	if err != nil || !t.Fetched() {
 		return // a handler that needs the time fails when it asks
 	}
-	newest, millis := &t.lane.due.newest, at.UnixMilli()
+	newest, plausible, millis := &t.lane.due.newest, &t.lane.due.plausible, at.UnixMilli()
+	if millis > plausible.Load() {
+		plausible.Store(t.Now().Add(maxAhead).UnixMilli())
+	}
+	if millis > plausible.Load() {
+		return
+	}
 	for known := newest.Load(); known < millis; known = newest.Load() {
 		newest.CompareAndSwap(known, millis)
 	}
