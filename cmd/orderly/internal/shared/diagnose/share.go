@@ -47,6 +47,7 @@ func (c Config) chooseShareGroup(ctx context.Context, cluster *kafka.Cluster, to
 
 // observeShare looks at a share group at both ends of the window.
 func (w *watch) observeShare(ctx context.Context, o *Observations, topic *kafka.Topic) error {
+	o.Unseen = []string{"A broker's load, and the keys: any member can take any job, so none are sampled."}
 	records, err := sharegroup.Pipeline(ctx, w.cluster, o.Group, topic.Name)
 	if err != nil {
 		return err
