@@ -2,8 +2,11 @@ package apply
 
 import (
 	"cmp"
+	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/orderly/orderly/codecs"
 	"github.com/orderly/orderly/internal/stages/ingest"
@@ -19,12 +22,18 @@ type content struct {
 	parser *codecs.Parser
 	// types are the only ones to deliver, if there are any.
 	types []string
+	// firstLeftOut logs the first event that is left out, so that a misspelt type shows.
+	firstLeftOut *sync.Once
+	log          *slog.Logger
 	// decodes is true if the sink gets Avro and Protobuf as JSON, and typed if it gets each event's type.
 	decodes, typed bool
 }
 
 func (c Config) content(source *ingest.Source) content {
-	return content{parser: source.Parser, types: c.Types, decodes: c.sendsJSON(source) && source.Decoder().HasSchemas()}
+	return content{
+		parser: source.Parser, types: c.Types, firstLeftOut: new(sync.Once), log: c.logger(),
+		decodes: c.sendsJSON(source) && source.Decoder().HasSchemas(),
+	}
 }
 
 // sendsJSON reports whether the sink is to take payloads as JSON. An endpoint is told an envelope's own content type,
@@ -55,6 +64,9 @@ func (n *content) leavesOut(c *pipeline.Context, e *codecs.Event) bool {
 	if slices.Contains(n.types, string(kind)) {
 		return false
 	}
+	n.firstLeftOut.Do(func() {
+		n.log.Warn("--types leaves out events for good, and this is the first", "type", fmt.Sprintf("%.100s", kind), "types", strings.Join(n.types, ","))
+	})
 	c.Count(countLeftOut)
 	return true
 }

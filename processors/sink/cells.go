@@ -98,7 +98,11 @@ func (r *Reader) Cells(ctx context.Context, e *Event) ([]Cell, error) {
 	if _, err := t.read(e, cells, make([][]byte, len(cells)+1)); err != nil {
 		return nil, rejected(err)
 	}
+	if r.found == nil {
+		r.found = make([]bool, len(cells))
+	}
 	for i, c := range t.mapped {
+		r.found[i] = r.found[i] || cells[i].set
 		if cells[i].text != nil && (c.family == otherFamily || c.family == arrayFamily) {
 			var err error
 			if cells[i].text, err = r.respell(ctx, c.kind, cells[i].text); err != nil {
@@ -113,6 +117,16 @@ func (r *Reader) Cells(ctx context.Context, e *Event) ([]Cell, error) {
 		}
 	}
 	return exported, nil
+}
+
+// NeverSet returns, as COLUMN=PLACE, the columns that a flag names and that no event given to [Reader.Cells] has had.
+func (r *Reader) NeverSet() (columns []string) {
+	for i, found := range r.found {
+		if c := r.sink.target.mapped[i]; c.named && !found {
+			columns = append(columns, c.name+"="+c.place)
+		}
+	}
+	return columns
 }
 
 // respell asks Postgres how it shows a value of a type that only it can read.

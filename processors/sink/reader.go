@@ -18,6 +18,8 @@ type Reader struct {
 	// db and spellings are set in mode Columns, by Map.
 	db        *sql.DB
 	spellings map[[2]string][]byte
+	// found marks the mapped columns that some event has set.
+	found []bool
 }
 
 // Row is a stored event. Its bytes are valid only during the visit.

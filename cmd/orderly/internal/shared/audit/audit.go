@@ -150,5 +150,18 @@ func (c Config) audit(ctx context.Context, records *topology.Catalog, source *to
 		}
 	}
 	p.needOutcomes()
+	p.noteMisspellings()
 	return &p.report, nil
+}
+
+// noteMisspellings points out flags that match no event. The output then agrees with them, and may still not be what was meant.
+func (p *pass) noteMisspellings() {
+	if p.report.LeftOut > 0 && p.report.Delivered == 0 {
+		p.note("--types has left out %d events, and none was delivered; check its spelling", p.report.LeftOut)
+	}
+	if p.columns != nil {
+		for _, column := range p.table.NeverSet() {
+			p.note("no event has the field of --sql-column %s; check its spelling", column)
+		}
+	}
 }

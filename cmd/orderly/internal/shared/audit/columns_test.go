@@ -81,6 +81,9 @@ func TestFaultsPlantedInTheUsersTable(t *testing.T) {
 			}
 			want := audit.Counts{Records: 20, Delivered: 20}
 			check(want, "UPDATE t SET own = 'the application may write this'")
+			if notes := strings.Join(run(t, p, to).Outputs[0].Notes, "\n"); strings.Count(notes, "spelling") != 1 || !strings.Contains(notes, "unused=data.unused") {
+				t.Errorf("the notes are %s", notes)
+			}
 			want.Altered = 6
 			check(want, "UPDATE t SET state = 'priced' WHERE id = 'a'", "UPDATE t SET total = 1.5 WHERE id = 'b'", "UPDATE t SET tags = NULL WHERE id = 'c'",
 				"UPDATE t SET unused = '' WHERE id = 'd'", "UPDATE t SET total = 1 WHERE id = 'back'", "INSERT INTO t (id, state) VALUES ('gone', 'created')")
