@@ -23,6 +23,7 @@ require (
 	github.com/lovoo/goka v1.1.16
 	github.com/mattn/go-isatty v0.0.24
 	github.com/pierrec/lz4/v4 v4.1.34
+	github.com/posener/complete v1.2.3
 	github.com/prometheus/client_golang v1.25.0
 	github.com/syndtr/goleveldb v1.0.1-0.20220721030215-126854af5e6d
 	github.com/twmb/avro v1.11.0
@@ -32,6 +33,7 @@ require (
 	github.com/twmb/franz-go/pkg/kmsg v1.15.3
 	github.com/twmb/franz-go/pkg/sasl/kerberos v1.1.1
 	github.com/twmb/franz-go/pkg/sr v1.9.0
+	github.com/willabides/kongplete v0.4.0
 	github.com/zeebo/xxh3 v1.2.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc v1.48.0
@@ -55,6 +57,8 @@ require (
 	google.golang.org/protobuf v1.36.12
 	modernc.org/sqlite v1.64.0
 )
+
+require github.com/riywo/loginshell v0.0.0-20200815045211-7d26008be1ab // indirect
 
 require (
 	filippo.io/edwards25519 v1.2.0 // indirect

@@ -50,8 +50,10 @@ type command struct {
 	Reset    reset.Command   `cmd:"" group:"Operate" help:"Start a pipeline or an applier over, after listing what that deletes."`
 }
 
-func main() {
-	cli.Program[command]{Name: "orderly", Command: new(command), Description: `Cure a hot Kafka partition without breaking per-order sequence.
+func main() { program().Main() }
 
-Example: orderly run examples/orders.jsonl`}.Main()
+func program() cli.Program[command] {
+	return cli.Program[command]{Name: "orderly", Command: new(command), Description: `Cure a hot Kafka partition without breaking per-order sequence.
+
+Example: orderly run examples/orders.jsonl`}
 }

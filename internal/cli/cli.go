@@ -15,6 +15,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/orderly/orderly/internal/progress"
 	"github.com/orderly/orderly/pipeline/conn"
 )
 
@@ -38,6 +39,10 @@ func Usage(err error) error { return usageError{err} }
 type IO struct {
 	In       io.Reader
 	Out, Err io.Writer
+
+	// These are set while a program runs.
+	progress      *progress.Line
+	outIsTerminal bool
 }
 
 // Program is a binary's command line.
@@ -52,12 +57,13 @@ type Program[T any] struct {
 func (p Program[T]) Main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
-	os.Exit(p.Run(ctx, os.Args[1:], &IO{os.Stdin, os.Stdout, os.Stderr}))
+	os.Exit(p.Run(ctx, os.Args[1:], &IO{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}))
 }
 
 type common struct {
-	Config  string           `placeholder:"FILE" help:"YAML or JSON file whose keys are flag names. Flags and ORDERLY_* variables come before it."`
-	Version kong.VersionFlag `env:"-" help:"Print the version."`
+	Config     string           `placeholder:"FILE" help:"YAML or JSON file whose keys are flag names. Flags and ORDERLY_* variables come before it."`
+	Version    kong.VersionFlag `env:"-" help:"Print the version."`
+	Completion completionFlag   `env:"-" placeholder:"SHELL" predictor:"shell" help:"Print the completion script for bash, zsh or fish."`
 }
 
 type exit int
@@ -73,26 +79,7 @@ func (p Program[T]) Run(ctx context.Context, args []string, streams *IO) (status
 			status = int(code)
 		}
 	}()
-	file := new(configFile)
-	parser := kong.Must(p.Command,
-		kong.Name(p.Name), kong.Description(p.Description), kong.Embed(new(common)),
-		kong.DefaultEnvars("ORDERLY"), kong.Resolvers(file),
-		kong.Vars{"version": p.Name + " " + version()},
-		kong.Writers(streams.Out, streams.Err), kong.Exit(func(code int) { panic(exit(code)) }),
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
-		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(streams),
-	)
-	command, err := parser.Parse(args)
-	// An unusable file comes first: it explains the missing flags that the parser complains of.
-	err = cmp.Or(file.err, err)
-	if err == nil {
-		err = refuseEmptySelectors(command, file)
-	}
-	if err != nil {
-		err = Usage(err)
-	} else {
-		err = command.Run()
-	}
+	err := p.run(ctx, args, *streams)
 	if err == nil {
 		return Done
 	} else if errors.Is(err, ErrFindings) {
@@ -106,6 +93,41 @@ func (p Program[T]) Run(ctx context.Context, args []string, streams *IO) (status
 	}
 	return Failed
 }
+
+func (p Program[T]) run(ctx context.Context, args []string, streams IO) error {
+	file := new(configFile)
+	parser := p.parser(kong.Resolvers(file), kong.Writers(streams.Out, streams.Err),
+		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(&streams))
+	if len(args) > 0 && args[0] == completeWord {
+		return printCompletions(parser)
+	}
+	command, err := parser.Parse(args)
+	// An unusable file comes first: it explains the missing flags that the parser complains of.
+	err = cmp.Or(file.err, err)
+	if err == nil {
+		err = refuseEmptySelectors(command, file)
+	}
+	if err != nil {
+		return Usage(err)
+	}
+	streams.outIsTerminal = isTerminal(streams.Out)
+	ctx, stop := streams.showProgress(ctx, command)
+	defer stop()
+	command.BindTo(ctx, (*context.Context)(nil))
+	return command.Run()
+}
+
+func (p Program[T]) parser(more ...kong.Option) *kong.Kong {
+	return kong.Must(p.Command, append([]kong.Option{
+		kong.Name(p.Name), kong.Description(p.Description), kong.Embed(new(common)),
+		kong.DefaultEnvars("ORDERLY"), kong.Vars{"version": p.Name + " " + version()},
+		kong.Exit(func(code int) { panic(exit(code)) }),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
+	}, more...)...)
+}
+
+// Model returns the program's commands and flags.
+func (p Program[T]) Model() *kong.Application { return p.parser().Model }
 
 // release is set by the linker in a release build.
 var release string

@@ -67,7 +67,7 @@ func (f *configFile) load(ctx *kong.Context) error {
 	})
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		name := strings.ReplaceAll(key, "_", "-")
-		if !known[name] || name == "config" || name == "help" || name == "version" {
+		if !known[name] || slices.Contains([]string{"config", "help", "version", "completion"}, name) {
 			return fmt.Errorf("--config %s, line %d: unknown key %q", path, values[key].Line, key)
 		}
 		f.values[name] = values[key]

@@ -5,13 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode/utf8"
-
-	"github.com/mattn/go-isatty"
 )
 
 // Text returns users' text as a terminal may show it: unchanged, or else quoted with escapes.
@@ -58,12 +55,6 @@ func (s *IO) Table(rows [][]string) error {
 func (s *IO) Confirm(question, word string) bool {
 	fmt.Fprintf(s.Err, "%s Type %s to go on: ", question, word)
 	answer, _ := bufio.NewReader(s.In).ReadString('\n') // no input is no
+	s.progress.Answered()
 	return strings.TrimSpace(answer) == word
-}
-
-// Progress replaces the last progress line, if standard error is a terminal. Empty text clears it.
-func (s *IO) Progress(text string) {
-	if file, ok := s.Err.(*os.File); ok && isatty.IsTerminal(file.Fd()) {
-		fmt.Fprintf(file, "\r\x1b[K%s", Text(text))
-	}
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -18,10 +19,13 @@ func ShellWord(word string) string {
 
 // ClearScreen empties the screen and reports true, if standard output is a terminal.
 func (s *IO) ClearScreen() bool {
-	file, ok := s.Out.(*os.File)
-	if !ok || !isatty.IsTerminal(file.Fd()) {
-		return false
+	if s.outIsTerminal {
+		fmt.Fprint(s.Out, "\x1b[H\x1b[2J")
 	}
-	fmt.Fprint(file, "\x1b[H\x1b[2J")
-	return true
+	return s.outIsTerminal
+}
+
+func isTerminal(stream io.Writer) bool {
+	file, ok := stream.(*os.File)
+	return ok && isatty.IsTerminal(file.Fd())
 }

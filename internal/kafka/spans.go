@@ -2,12 +2,14 @@ package kafka
 
 import (
 	"context"
+	"maps"
 	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/progress"
 )
 
 // Forever is a [Span] end that is never reached.
@@ -49,6 +51,8 @@ func (c *Cluster) readChunks(ctx context.Context, topic string, spans map[int32]
 		return err
 	}
 	defer r.Close()
+	shown, reached := showRead(ctx, topic, spans), maps.Clone(from[topic])
+	defer shown.End()
 	for left > 0 {
 		chunks, err := r.Poll(ctx, nil)
 		if err != nil {
@@ -64,6 +68,8 @@ func (c *Cluster) readChunks(ctx context.Context, topic string, spans map[int32]
 			for i := 0; recycled && i < len(data); i++ {
 				data[i].Recycle()
 			}
+			shown.Add(next - reached[chunk.Partition])
+			reached[chunk.Partition] = next
 			if next == to {
 				left--
 				r.Pause(map[string][]int32{topic: {chunk.Partition}})
@@ -71,6 +77,18 @@ func (c *Cluster) readChunks(ctx context.Context, topic string, spans map[int32]
 		}
 	}
 	return nil
+}
+
+// showRead shows a read on the command's progress line, unless it has no end.
+func showRead(ctx context.Context, topic string, spans map[int32]Span) *progress.Read {
+	var offsets int64
+	for _, span := range spans {
+		if span.To == Forever {
+			return nil
+		}
+		offsets += max(span.To-span.From, 0)
+	}
+	return progress.BeginRead(ctx, topic, offsets)
 }
 
 // Read is [Cluster.ReadChunks], one record at a time. The record's bytes may be kept, but not the record.

@@ -91,7 +91,7 @@ func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 	if err != nil {
 		return err
 	}
-	progress := eventfile.Progress(streams)
+	progress := streams.Progress
 	defer progress("")
 	read := c.readFile
 	if c.Source != "" {

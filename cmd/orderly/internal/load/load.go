@@ -2,11 +2,15 @@
 package load
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/cmd/orderly/load"
@@ -25,8 +29,9 @@ type Command struct {
 
 // Run runs the command.
 func (l *Command) Run(ctx context.Context, streams *cli.IO) error {
+	shown := &counter{streams: streams, events: l.Events}
 	if l.Topic == "" {
-		_, err := l.WriteLines(streams.Out)
+		_, err := l.WriteLines(io.MultiWriter(streams.Out, shown))
 		return err
 	}
 	cluster, err := kafka.Dial(ctx, l.Connection)
@@ -41,16 +46,38 @@ func (l *Command) Run(ctx context.Context, streams *cli.IO) error {
 	if err != nil {
 		return err
 	}
-	client, err := cluster.NewClient(kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
+	client, err := cluster.NewClient(kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)), kgo.WithHooks(shown))
 	if err != nil {
 		return err
 	}
 	defer client.Close()
 	began := time.Now()
 	sent, err := l.Produce(ctx, client, l.Topic)
+	streams.Progress("")
 	fmt.Fprintf(streams.Err, "sent %d records in %.1f s\n", sent, time.Since(began).Seconds())
 	if ctx.Err() != nil {
 		return nil
 	}
 	return err
+}
+
+// counter shows how many records have gone out, as lines or in batches.
+type counter struct {
+	streams *cli.IO
+	events  int64
+	sent    atomic.Int64
+}
+
+func (c *counter) add(records int) {
+	c.streams.Progress(fmt.Sprintf("sent %s records of about %s", humanize.Comma(c.sent.Add(int64(records))), humanize.Comma(c.events)))
+}
+
+func (c *counter) Write(lines []byte) (int, error) {
+	c.add(bytes.Count(lines, []byte("\n")))
+	return len(lines), nil
+}
+
+// OnProduceBatchWritten implements [kgo.HookProduceBatchWritten].
+func (c *counter) OnProduceBatchWritten(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.ProduceBatchMetrics) {
+	c.add(batch.NumRecords)
 }

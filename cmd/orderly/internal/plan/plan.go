@@ -174,7 +174,9 @@ func (p *Command) Run(ctx context.Context, streams *cli.IO) error {
 	}
 	switch {
 	case p.Check:
+		streams.Progress("checking the cluster")
 		needs.Findings = checker{plan: p, cluster: cluster, needs: needs, unsized: unsized}.run(ctx)
+		streams.Progress("")
 		return cmp.Or(ctx.Err(), reportFindings(streams, needs, p.JSON))
 	case p.JSON:
 		return cli.JSON(streams, needs)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/serve"
 	"github.com/orderly/orderly/internal/cli"
+	"github.com/orderly/orderly/internal/progress"
 	"github.com/orderly/orderly/internal/wait"
 	"github.com/orderly/orderly/pipeline/conn"
 	"github.com/orderly/orderly/state/query"
@@ -47,7 +48,7 @@ func withCopy(ctx context.Context, streams *cli.IO, c query.Config, use func(*qu
 		}
 		streams.Progress("")
 	})
-	err = db.Refresh(ctx)
+	err = db.Refresh(progress.Without(ctx))
 	done()
 	showing.Wait()
 	if err == nil {

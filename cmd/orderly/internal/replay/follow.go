@@ -38,13 +38,13 @@ type Result struct {
 	Rejection string `json:"rejection,omitempty"`
 }
 
-// lineEvery is how often progress gets a line of its own, for a log.
-const lineEvery = 5 * time.Second
+// holdupEvery is how often to ask what keeps a replay from going on.
+const holdupEvery = 3 * time.Second
 
 // follow waits for a replay's end, and reports it.
 func (c *Command) follow(ctx context.Context, streams *cli.IO, t *target, result *Result) error {
 	f := follower{target: t, id: result.Replay, table: kafka.Tail{Topic: catalog.TableTopic(t.group)}, events: map[int32]int64{}}
-	lastLine := time.Now()
+	asked, holdup := time.Now(), ""
 	err := wait.Every(200*time.Millisecond).Until(ctx, func() (bool, error) {
 		err := f.look(ctx)
 		if errors.Is(err, errReplaced) || err != nil && (c.Detach || f.request == nil) {
@@ -52,14 +52,10 @@ func (c *Command) follow(ctx context.Context, streams *cli.IO, t *target, result
 		} else if err == nil && (c.Detach || !f.request.Running()) {
 			return true, nil
 		}
-		text := fmt.Sprintf("replay %s: %d of %d events", f.id, f.sum(), f.request.Events)
-		if time.Since(lastLine) < lineEvery {
-			streams.Progress(text)
-			return false, nil
+		if time.Since(asked) >= holdupEvery {
+			asked, holdup = time.Now(), f.holdup(ctx, err)
 		}
-		lastLine = time.Now()
-		streams.Progress("")
-		fmt.Fprintln(streams.Err, cli.Text(text+f.holdup(ctx, err)))
+		streams.Progress(fmt.Sprintf("replay %s: %d of %d events%s", f.id, f.sum(), f.request.Events, holdup))
 		return false, nil
 	})
 	streams.Progress("")

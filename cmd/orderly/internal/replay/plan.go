@@ -12,6 +12,7 @@ import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
+	"github.com/orderly/orderly/internal/progress"
 	"github.com/orderly/orderly/internal/stages/replay"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/internal/wait"
@@ -129,7 +130,7 @@ func count(ctx context.Context, streams *cli.IO, scan *replay.Scan, spans map[in
 		}
 	}
 	for _, partition := range slices.Sorted(maps.Keys(spans)) {
-		if err := scan.Partition(ctx, partition, spans[partition], func(*replay.Selected) error { return nil }); err != nil {
+		if err := scan.Partition(progress.Without(ctx), partition, spans[partition], func(*replay.Selected) error { return nil }); err != nil {
 			return err
 		}
 	}

@@ -73,7 +73,7 @@ type Report struct {
 // Run runs the command.
 func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 	c.Schema = c.WithDefaults()
-	progress := eventfile.Progress(streams)
+	progress := streams.Progress
 	var outcome *outcome
 	events, err := c.Read(ctx, c.File, streams.In, progress)
 	if err == nil {

@@ -2,13 +2,13 @@ package eventfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 )
 
 var forms = []struct{ name, records, text, want string }{
@@ -143,11 +143,9 @@ func TestALongFileShowsProgress(t *testing.T) {
 	if err := os.WriteFile(path, append([]byte("{}"), bytes.Repeat([]byte{' '}, 9<<20)...), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for every, want := range map[time.Duration]string{0: "reading: 8.0 MiB of 9.0 MiB\n", time.Hour: ""} {
-		var log strings.Builder
-		_, err := Options{}.Read(t.Context(), path, nil, logProgress(&log, every))
-		if err != nil || !strings.HasSuffix(log.String(), want) || want == "" && log.Len() > 0 {
-			t.Errorf("with a line every %v: %q, %v", every, &log, err)
-		}
+	var last string
+	_, err := Options{}.Read(t.Context(), path, nil, func(text string) { last = cmp.Or(text, last) })
+	if err != nil || last != "reading: 8.0 MiB of 9.0 MiB" {
+		t.Errorf("%q, %v", last, err)
 	}
 }

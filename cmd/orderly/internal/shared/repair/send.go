@@ -92,12 +92,19 @@ func fewRepairs(jobs []*job, none string) repairs {
 // send checks all the repairs, sends them unless one is refused, and reports.
 func (s *Sending) send(ctx context.Context, streams *cli.IO, d *connection, all repairs) error {
 	var refused, findings, sent bool
+	var total, finished int
+	defer streams.Progress("")
 	check := func(jobs []*job) error {
 		err := d.check(ctx, jobs, all.payload)
 		refused = refused || hasOutcome(jobs, outcomeRefused)
 		return err
 	}
-	if err := all.each(check); err != nil {
+	err := all.each(func(jobs []*job) error {
+		total += len(jobs)
+		streams.Progress(fmt.Sprintf("checking %d repairs", total))
+		return check(jobs)
+	})
+	if err != nil {
 		return err
 	}
 	out := cli.List[Result]{
@@ -108,7 +115,9 @@ func (s *Sending) send(ctx context.Context, streams *cli.IO, d *connection, all 
 		},
 	}
 	patience := s.Wait
-	err := all.each(func(jobs []*job) error {
+	err = all.each(func(jobs []*job) error {
+		streams.Progress(fmt.Sprintf("repairs: %d of %d finished", finished, total))
+		finished += len(jobs)
 		if err := check(jobs); err != nil {
 			return err
 		}

@@ -68,16 +68,20 @@ func Run(ctx context.Context, streams *cli.IO, records *topology.Catalog, only s
 	// Deleting a group fails if a member has joined meanwhile. The settings go last, so that a reset that is
 	// interrupted can be run again, and no stage starts on half of its state.
 	admin := records.Cluster.Admin
-	for _, group := range groups {
+	defer streams.Progress("")
+	for i, group := range groups {
+		streams.Progress(fmt.Sprintf("deleting group %d of %d", i+1, len(groups)))
 		if _, err := admin.DeleteGroup(ctx, group); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 			return fmt.Errorf("delete group %s: %w", group, err)
 		}
 	}
-	for _, topic := range topics {
+	for i, topic := range topics {
+		streams.Progress(fmt.Sprintf("deleting topic %d of %d", i+1, len(topics)))
 		if err := records.Cluster.Delete(ctx, topic); err != nil {
 			return err
 		}
 	}
+	streams.Progress("updating the settings")
 	if only == "" && keepsSettings {
 		return records.ForgetAllButFormer(ctx)
 	} else if only == "" {
