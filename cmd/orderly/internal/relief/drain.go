@@ -32,6 +32,8 @@ type drain struct {
 	// hops are the stages in the order of the stream, and external the groups among them with effects outside Kafka.
 	hops     []kafka.Hop
 	external []string
+	// outputs are the topics that the pipeline delivers to.
+	outputs []string
 	// limit is what the source's reader has been allowed to read, if it has a limit.
 	limit map[int32]int64
 }
@@ -55,7 +57,12 @@ func newDrain(records *topology.Catalog, source *topology.Source, streams *cli.I
 		}
 		if applier.Sink != "" {
 			d.external = append(d.external, group)
+		} else {
+			d.outputs = append(d.outputs, applier.Topic)
 		}
+	}
+	if source.Output != nil {
+		d.outputs = append(d.outputs, source.Output.Topic)
 	}
 	return d, nil
 }

@@ -70,6 +70,9 @@ func (h *Handback) Run(ctx context.Context, streams *cli.IO) error {
 	if err != nil {
 		return fmt.Errorf("the pipeline stands by, so run this again: %w", err)
 	}
+	for _, topic := range d.outputs {
+		outcome += fmt.Sprintf("\nThat counts what is in topic %s as handled, so first let its consumers read it to the end.", cli.Text(topic))
+	}
 	h.report(streams, d.source.Topic, offsets, outcome)
 	return nil
 }
