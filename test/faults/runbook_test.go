@@ -77,11 +77,48 @@ func (in *incident) produce() {
 	}
 }
 
+// consume starts the business's consumer.
+func (in *incident) consume(group, topic string) {
+	var err error
+	in.consumer, err = in.Conn.Franz(kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit(), kgo.FetchMaxWait(100*time.Millisecond),
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	in.check(err)
+	in.T.Cleanup(in.consumer.Close)
+}
+
+// handle has the consumer take and commit so many records.
+func (in *incident) handle(records int) {
+	ctx, cancel := context.WithTimeout(in.T.Context(), time.Minute)
+	defer cancel()
+	for records > 0 {
+		done := in.consumer.PollRecords(ctx, records).Records()
+		in.check(ctx.Err())
+		for _, r := range done {
+			in.take(r.Value)
+		}
+		in.check(in.consumer.CommitRecords(ctx, done...))
+		records -= len(done)
+	}
+}
+
 // byHand does what a comment of the page tells the operator to do.
 func (in *incident) byHand(instruction string) {
 	switch instruction {
 	case "Stop the old consumers.":
 		in.consumer.Close()
+	case "Start the changed consumers.":
+		in.consume(in.vars["NEW_GROUP"], in.vars["OUTPUT"])
+	case "Let the changed consumers read the output to its end, and stop them.":
+		written := len(in.Read(in.vars["OUTPUT"]))
+		if written == 0 {
+			in.T.Fatal("the output is empty")
+		}
+		in.handle(written)
+		in.consumer.Close()
+		// The old consumers come back, and handle a few more before the page's next part stops them.
+		in.produce()
+		in.consume(in.vars["GROUP"], in.Source)
+		in.handle(3)
 	case "Stop the stages.":
 		for _, stage := range in.stages {
 			stage.stop()
@@ -111,7 +148,7 @@ func (in *incident) run(line string) {
 			in.produce()
 		}
 		cmd := exec.CommandContext(in.T.Context(), in.orderly, args[1:]...)
-		cmd.Env = append(os.Environ(), "ORDERLY_BROKERS="+strings.Join(in.Conn.Brokers, ","))
+		cmd.Env = append(os.Environ(), "ORDERLY_BROKERS="+strings.Join(in.Conn.Brokers, ","), "ORDERLY_WINDOW=2s") // for diagnose
 		out, err := cmd.CombinedOutput()
 		if err != nil && !repeated {
 			in.T.Fatalf("%s: %v\n%s", line, err, out)
@@ -129,22 +166,14 @@ func TestTheRunbook(t *testing.T) {
 	name := in.Config.Name
 	in.vars = map[string]string{
 		"SOURCE": in.Source, "GROUP": name + "-old", "TENANT": "hot",
-		"SINK":   "sqlite:" + database + " --sql-mode events --sql-table events",
+		"SINK": "sqlite:" + database + " --sql-mode events --sql-table events",
+		"NAME": name + "-kept", "OUTPUT": name + "-by-id", "NEW_GROUP": name + "-new",
 		"RELIEF": name + "-relief", "CURE": name, "KEYED": name + "-keyed",
 	}
 
 	in.produce()
-	var err error
-	in.consumer, err = in.Conn.Franz(kgo.ConsumerGroup(in.vars["GROUP"]), kgo.ConsumeTopics(in.Source), kgo.DisableAutoCommit(), kgo.FetchMaxWait(100*time.Millisecond))
-	in.check(err)
-	t.Cleanup(in.consumer.Close)
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	done := in.consumer.PollRecords(ctx, 7).Records()
-	for _, r := range done {
-		in.take(r.Value)
-	}
-	in.check(in.consumer.CommitRecords(ctx, done...))
+	in.consume(in.vars["GROUP"], in.Source)
+	in.handle(7)
 
 	page, err := os.ReadFile("../../docs/runbook.md")
 	in.check(err)
