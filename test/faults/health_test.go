@@ -24,6 +24,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/load"
 	"github.com/orderly/orderly/cmd/orderly/tooltest"
 	"github.com/orderly/orderly/internal/wait"
+	"github.com/orderly/orderly/test/browsertest"
 	"github.com/orderly/orderly/test/stagetest"
 	"github.com/orderly/orderly/test/testenv"
 )
@@ -31,6 +32,7 @@ import (
 var (
 	healthyFor  = flag.Duration("healthy-for", 20*time.Second, "how long a healthy pipeline must raise nothing")
 	healthyRate = flag.Int("healthy-rate", 500, "events per second of the healthy pipeline")
+	inChromium  = flag.Bool("in-chromium", false, "also read each verdict from the status page, with a browser for each test")
 )
 
 // noticeWithin is how soon the manual says that a trouble is named.
@@ -45,14 +47,14 @@ type watched struct {
 	server       string
 }
 
-func newWatched(t *testing.T) *watched {
+func newWatched(t *testing.T, workers int) *watched {
 	w := &watched{Pipeline: stagetest.On(t, testenv.RealKafka(t), 3)}
 	w.answers(func(http.ResponseWriter, *http.Request) {})
 	endpoint := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) { (*w.answer.Load())(out, r) }))
 	t.Cleanup(endpoint.Close)
 	w.endpoint = endpoint.URL
 	w.rekey = w.launch(command(t, "rekey"), "--source", w.Source, "--start", "oldest", "--partitions", "3", "--client-id", w.Config.Name)
-	w.apply = w.launch(command(t, "apply"), "--sink", w.endpoint, "--workers", "4")
+	w.apply = w.launch(command(t, "apply"), "--sink", w.endpoint, "--workers", fmt.Sprint(workers))
 	server := w.launch(command(t, "orderly"), "serve", "--listen", "127.0.0.1:0").await("url=")
 	server.mu.Lock()
 	defer server.mu.Unlock()
@@ -142,6 +144,17 @@ func (w *watched) await(what string, cond func(tooltest.HealthVerdict) bool) too
 func (w *watched) awaitWell(parts int) {
 	w.T.Helper()
 	w.await("it is well", func(v tooltest.HealthVerdict) bool { return v.State == "well" && len(v.Parts) == parts })
+}
+
+// page opens the status page of a pipeline that is well. It returns nil without -in-chromium.
+func (w *watched) page(t *testing.T) *browsertest.Browser {
+	if !*inChromium {
+		return nil
+	}
+	page := browsertest.New(t, browsertest.Wide)
+	page.Open(w.server)
+	page.See("#headline strong", "Well")
+	return page
 }
 
 // trouble is planted in a pipeline that is well, and must be named with its cause, its part and its evidence.
@@ -240,18 +253,19 @@ var troubles = []trouble{
 	}},
 }
 
-func TestEachTroubleIsNamed(t *testing.T) {
+func TestHealthNamesEachTrouble(t *testing.T) {
 	t.Parallel()
 	for _, c := range troubles {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			w, parts := newWatched(t), 3
+			w, parts := newWatched(t, 4), 3
 			w.feed(func(n int) *kgo.Record { return w.Event("acme", fmt.Sprint("o-", n/2), n%2+1) })
 			var part *instance
 			if c.prepare != nil {
 				part, parts = c.prepare(w), 4
 			}
 			w.awaitWell(parts)
+			page := w.page(t)
 
 			cure, planted := c.plant(w, part), time.Now()
 			names := func(v tooltest.HealthVerdict) bool {
@@ -261,6 +275,10 @@ func TestEachTroubleIsNamed(t *testing.T) {
 			}
 			finding := w.await("the trouble is named first", names).Findings[0]
 			served := time.Since(planted)
+			if page != nil {
+				page.See("#verdict", "Not well", finding.Cause.Words(), c.evidence)
+				t.Logf("on the page after %v", time.Since(planted).Round(time.Second))
+			}
 			out, status := w.orderly("status")
 			t.Logf("served after %v, and printed after %v:\n%s", served.Round(time.Second), time.Since(planted).Round(time.Second), out)
 			if status != 3 || !strings.Contains(out, finding.Cause.Words()+": ") || !strings.Contains(out, c.evidence) {
@@ -298,12 +316,13 @@ func (w *watched) follow(next string) (answer string) {
 }
 
 // The workload has reordering, duplicates and a hot tenant, and none of them is a trouble.
-func TestAHealthyPipelineRaisesNothing(t *testing.T) {
+func TestHealthRaisesNothingOnAHealthyPipeline(t *testing.T) {
 	t.Parallel()
-	w := newWatched(t)
+	w := newWatched(t, 64)
 	w.worker()
 	newCounter(w.Pipeline, "--session-timeout", "10s").start(w.Conn.Brokers)
 	w.awaitWell(5)
+	page := w.page(t)
 
 	watch := exec.Command(command(t, "orderly"), append([]string{"status", "--watch", "--json"}, w.Flags()...)...)
 	var lines bytes.Buffer
@@ -328,6 +347,9 @@ func TestAHealthyPipelineRaisesNothing(t *testing.T) {
 			loaded = false
 		case <-time.After(time.Second):
 			verdicts = append(verdicts, w.served())
+			if page != nil {
+				page.Assert(`$("#headline strong").innerText === "Well" || $("#headline").innerText`)
+			}
 		}
 	}
 	served := len(verdicts)

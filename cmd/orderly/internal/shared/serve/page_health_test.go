@@ -15,18 +15,13 @@ import (
 	"github.com/orderly/orderly/processors/apply"
 	"github.com/orderly/orderly/processors/sink"
 	"github.com/orderly/orderly/processors/work"
+	"github.com/orderly/orderly/test/browsertest"
 	"github.com/orderly/orderly/test/stagetest"
 )
 
-// onFirstScreen checks that an element is seen without scrolling.
-func (b *browser) onFirstScreen(selector string) {
-	b.t.Helper()
-	b.assert(fmt.Sprintf(`const r = $(%q).getBoundingClientRect(); scrollY === 0 && r.height > 0 && r.bottom <= innerHeight && r.right <= innerWidth`, selector))
-}
-
 func TestPageWarnsOfASinkThatIsDown(t *testing.T) {
 	t.Parallel()
-	b, p := newBrowser(t, wide), stagetest.New(t, 2)
+	b, p := browsertest.New(t, browsertest.Wide), stagetest.New(t, 2)
 	var down atomic.Bool
 	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if down.Load() {
@@ -37,26 +32,26 @@ func TestPageWarnsOfASinkThatIsDown(t *testing.T) {
 	p.Produce(p.Event("t", "o", 1))
 	p.Start(p.Rekey(), apply.Config{Stage: p.Config, Sink: sink.Config{URL: endpoint.URL}}).Drain()
 	s, _ := start(p, Config{})
-	b.open(s.URL())
-	b.see("#headline strong", "Well")
+	b.Open(s.URL())
+	b.See("#headline strong", "Well")
 
 	down.Store(true)
 	p.Produce(p.Event("t", "o", 2), p.Event("t", "other", 1))
-	b.see("#verdict", "Not well", "sink down", "503", "orderly ")
-	b.onFirstScreen("#verdict")
-	b.assert(`document.title.startsWith("Not well")`)
-	b.fits("sink-down")
+	b.See("#verdict", "Not well", "sink down", "503", "orderly ")
+	b.OnFirstScreen("#verdict")
+	b.Assert(`document.title.startsWith("Not well")`)
+	b.Fits("sink-down")
 	down.Store(false)
-	b.see("#headline strong", "Well")
+	b.See("#headline strong", "Well")
 }
 
 func TestPageShowsStoppedStagesAndTheirLagOnAPhone(t *testing.T) {
 	t.Parallel()
-	b, p := newBrowser(t, narrow), stagetest.New(t, 2)
+	b, p := browsertest.New(t, browsertest.Narrow), stagetest.New(t, 2)
 	began := time.Now()
 	s, _ := start(p, Config{}) // before the pipeline
-	b.open(s.URL())
-	b.see("#headline", "Unknown")
+	b.Open(s.URL())
+	b.See("#headline", "Unknown")
 	rekey := p.Start(p.Rekey()).Drain()
 	p.Start(p.Apply()).Drain().Stop()
 	for round := range 15 { // each leaves transaction markers
@@ -67,21 +62,21 @@ func TestPageShowsStoppedStagesAndTheirLagOnAPhone(t *testing.T) {
 		p.Produce(records...)
 		rekey.Drain()
 	}
-	b.see("#headline", "Not well", "apply.main")
-	b.onFirstScreen("#headline")
-	b.see(`.part[data-state="unwell"]`, "apply.main", "4,500 events behind", "s oldest event", "!0 s oldest", "0 instances")
-	b.until(`$("#lag polyline") !== null && $("#delay polyline") !== null`)
-	b.fits("stopped-narrow")
+	b.See("#headline", "Not well", "apply.main")
+	b.OnFirstScreen("#headline")
+	b.See(`.part[data-state="unwell"]`, "apply.main", "4,500 events behind", "s oldest event", "!0 s oldest", "0 instances")
+	b.Until(`$("#lag polyline") !== null && $("#delay polyline") !== null`)
+	b.Fits("stopped-narrow")
 	if first := await(t, s, "/api/status", func(Status) bool { return true }).History[0]; first.At.Before(began) {
 		t.Errorf("the lag chart starts at %v", first.At)
 	}
 	rekey.Stop()
-	b.until(`document.querySelectorAll('.part[data-state="unwell"]').length === 3`)
+	b.Until(`document.querySelectorAll('.part[data-state="unwell"]').length === 3`)
 }
 
 func TestPageShowsWorkersThatFailEveryJob(t *testing.T) {
 	t.Parallel()
-	b, p := newBrowser(t, wide), stagetest.New(t, 1)
+	b, p := browsertest.New(t, browsertest.Wide), stagetest.New(t, 1)
 	var c work.Config
 	c.Address, c.Logger, c.Group, c.Source = p.Config.Address, p.Config.Logger, p.Config.Name+"-mailers", p.Source
 	c.Handler = func(context.Context, *work.Job) error { return errors.New("the mail server is away") }
@@ -96,8 +91,8 @@ func TestPageShowsWorkersThatFailEveryJob(t *testing.T) {
 	go func() { ended <- worker.Run(ctx) }()
 	t.Cleanup(func() { check(t, <-ended) })
 	s, _ := start(p, Config{})
-	b.open(s.URL())
-	b.see("#verdict", "Not well", "workers failing", "the mail server is away")
-	b.see("#parts", "workers "+c.Group, "20 jobs behind", "the mail server is away", "1 instance")
-	b.fits("workers")
+	b.Open(s.URL())
+	b.See("#verdict", "Not well", "workers failing", "the mail server is away")
+	b.See("#parts", "workers "+c.Group, "20 jobs behind", "the mail server is away", "1 instance")
+	b.Fits("workers")
 }

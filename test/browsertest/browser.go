@@ -1,4 +1,5 @@
-package serve
+// Package browsertest drives Chromium for the tests of the status page.
+package browsertest
 
 import (
 	"bufio"
@@ -19,8 +20,8 @@ var screenshots = flag.String("screenshots", "", "a directory for pictures of th
 
 type object = map[string]any
 
-// browser is a tab of Chromium, driven over the DevTools protocol. The test fails if the page throws an exception.
-type browser struct {
+// Browser is a tab of Chromium, driven over the DevTools protocol. The test fails if the page throws an exception.
+type Browser struct {
 	t        *testing.T
 	commands *os.File
 	pipe     *os.File
@@ -30,9 +31,10 @@ type browser struct {
 }
 
 // The widths of a laptop and of a phone.
-const wide, narrow = 1360, 390
+const Wide, Narrow = 1360, 390
 
-func newBrowser(t *testing.T, width int) *browser {
+// New starts Chromium with a window of some width. Without Chromium it skips the test, unless servers are required.
+func New(t *testing.T, width int) *Browser {
 	chromium, err := exec.LookPath("chromium")
 	if err != nil && os.Getenv("ORDERLY_TEST_REQUIRE_SERVERS") != "1" {
 		t.Skip("chromium is not on PATH")
@@ -62,22 +64,23 @@ func newBrowser(t *testing.T, width int) *browser {
 		answers.Close()
 		_ = os.RemoveAll(profile) // its helper processes may still write there
 	})
-	b := &browser{t: t, commands: commands, pipe: answers, answers: bufio.NewReader(answers)}
+	b := &Browser{t: t, commands: commands, pipe: answers, answers: bufio.NewReader(answers)}
 	var target struct{ TargetID, SessionID string }
 	b.call("Target.createTarget", object{"url": "about:blank"}, &target)
 	b.call("Target.attachToTarget", object{"targetId": target.TargetID, "flatten": true}, &target)
 	b.session = target.SessionID
 	b.call("Runtime.enable", nil, nil)
 	b.call("Emulation.setFocusEmulationEnabled", object{"enabled": true}, nil)
-	b.resize(width, 844)
+	b.Resize(width, 844)
 	return b
 }
 
-func (b *browser) resize(width, height int) {
+// Resize sets the size of the window.
+func (b *Browser) Resize(width, height int) {
 	b.call("Emulation.setDeviceMetricsOverride", object{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}, nil)
 }
 
-func (b *browser) call(method string, parameters object, result any) {
+func (b *Browser) call(method string, parameters object, result any) {
 	b.t.Helper()
 	b.calls++
 	request, err := json.Marshal(struct {
@@ -114,8 +117,8 @@ func (b *browser) call(method string, parameters object, result any) {
 	}
 }
 
-// eval returns the value of a script as text. In it, $ is querySelector.
-func (b *browser) eval(script string) string {
+// Eval returns the value of a script as text. In it, $ is querySelector.
+func (b *Browser) Eval(script string) string {
 	b.t.Helper()
 	var answer struct {
 		Result           struct{ Value any }
@@ -130,31 +133,34 @@ func (b *browser) eval(script string) string {
 	return fmt.Sprint(answer.Result.Value)
 }
 
-func (b *browser) open(url string) {
+// Open loads a page.
+func (b *Browser) Open(url string) {
 	b.t.Helper()
 	b.call("Page.navigate", object{"url": url}, nil)
-	b.until(`document.readyState === "complete" && location.protocol === "http:"`)
+	b.Until(`document.readyState === "complete" && location.protocol === "http:"`)
 }
 
-func (b *browser) until(condition string) {
+// Until waits until a script is true.
+func (b *Browser) Until(condition string) {
 	b.t.Helper()
-	testenv.Eventually(b.t, condition, func() bool { return b.eval(condition) == "true" })
+	testenv.Eventually(b.t, condition, func() bool { return b.Eval(condition) == "true" })
 }
 
-func (b *browser) assert(condition string) {
+// Assert fails the test unless a script is true.
+func (b *Browser) Assert(condition string) {
 	b.t.Helper()
-	if got := b.eval(condition); got != "true" {
+	if got := b.Eval(condition); got != "true" {
 		b.t.Errorf("%s is %s", condition, got)
 	}
 }
 
-// text is what a user sees of an element, with single spaces.
-func (b *browser) text(selector string) string {
-	return strings.Join(strings.Fields(b.eval(fmt.Sprintf(`$(%q)?.checkVisibility() ? $(%[1]q).innerText : ""`, selector))), " ")
+// Text is what a user sees of an element, with single spaces.
+func (b *Browser) Text(selector string) string {
+	return strings.Join(strings.Fields(b.Eval(fmt.Sprintf(`$(%q)?.checkVisibility() ? $(%[1]q).innerText : ""`, selector))), " ")
 }
 
-// see waits until an element shows all the phrases, and none of those that begin with an exclamation mark.
-func (b *browser) see(selector string, phrases ...string) {
+// See waits until an element shows all the phrases, and none of those that begin with an exclamation mark.
+func (b *Browser) See(selector string, phrases ...string) {
 	b.t.Helper()
 	text, seen := "", false
 	defer func() {
@@ -163,7 +169,7 @@ func (b *browser) see(selector string, phrases ...string) {
 		}
 	}()
 	testenv.Eventually(b.t, fmt.Sprintf("%s to show %q", selector, phrases), func() bool {
-		text = b.text(selector)
+		text = b.Text(selector)
 		for _, phrase := range phrases {
 			if phrase, unwanted := strings.CutPrefix(phrase, "!"); strings.Contains(text, phrase) == unwanted {
 				return false
@@ -174,7 +180,8 @@ func (b *browser) see(selector string, phrases ...string) {
 	seen = true
 }
 
-func (b *browser) press(key string) {
+// Press presses one key.
+func (b *Browser) Press(key string) {
 	b.t.Helper()
 	event := object{"type": "keyDown", "key": key, "windowsVirtualKeyCode": map[string]int{"Tab": 9, "Enter": 13, "Escape": 27, "ArrowDown": 40, "/": 191}[key]}
 	if text := map[string]string{"Enter": "\r", "/": "/"}[key]; text != "" {
@@ -185,50 +192,59 @@ func (b *browser) press(key string) {
 	b.call("Input.dispatchKeyEvent", event, nil)
 }
 
-// enter types text in place of what the focused field has, and presses Enter.
-func (b *browser) enter(text string) {
+// Enter types text in place of what the focused field has, and presses Enter.
+func (b *Browser) Enter(text string) {
 	b.t.Helper()
-	b.eval("document.activeElement.select()")
+	b.Eval("document.activeElement.select()")
 	b.call("Input.insertText", object{"text": text}, nil)
-	b.press("Enter")
+	b.Press("Enter")
 }
 
-func (b *browser) focused() string {
-	return b.eval(`const e = document.activeElement; e === document.body ? "" : e.ariaLabel ?? e.textContent`)
+// Focused returns the label of the element that has the focus.
+func (b *Browser) Focused() string {
+	return b.Eval(`const e = document.activeElement; e === document.body ? "" : e.ariaLabel ?? e.textContent`)
 }
 
-// tabTo presses Tab until the element with a label has the focus.
-func (b *browser) tabTo(label string) {
+// TabTo presses Tab until the element with a label has the focus.
+func (b *Browser) TabTo(label string) {
 	b.t.Helper()
 	for range 200 {
-		if b.focused() == label {
+		if b.Focused() == label {
 			return
 		}
-		b.press("Tab")
+		b.Press("Tab")
 	}
-	b.t.Fatalf("Tab does not reach %q in: %s", label, b.text("body"))
+	b.t.Fatalf("Tab does not reach %q in: %s", label, b.Text("body"))
 }
 
-func (b *browser) activate(label string) {
+// Activate tabs to the element with a label, and presses Enter.
+func (b *Browser) Activate(label string) {
 	b.t.Helper()
-	b.tabTo(label)
-	b.press("Enter")
+	b.TabTo(label)
+	b.Press("Enter")
 }
 
-func (b *browser) lookUp(id string) {
+// Fits checks that nothing needs scrolling sideways, and saves a picture if the test was asked to.
+func (b *Browser) Fits(name string) {
 	b.t.Helper()
-	b.tabTo("Order id")
-	b.enter(id)
-}
-
-// fits checks that nothing needs scrolling sideways, and saves a picture if the test was asked to.
-func (b *browser) fits(name string) {
-	b.t.Helper()
-	b.assert(`[...document.querySelectorAll("header *, main *, dialog *")].find((e) => !e.closest("svg") && e.getBoundingClientRect().right > innerWidth)?.outerHTML ?? true`)
+	b.Assert(`[...document.querySelectorAll("header *, main *, dialog *")].find((e) => !e.closest("svg") && e.getBoundingClientRect().right > innerWidth)?.outerHTML ?? true`)
 	if *screenshots == "" {
 		return
 	}
 	var picture struct{ Data []byte }
-	b.call("Page.captureScreenshot", object{"captureBeyondViewport": b.eval(`$("dialog").open`) != "true"}, &picture)
+	b.call("Page.captureScreenshot", object{"captureBeyondViewport": b.Eval(`$("dialog").open`) != "true"}, &picture)
 	check(b.t, os.WriteFile(filepath.Join(*screenshots, name+".png"), picture.Data, 0o600))
+}
+
+// OnFirstScreen checks that an element is seen without scrolling.
+func (b *Browser) OnFirstScreen(selector string) {
+	b.t.Helper()
+	b.Assert(fmt.Sprintf(`const r = $(%q).getBoundingClientRect(); scrollY === 0 && r.height > 0 && r.bottom <= innerHeight && r.right <= innerWidth`, selector))
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }
