@@ -3,6 +3,7 @@ package diagnose_test
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -30,7 +31,12 @@ func TestCommand(t *testing.T) {
 	}
 	p.Produce(records...)
 	run := func(args ...string) stagetest.Result {
-		return stagetest.Command[diagnose.Command](t, "", p.Flags(append([]string{"--source", p.Source, "--window", "500ms"}, args...)...)...)
+		for flag, value := range map[string]string{"--source": p.Source, "--window": "500ms"} {
+			if !slices.Contains(args, flag) {
+				args = append(args, flag, value)
+			}
+		}
+		return stagetest.Command[diagnose.Command](t, "", p.Flags(args...)...)
 	}
 
 	result := run("--json")
@@ -45,6 +51,10 @@ func TestCommand(t *testing.T) {
 	if err := json.Unmarshal([]byte(result.Out), &answer); err != nil || answer.Verdict != "key_skew" ||
 		answer.Hot != kafka.Murmur2.Partition([]byte(hostile), 4) || answer.Keys[0].Key != hostile || fmt.Sprintf("%.3f", answer.Keys[0].Share) != "0.500" {
 		t.Errorf("%v: %+v", err, result)
+	}
+
+	if out := run().Out; !strings.Contains(out, "which no group reads") || !strings.Contains(out, "PARTITION  RECORDS") || strings.Contains(out, "LAG") {
+		t.Errorf("with no group it prints %s", out)
 	}
 
 	ahead, behind := p.Config.Name+"-ahead", p.Config.Name+"-behind"

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/orderly/orderly/cmd/orderly/internal/audit"
 	"github.com/orderly/orderly/cmd/orderly/internal/diagnose"
@@ -18,6 +21,8 @@ import (
 	diagnoses "github.com/orderly/orderly/cmd/orderly/internal/shared/diagnose"
 	"github.com/orderly/orderly/cmd/orderly/internal/shared/health"
 	"github.com/orderly/orderly/cmd/orderly/internal/status"
+	"github.com/orderly/orderly/internal/formats"
+	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/pipeline/fault"
 	"github.com/orderly/orderly/processors/work"
 	"github.com/orderly/orderly/test/stagetest"
@@ -70,6 +75,49 @@ func TestLagCountsEventsAndNotOffsets(t *testing.T) {
 	}
 	if lag := v.Parts[2].Lag; lag.Events != 10 || lag.Estimated || lag.Seconds <= 0 {
 		t.Errorf("the applier's lag is %+v", *lag)
+	}
+}
+
+func TestAnEntryOfAStageThatIsGoneIsAFinding(t *testing.T) {
+	t.Parallel()
+	p := stagetest.New(t, 1)
+	p.Start(p.Rekey(), p.Apply()).Drain()
+	p.WriteQuarantine(&formats.Quarantined{ID: "1", Stage: "gone", Reason: "version_missing", Record: formats.FromKafka(p.Raw("acme", "{}"))})
+	v, exit := ask[status.Command, health.Verdict](t, p.Flags()...)
+	if exit != 3 || v.Findings[0].Cause != health.Quarantined || v.Findings[0].Group != "gone" {
+		t.Errorf("exit %d, %+v", exit, v.Findings)
+	}
+}
+
+func TestOneFailedReadIsNoFinding(t *testing.T) {
+	t.Parallel()
+	p := stagetest.On(t, testenv.Embedded(t), 1)
+	p.Start(p.Rekey(), p.Apply()).Drain()
+	cluster, err := kafka.Dial(t.Context(), p.Conn)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer cluster.Close()
+	checker, began := health.NewChecker(cluster, p.Config.Address, health.Limits{}), time.Now()
+	testenv.Eventually(t, "it is well, and past the first looks, which are repeated anyway", func() bool {
+		return checker.Check(t.Context()).State == health.Well && time.Since(began) > 4*time.Second
+	})
+	var failures atomic.Int64
+	p.Fake.ControlKey(kmsg.DescribeGroups.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		p.Fake.KeepControl()
+		group := r.(*kmsg.DescribeGroupsRequest).Groups[0]
+		if !strings.HasSuffix(group, ".rekey") || failures.Add(-1) < 0 {
+			return nil, nil, false
+		}
+		answer := r.ResponseKind().(*kmsg.DescribeGroupsResponse)
+		answer.Groups = []kmsg.DescribeGroupsResponseGroup{{Group: group, ErrorCode: kerr.UnknownServerError.Code}}
+		return answer, nil, true
+	})
+	for count, want := range map[int64]health.State{1: health.Well, 100: health.Unknown} {
+		failures.Store(count)
+		if v := checker.Check(t.Context()); v.State != want {
+			t.Errorf("with %d failures: %+v", count, v)
+		}
 	}
 }
 

@@ -23,6 +23,8 @@ func Write(streams *cli.IO, d *Diagnosis) error {
 	if s := d.Share; s != nil {
 		fmt.Fprintf(streams.Out, "Topic %s, share group %q, for %s: members %d, backlog %s, oldest job %s\n",
 			cli.Text(d.Topic), d.Group, Span(d.Seconds), d.Members, Count(float64(s.Backlog)), Span(s.OldestSeconds))
+	} else if d.Group == "" {
+		fmt.Fprintf(streams.Out, "Topic %s, which no group reads, for %s: records sampled %s\n", cli.Text(d.Topic), Span(d.Seconds), Count(float64(d.Sampled)))
 	} else {
 		fmt.Fprintf(streams.Out, "Topic %s, group %q, for %s: members %d, rebalances %d, records sampled %s\n",
 			cli.Text(d.Topic), d.Group, Span(d.Seconds), d.Members, d.Rebalances, Count(float64(d.Sampled)))
@@ -45,7 +47,21 @@ func Write(streams *cli.IO, d *Diagnosis) error {
 	return nil
 }
 
+// spreadRows is for a topic that no group reads, and so has no lag.
+func spreadRows(d *Diagnosis) [][]string {
+	rows := [][]string{{"PARTITION", "RECORDS", "IN", "BYTES IN", "LEADER"}}
+	for _, p := range d.Partitions {
+		rows = append(rows, []string{fmt.Sprint(p.Number), Percent(p.Share), Rate(p.In), byteRate(p.BytesIn), fmt.Sprint(p.Leader)})
+	}
+	return rows
+}
+
+func byteRate(perSecond float64) string { return humanize.Bytes(uint64(max(perSecond, 0))) + "/s" }
+
 func partitionRows(d *Diagnosis) [][]string {
+	if d.Group == "" {
+		return spreadRows(d)
+	}
 	rows := [][]string{{"PARTITION", "IN", "BYTES IN", "OUT", "LAG", "SLOPE", "LAG AGE", "LEADER", "OWNER"}}
 	for _, p := range d.Partitions {
 		number := fmt.Sprint(p.Number)
@@ -57,7 +73,7 @@ func partitionRows(d *Diagnosis) [][]string {
 			out, slope = "?", "?"
 		}
 		rows = append(rows, []string{
-			number, Rate(p.In), humanize.Bytes(uint64(max(p.BytesIn, 0))) + "/s", out, Count(float64(p.Lag)),
+			number, Rate(p.In), byteRate(p.BytesIn), out, Count(float64(p.Lag)),
 			slope, Span(p.LagSeconds), fmt.Sprint(p.Leader), p.Owner,
 		})
 	}

@@ -42,13 +42,21 @@ func NewChecker(cluster *kafka.Cluster, address pipeline.Address, limits Limits)
 // Check returns the present verdict. The first can take a few seconds: one look cannot tell a process that is
 // silent or behind from one whose clock is wrong.
 func (c *Checker) Check(ctx context.Context) Verdict {
-	for {
+	for retried := false; ; {
+		began := time.Now()
 		verdict, doubtful := c.look(ctx)
-		if !doubtful || time.Since(c.began) >= confirmAfter || wait.Sleep(ctx, confirmAfter/4) != nil {
+		again := doubtful && time.Since(c.began) < confirmAfter
+		// A read can fail on a healthy pipeline: a leader moves, or a stage trims what it has just finished.
+		if !retried && time.Since(began) < lookTimeout/2 && slices.ContainsFunc(verdict.Findings, Finding.failedRead) {
+			again, retried = true, true
+		}
+		if !again || wait.Sleep(ctx, confirmAfter/4) != nil {
 			return verdict
 		}
 	}
 }
+
+func (f Finding) failedRead() bool { return f.Cause == Unchecked && f.Detail != "" }
 
 // Reading reports whether the last check ran out of time in a long quarantine, of which the next will read more.
 func (c *Checker) Reading() bool { return c.quarantine.reading }
@@ -92,6 +100,14 @@ func (c *Checker) look(ctx context.Context) (verdict Verdict, doubtful bool) {
 	for _, r := range reports {
 		c.judge.quarantined(&r, c.quarantine.reasons(r.part.Group))
 		parts, findings, doubtful = append(parts, r.conclude()), append(findings, r.findings...), doubtful || r.doubtful
+	}
+	// An entry needs a repair even if its stage is no part of the pipeline any more.
+	for _, stage := range c.quarantine.stages() {
+		if !slices.ContainsFunc(parts, func(p Part) bool { return p.Group == stage }) {
+			r := report{part: Part{Group: stage}}
+			c.judge.quarantined(&r, c.quarantine.reasons(stage))
+			findings = append(findings, r.findings...)
+		}
 	}
 	if errQuarantine != nil {
 		findings = append(findings, unchecked("", "The quarantine could not be read to its end.", errQuarantine))

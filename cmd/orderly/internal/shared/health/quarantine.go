@@ -3,6 +3,7 @@ package health
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -64,6 +65,15 @@ func (q *quarantine) remove(id string, _ formats.Action) error {
 		delete(q.open, hash)
 	}
 	return nil
+}
+
+// stages lists the stages that have had entries, sorted.
+func (q *quarantine) stages() (stages []string) {
+	for kind := range q.counts {
+		stages = append(stages, kind.stage)
+	}
+	slices.Sort(stages)
+	return slices.Compact(stages)
 }
 
 // reasons counts a stage's open entries by reason.
