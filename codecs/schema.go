@@ -31,7 +31,7 @@ type Schema struct {
 	// The rest does not change what stored state means.
 
 	TypeField  string   `json:"type_field" group:"Events" placeholder:"PLACE" help:"Where the event's type is, for settings that name types (default: type)."`
-	FinalTypes []string `json:"final_types,omitempty" group:"Events" placeholder:"TYPE" help:"Types of event that finish an order, for --expire-finished."`
+	FinalTypes []string `json:"final_types,omitempty" group:"Events" placeholder:"TYPE" help:"Types of event that finish an order, for --expire-finished and --route-to."`
 	Tombstones string   `json:"tombstones" group:"Events" placeholder:"WHAT" help:"What to do with a record whose value is null: quarantine it, or skip and count it (default: quarantine)."`
 	Duplicates string   `json:"duplicates" group:"Events" placeholder:"RULE" help:"What to do with a repeated event id whose bytes differ: content quarantines it, and id drops and counts it (default: content)."`
 	// OldKeyTopic is the topic on which @key reads [HeaderOldKey]. The pipeline sets it when a migration begins.

@@ -42,7 +42,7 @@ type Config struct {
 	TransactionTimeout time.Duration `group:"Runtime" placeholder:"DURATION" help:"How long a transaction may stay open, and so how long a dead instance can block readers. The default is 10s, less if the broker allows less, and more while single records need it."`
 	DrainTimeout       time.Duration `group:"Runtime" default:"25s" help:"How long a stop or a rebalance waits for running handlers before it cancels them."`
 	Workers            int           `group:"Runtime" placeholder:"N" help:"Handlers that run at once, each key in order. The default is one per partition, or what a sink asks for."`
-	WindowRecords      int           `group:"Runtime" default:"50000" help:"Records that may be started and not yet behind the watermark."`
+	WindowRecords      int           `group:"Runtime" default:"50000" help:"Most records that have been started and cannot be committed yet."`
 	WindowMiB          int           `group:"Runtime" name:"window-mib" default:"32" help:"MiB that those records may take."`
 	CacheMiB           int           `group:"Runtime" name:"cache-mib" default:"64" help:"MiB of table rows to keep in memory."`
 	Standbys           int           `group:"Runtime" placeholder:"N" help:"Keep this many warm copies of each table partition on other instances, and let a new instance warm up before it takes partitions."`

@@ -32,7 +32,7 @@ func TestTheFlagReference(t *testing.T) {
 		t.Fatal(err)
 	}
 	intro, _, _ := strings.Cut(string(page), generated)
-	want := intro + generated + newReference(rekeycmd.Program().Model(), applycmd.Program().Model(), program().Model()).String()
+	want := intro + generated + newReference(models()...).String()
 	if *update {
 		if err := os.WriteFile(referencePath, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
@@ -40,6 +40,10 @@ func TestTheFlagReference(t *testing.T) {
 	} else if string(page) != want {
 		t.Error("docs/flags.md is out of date; run: go test ./cmd/orderly -run TestTheFlagReference -update")
 	}
+}
+
+func models() []*kong.Application {
+	return []*kong.Application{rekeycmd.Program().Model(), applycmd.Program().Model(), program().Model()}
 }
 
 // entry is a flag as the page shows it. Commands share a flag if all of this is equal.

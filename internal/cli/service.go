@@ -16,7 +16,7 @@ import (
 
 // Service is the flags and the life of a process that runs stages.
 type Service struct {
-	LogLevel   slog.Level       `group:"Process" default:"info" help:"Least level to log: debug, info, warn or error."`
+	LogLevel   slog.Level       `group:"Process" default:"info" placeholder:"LEVEL" help:"Least level to log: debug, info, warn or error."`
 	LogFormat  string           `group:"Process" enum:"text,json" default:"text" help:"Log format: text or json."`
 	CPUProfile string           `group:"Process" name:"cpu-profile" placeholder:"FILE" help:"Write a CPU profile of the whole run."`
 	Telemetry  telemetry.Config `embed:""`

@@ -106,7 +106,9 @@ func (a *Admit) Run(ctx context.Context, streams *cli.IO) error {
 	}
 	limited := slices.DeleteFunc(slices.Collect(maps.Keys(a.Quota)), func(tenant string) bool { return a.Quota[tenant] == "off" })
 	if len(limited) > 0 {
+		streams.Progress("looking for the tenants")
 		warnOfUnseen(ctx, streams.Err, records, limited)
+		streams.Progress("")
 	}
 	if a.JSON {
 		return cli.JSON(streams, limits)

@@ -39,7 +39,7 @@ type Status struct {
 
 // Run runs the command.
 func (s *Status) Run(ctx context.Context, streams *cli.IO) error {
-	p, err := s.Progress(ctx, s.Gates)
+	p, err := s.gates(ctx, streams)
 	if err != nil {
 		return err
 	}
@@ -48,6 +48,12 @@ func (s *Status) Run(ctx context.Context, streams *cli.IO) error {
 		verdict = cli.ErrFindings
 	}
 	return s.report(streams, p, verdict)
+}
+
+func (s *Status) gates(ctx context.Context, streams *cli.IO) (*work.Progress, error) {
+	streams.Progress("waiting for a worker's report")
+	defer streams.Progress("")
+	return s.Progress(ctx, s.Gates)
 }
 
 func (s *Status) report(streams *cli.IO, p *work.Progress, verdict error) error {
@@ -78,7 +84,7 @@ func (s *Step) Run(ctx context.Context, streams *cli.IO) error {
 	if s.Percent < 0 || s.Percent > 100 {
 		return cli.Usage(errors.New("the percentage must be from 0 to 100"))
 	}
-	p, err := s.Progress(ctx, s.Gates)
+	p, err := s.gates(ctx, streams)
 	if err != nil {
 		return err
 	}

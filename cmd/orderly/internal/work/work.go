@@ -86,7 +86,9 @@ type Check struct {
 
 // Run runs the command.
 func (c *Check) Run(ctx context.Context, streams *cli.IO) error {
+	streams.Progress("checking the cluster")
 	findings, err := c.Inspect(ctx)
+	streams.Progress("")
 	if err != nil {
 		return err
 	}
@@ -117,10 +119,13 @@ func (s *Seek) Run(ctx context.Context, streams *cli.IO) error {
 	if !s.Yes && !streams.Confirm("Unfinished jobs before that point are given up, and jobs from it on run even if they have before.", "yes") {
 		return errors.New("nothing was moved; answer yes, or give --yes")
 	}
-	if err := s.Seek(ctx, s.Source, s.To); err != nil {
+	streams.Progress("moving the group")
+	err := s.Seek(ctx, s.Source, s.To)
+	streams.Progress("")
+	if err != nil {
 		return err
 	}
-	_, err := fmt.Fprintf(streams.Out, "Group %s goes on at %s.\n", s.Group, cli.Text(string(s.To)))
+	_, err = fmt.Fprintf(streams.Out, "Group %s goes on at %s.\n", s.Group, cli.Text(string(s.To)))
 	return err
 }
 
