@@ -117,10 +117,11 @@ func TestRefusals(t *testing.T) {
 	c := testenv.Kafka(t)
 	q, flags := queue(c)
 	check, run := []string{"work", "check"}, []string{"work", "--sink", "sqlite:" + filepath.Join(t.TempDir(), "db")}
+	withSource := func(topic string) []string { return slices.Concat(flags[:len(flags)-1], []string{topic}) }
 	expect(t, cli.Done, "as Kafka 4.2 and later do", check, flags)
 	expect(t, cli.Done, "the first worker sets share.isolation.level", check, flags)
 	expect(t, cli.Findings, "--add-config share.auto.offset.reset=earliest", check, flags, []string{"--no-create"})
-	expect(t, cli.Findings, "does not exist", check, flags, []string{"--source", q.Name + ".none"})
+	expect(t, cli.Findings, "does not exist", check, withSource(q.Name+".none"))
 	expect(t, cli.BadUsage, "give one destination", []string{"work"}, flags)
 	expect(t, cli.BadUsage, "at least 2", run, flags, []string{"--max-attempts", "1"})
 	expect(t, cli.BadUsage, "at least 1s", run, flags, []string{"--sweep-every", "1ms"})
@@ -130,10 +131,10 @@ func TestRefusals(t *testing.T) {
 	expect(t, cli.Failed, "a job has no tenant", run, flags, []string{"--sql-statement", "SELECT @order"})
 	expect(t, cli.Failed, "has no offsets", []string{"work", "migrate", "run", "--from-group", q.Name + "-typo"}, run[1:], flags)
 
-	sequenced := []string{"--source", q.Name + ".sequenced"}
-	c.CreateTopic(sequenced[1], 1, nil)
-	expect(t, cli.Failed, "--unordered", run, flags, sequenced)
-	expect(t, cli.Done, "", check, flags, sequenced, []string{"--unordered"})
+	sequenced := q.Name + ".sequenced"
+	c.CreateTopic(sequenced, 1, nil)
+	expect(t, cli.Failed, "--unordered", run, withSource(sequenced))
+	expect(t, cli.Done, "", check, withSource(sequenced), []string{"--unordered"})
 
 	must(t, c.Admin.CommitAllOffsets(t.Context(), q.Name+"-old", kafka.Offsets{q.Source: {0: 0}}.Admin()))
 	expect(t, cli.Findings, "it is a consumer group", check, flags, []string{"--group", q.Name + "-old"})
