@@ -29,7 +29,7 @@ type Position []Offset
 
 // PositionOf returns all of a group's offsets.
 func PositionOf(ctx context.Context, cluster *kafka.Cluster, group string) (position Position, err error) {
-	fetched, err := cluster.Admin.FetchOffsets(ctx, group)
+	fetched, err := cluster.GroupOffsets(ctx, group)
 	err = cmp.Or(err, fetched.Error())
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, fmt.Errorf("fetch the offsets of group %s: %w", group, err)

@@ -119,7 +119,7 @@ func (v Vitals) Encode() string {
 
 // ReadVitals returns what the instances of a stage's latest generation have last said.
 func ReadVitals(ctx context.Context, cluster *kafka.Cluster, stage *Stage) ([]Vitals, error) {
-	fetched, err := cluster.Admin.FetchOffsets(ctx, stage.Group)
+	fetched, err := cluster.GroupOffsets(ctx, stage.Group)
 	err = cmp.Or(err, fetched.Error())
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, fmt.Errorf("fetch the offsets of group %s: %w", stage.Group, err)

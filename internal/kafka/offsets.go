@@ -104,6 +104,21 @@ func (c *Cluster) Committed(ctx context.Context, group string, partitions map[st
 	return offsets, nil
 }
 
+// GroupOffsets returns all of a group's offsets with their metadata. A partition may have an error of its own.
+//
+// Kafka 4 answers with topic ids. The client names them from a cache that another request can prune at that moment,
+// and then reports an unknown id. A deleted topic looks the same, so only a few attempts are made.
+func (c *Cluster) GroupOffsets(ctx context.Context, group string) (fetched kadm.OffsetResponses, err error) {
+	const attempts = 5
+	for range attempts {
+		fetched, err = c.Admin.FetchOffsets(ctx, group)
+		if err != nil || !errors.Is(fetched.Error(), kerr.UnknownTopicID) {
+			break
+		}
+	}
+	return fetched, err
+}
+
 // All returns the numbers of the topic's partitions.
 func (t *Topic) All() []int32 {
 	numbers := make([]int32, t.Partitions)

@@ -104,7 +104,7 @@ func (w *watch) poll(ctx context.Context, topic *kafka.Topic) error {
 		}
 		now := moment{at: time.Now(), ends: ends[w.Source]}
 		if name := w.group.Group; name != "" {
-			offsets, err := w.cluster.Admin.FetchOffsets(ctx, name)
+			offsets, err := w.cluster.GroupOffsets(ctx, name)
 			if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 				return fmt.Errorf("fetch the offsets of group %s: %w", name, err)
 			}
