@@ -60,7 +60,7 @@ func TestDeferCommitGathersOneKeysRecordsAsInGoka(t *testing.T) {
 
 func TestACallbackThatFailsAfterDeferCommitHoldsNothingBack(t *testing.T) {
 	t.Parallel()
-	a := newApp(t, 1, func(c goka.Context, value any) {
+	a := newApp(t, 1, func(c goka.Context, _ any) {
 		commit := c.DeferCommit()
 		if c.Key() == "bad" {
 			panic("before the commit is handed on")

@@ -353,9 +353,10 @@ func TestARunningTotalIsSentAfterEachChange(t *testing.T) {
 func TestSharesOfOneCommitAreMergedOrElseFailInTheirWindow(t *testing.T) {
 	a := pipeline.Aggregate[float64]{Topic: "sums", Size: time.Minute, Merge: func(sum *float64, more float64) {
 		*sum += more
-		if more == -1 {
+		switch more {
+		case -1:
 			panic("no")
-		} else if more == -2 {
+		case -2:
 			*sum = math.NaN()
 		}
 	}}

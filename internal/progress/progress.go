@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// RedrawEvery is how often a terminal's line is replaced, and LogEvery how often any other stream gets a line.
+	// RedrawEvery is how often a terminal's line is replaced.
 	RedrawEvery = 200 * time.Millisecond
-	LogEvery    = 5 * time.Second
+	// LogEvery is how often any other stream gets a line.
+	LogEvery = 5 * time.Second
 	// brief is how long a read may take without being shown.
 	brief = 500 * time.Millisecond
 

@@ -160,7 +160,7 @@ func (o *replayOutput) byOrder(ctx context.Context, dir string, read func(func(*
 		return fmt.Errorf("--state-dir: %w", err)
 	}
 	sorted := spool.Spool{In: dir}
-	defer sorted.Close() //nolint:errcheck // The directory is removed at the replay's end.
+	defer sorted.Close()
 	err := read(func(s *replay.Selected) error {
 		if !o.wants(s.Partition, s.First) {
 			return nil

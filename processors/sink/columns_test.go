@@ -316,7 +316,7 @@ func TestAFormatsRowsAreCopiedByName(t *testing.T) {
 		for i, mark := range []string{
 			`["__debezium_unavailable_value"]`, `["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]`, `"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="`,
 			`"{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}"`,
-			strings.ReplaceAll(fmt.Sprint([]byte("__debezium_unavailable_value")), " ", ","),
+			strings.ReplaceAll(fmt.Sprintf("%d", []byte("__debezium_unavailable_value")), " ", ","),
 		} {
 			must(t, s.Write(t.Context(), history("", "1", slices.Repeat([]string{`u:{"after":{"id":1,"story":` + mark + `}}`}, 5+i)...)[4+i:]))
 		}

@@ -31,7 +31,10 @@ type Browser struct {
 }
 
 // The widths of a laptop and of a phone.
-const Wide, Narrow = 1360, 390
+const (
+	Wide   = 1360
+	Narrow = 390
+)
 
 // New starts Chromium with a window of some width. Without Chromium it skips the test, unless servers are required.
 func New(t *testing.T, width int) *Browser {

@@ -93,8 +93,8 @@ func replayThroughKills(t *testing.T, p *stagetest.Pipeline, to replayed, inPlac
 	}
 	run("--since", "1h", "--yes", "--detach")
 	committed := watchReplay(s, group)
-	for reached := range int64(2) {
-		reached = committed()
+	for range 2 {
+		reached := committed()
 		applier.start(p.Conn.Brokers)
 		testenv.Eventually(t, "the replay commits", func() bool { return committed() > reached })
 		applier.kill()

@@ -66,7 +66,9 @@ func (p *Pipeline) PlainView(table goka.Table, c goka.Codec) *goka.View {
 	go func() { ended <- view.Run(ctx) }()
 	p.T.Cleanup(func() {
 		stop()
-		<-ended
+		if err := <-ended; err != nil {
+			p.T.Logf("goka's view ended with: %v", err)
+		}
 	})
 	testenv.Eventually(p.T, "the view recovers", view.Recovered)
 	return view

@@ -119,7 +119,7 @@ var shapes = []struct {
 		return f(`{"orderNumber":"A%d","parentOrderId":"B%d","modifiedAt":%q,"state":%q}`, o, o/2, at(n), stages[v])
 	}), "--tenant-field none --order-field orderNumber --version-field modifiedAt --event-id-field none --versions increasing", [4]int{12, 0, 0, 4}},
 
-	{"another order's id/a refund's own id", rounds(4, 3, func(o, v, n int) string {
+	{"another order's id/a refund's own id", rounds(4, 3, func(o, v, _ int) string {
 		if v == 3 {
 			return f(`{"id":%d,"order_id":%d,"cents":5}`, 800+o, o)
 		}
@@ -165,7 +165,7 @@ var shapes = []struct {
 		return f(`{"merchant_id":"m","event_id":"e%d","data":{"object":{%q:{"order_id":"o%d","version":%d}}}}`, n, []string{1: "opened", "changed", "changed"}[v], o, v)
 	}), "--tenant-field merchant_id --order-field data.object.changed.order_id,data.object.opened.order_id " +
 		"--version-field data.object.changed.version,data.object.opened.version --event-id-field event_id --versions dense", [4]int{6, 0, 0, 2}},
-	{"a path for each type/other names", rounds(2, 3, func(o, v, n int) string {
+	{"a path for each type/other names", rounds(2, 3, func(o, v, _ int) string {
 		return f([]string{1: `{"seq":%d,"order":{"id":%d}}`, `{"seq":%d,"payment":{"order_id":%d}}`, `{"seq":%d,"parcel":{"orderId":%d}}`}[v], v, o)
 	}), "--tenant-field none --order-field order.id,parcel.orderId,payment.order_id --version-field seq --event-id-field none --versions dense", [4]int{6, 0, 0, 2}},
 

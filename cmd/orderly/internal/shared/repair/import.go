@@ -82,7 +82,7 @@ const sortedEntry, sortedLine = 0, 1
 // matchLines selects the entry of each line of a file, with the line's edit.
 func (d *connection) matchLines(ctx context.Context, in io.Reader, into *selection) error {
 	var byID spool.Spool
-	defer byID.Close() //nolint:errcheck // Only temporary files are left.
+	defer byID.Close()
 	add := func(id string, kind byte, value []byte) error {
 		hash := xxh3.HashString128(id).Bytes()
 		return byID.Add(append(hash[:], kind), append([]byte{kind}, value...))
