@@ -81,7 +81,7 @@ func shapeOf(name string, graph *goka.GroupGraph) (*shape, error) {
 	if err := cmp.Or(s.addAggregates(), s.checkTime()); err != nil {
 		return nil, fmt.Errorf("graph %s: %w", s.group, err)
 	}
-	s.layout.Main = s.main.Topic
+	s.layout.Main, s.layout.ReadsSource = s.main.Topic, s.main.Owner != nil
 	s.describeForGoka()
 	s.layout.Inputs = append(s.layout.Inputs, topics.Input{Topic: catalog.RepairTopic(s.group)})
 	return s, nil
@@ -126,7 +126,7 @@ func (s *session) laneGraph() lane.Graph {
 		Wake: s.adapt(main.Wake), WakeAfter: main.WakeAfter, Command: s.adapt(main.Command),
 	}
 	for _, in := range shape.inputs {
-		g.Inputs = append(g.Inputs, lane.Input{Topic: in.Topic, Handle: s.adapt(in.Handle), OrderBy: in.OrderBy, Stateless: in.Stateless, Gated: in.Gate != nil, Forward: s.forward(in.Forward)})
+		g.Inputs = append(g.Inputs, lane.Input{Topic: in.Topic, Handle: s.adapt(in.Handle), OrderBy: in.OrderBy, Stateless: in.Stateless, Gated: in.Gate != nil, Forward: s.forward(in.Forward), Owner: in.Owner})
 	}
 	g.Inputs = append(g.Inputs, lane.RepairInput(catalog.RepairTopic(shape.group)))
 	s.addTime(&g)

@@ -61,7 +61,8 @@ func (c *Context) Next() (formats.Entry, bool) {
 		return formats.Entry{}, false
 	}
 	q := c.task.Queue(formats.Blocked)
-	return q.Get(q.Head.Low)
+	next, ok := q.Get(q.Head.Low)
+	return next, ok && next.Offset != formats.BlankOffset
 }
 
 // Replayed reports whether the record parked its key, and an operator has sent it again.

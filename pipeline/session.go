@@ -14,6 +14,7 @@ import (
 	"github.com/lovoo/goka"
 
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/erasure"
 	"github.com/orderly/orderly/internal/gokabridge"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/parallel"
@@ -46,6 +47,8 @@ type session struct {
 	lookup func(topic string, key []byte) []byte
 
 	aggregates aggregate.Set
+	// erased is fixed for the session, which ends at the next erasure.
+	erased *erasure.Set
 	// timeStatus is nil in a stage with no timers or windows.
 	timeStatus atomic.Pointer[TimeStatus]
 }
@@ -131,6 +134,9 @@ func (s *session) restore(ctx context.Context) (offsets kafka.Offsets, err error
 	if err := st.topics.Restore(ctx, s.partitions); err != nil {
 		return nil, err
 	}
+	if err := s.erase(ctx, offsets); err != nil {
+		return nil, err
+	}
 	var partitions []lane.Partition
 	for _, number := range s.partitions {
 		p := lane.Partition{Number: number, Table: st.topics.Rows.Table(number)}
@@ -153,7 +159,7 @@ func (s *session) makeLanes(partitions []lane.Partition, noQuarantine bool, env 
 	}
 	config := &s.stage.config
 	s.lanes, err = lane.NewSet(lane.Config{
-		Graph: s.laneGraph(), Workers: config.Workers, NoQuarantine: noQuarantine, OutageLimit: config.OutageLimit,
+		Graph: s.laneGraph(), Workers: config.Workers, NoQuarantine: noQuarantine, OutageLimit: config.OutageLimit, Erased: s.erased,
 		WindowRecords: int64(config.WindowRecords), WindowBytes: int64(config.WindowMiB) << 20,
 		Env: env, Shutdown: s.shutdown, Backlog: s.backlog, Counters: &s.stage.counters, Log: s.stage.log,
 		SetPaused: s.setPaused, Trace: config.Observer.Trace, Latency: config.Observer.Latency,
@@ -216,6 +222,9 @@ func (s *session) backgroundJobs() []func(context.Context) error {
 	}
 	if st.shape.main.Sweep.Handle != nil {
 		jobs = append(jobs, s.sweep)
+	}
+	if s.erased != nil {
+		jobs = append(jobs, s.reportErased, s.keepCompacting)
 	}
 	for _, table := range st.topics.Foreign {
 		jobs = append(jobs, table.Follow)

@@ -29,6 +29,9 @@ type Stream struct {
 	// for one partition. What it appends to dst becomes the record's Selected. That is nil for a record that has
 	// waited in a queue, so both must work without it. Select must not wait, or have any other effect.
 	Select func(dst []byte, r *formats.Record) []byte
+	// Owner, if set, returns the order id and the tenant of a record, as far as they can be read. The records of what
+	// `orderly erase` has erased are then dropped. Without it, a record's owner is in its key and Orderly's headers.
+	Owner func(r *formats.Record) (order, tenant []byte)
 	// Forward lets a stage that mostly copies its input do so a batch at a time.
 	Forward Forward
 	// Scope, if set, appends a wider key for an ordering key. Records then run one at a time, and wait behind

@@ -47,6 +47,10 @@ func (s *session) watch(ctx context.Context) error {
 		if err := s.followHandback(ctx); errors.Is(err, topics.ErrStandby) {
 			return err
 		}
+		if st.topics.Own.Erasures() != s.erased.Len() {
+			st.log.Info("starting over to carry out an erasure", "group", st.shape.group)
+			return kafka.ErrRejoin
+		}
 		if len(s.partitions) > 0 {
 			_ = st.topics.Own.DropPosition(ctx) // a copy that was made just as this instance joined
 		}

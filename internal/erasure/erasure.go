@@ -3,6 +3,7 @@
 package erasure
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -146,4 +147,13 @@ func (s *Set) Record(r *formats.Record) bool {
 	}
 	tenant, _ := formats.CutTenant(&headers[first])
 	return s.Has(tenant, r.Key)
+}
+
+// Source is [Set.Has] for a record of the source, given the ids that could be read from it. If the tenant could not,
+// the record's key stands in for it, since a source is keyed by tenant.
+func (s *Set) Source(r *formats.Record, tenant, order []byte) bool {
+	if tenant == nil && len(r.Key) > 0 && !bytes.Equal(r.Key, order) && s.Has(r.Key, order) {
+		return true
+	}
+	return s.Has(tenant, order)
 }

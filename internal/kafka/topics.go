@@ -137,3 +137,13 @@ func (c *Cluster) Delete(ctx context.Context, name string) error {
 		return err
 	})
 }
+
+// Duration returns a setting that is in milliseconds. It reports false for one that is missing or means never.
+func (t *Topic) Duration(key string) (time.Duration, bool) {
+	const never = 20 * 365 * 24 * time.Hour
+	millis := t.number(key)
+	if t.Config[key] == "" || millis < 0 || millis > never.Milliseconds() {
+		return 0, false
+	}
+	return time.Duration(millis) * time.Millisecond, true
+}

@@ -132,7 +132,10 @@ func (m *Mirror) load(p int32, records []*kgo.Record, next int64, since time.Tim
 	for _, r := range records {
 		t.Load(r.Key, r.Value)
 	}
-	return t.Loaded(next, since)
+	if err := t.Loaded(next, since); err != nil {
+		return err
+	}
+	return scrub(t)
 }
 
 func (m *Mirror) open(p int32, span kafka.Span) (err error) {
@@ -154,7 +157,7 @@ func (m *Mirror) open(p int32, span kafka.Span) (err error) {
 		}
 	}
 	m.tables[p].Store(t)
-	return nil
+	return scrub(t)
 }
 
 // usable reports whether reading on from the table's position gives the table that Kafka has.

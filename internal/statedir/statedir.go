@@ -2,6 +2,7 @@
 package statedir
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -40,3 +41,21 @@ func Claim(stateDir, owner string) (*Dir, error) {
 
 // Release unlocks the folder. The lock also ends with the process.
 func (d *Dir) Release() error { return d.lock.Close() }
+
+// EachIdle locks, one after another, the folders beside dir that no process has, and calls use with each.
+func EachIdle(dir string, use func(path string) error) error {
+	siblings, err := os.ReadDir(filepath.Dir(dir))
+	for _, sibling := range siblings {
+		path := filepath.Join(filepath.Dir(dir), sibling.Name())
+		if _, errName := strconv.Atoi(sibling.Name()); errName != nil || !sibling.IsDir() || path == dir {
+			continue
+		}
+		lock := flock.New(filepath.Join(path, "lock"))
+		locked, errLock := lock.TryLock()
+		if locked {
+			errLock = errors.Join(use(path), lock.Close())
+		}
+		err = errors.Join(err, errLock)
+	}
+	return err
+}

@@ -42,7 +42,7 @@ func graph(name string, source *ingest.Source, partitions int32) *goka.GroupGrap
 	}
 	edges := []goka.Edge{pipeline.Spread(goka.Stream(byOrder), new(codec.Bytes), partitions)}
 	for _, topic := range source.Topics() {
-		edges = append(edges, pipeline.Stream{Topic: topic, Handle: rekey, Select: source.Select, Stateless: true}.Edge())
+		edges = append(edges, pipeline.Stream{Topic: topic, Handle: rekey, Select: source.Select, Owner: source.Identify, Stateless: true}.Edge())
 	}
 	return goka.DefineGroup(goka.Group(topology.RekeyGroup(name)), edges...)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"os"
 	"slices"
 	"time"
 )
@@ -26,10 +27,13 @@ type Options struct {
 // Open opens a partition's directory. One that is damaged or belongs to another topic is emptied.
 func Open(o Options) (*Table, error) {
 	d, m, err := openDisk(o)
+	if err == nil && o.Dir != "" {
+		err = d.explain(os.RemoveAll(o.Dir + rewriteSuffix))
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &Table{rows: map[string]*Row{}, cache: newCache(), mark: m, disk: d, savedAt: time.Now()}, nil
+	return &Table{rows: map[string]*Row{}, cache: newCache(), mark: m, disk: d, savedAt: time.Now(), rewritten: Rewritten(o.Dir)}, nil
 }
 
 // advance notes the table's position, and saves in the background when that is due.

@@ -22,7 +22,9 @@ func (t *Table) Scan(prefix, from []byte, visit func(key, value []byte) bool) er
 		t.save() // the disk has them sorted for the next scan
 	}
 	stored := t.disk.iterate(prefix, from)
+	t.scans++
 	t.mu.Unlock()
+	defer t.endScan()
 	defer stored.Release()
 
 	sortEntries(cached)

@@ -29,7 +29,11 @@ type Table struct {
 	disk    *disk
 	saving  chan struct{} // closed when the running save ends
 	savedAt time.Time
-	err     error // sticky
+	// scans counts those that read the disk without the lock.
+	scans int
+	// rewritten is the number that the last Rewrite was given.
+	rewritten int
+	err       error // sticky
 }
 
 // Row is a row that has writes on their way to Kafka.

@@ -57,7 +57,7 @@ type Sequencer struct {
 func (s *Sequencer) Stream(topic string) pipeline.Stream {
 	stream := pipeline.Stream{Topic: topic, Handle: s.offer, OrderBy: orderkey.Of, Command: s.command}
 	if s.Source != nil {
-		stream.OrderBy, stream.Select = s.Source.OrderOf, s.Source.Select
+		stream.OrderBy, stream.Select, stream.Owner = s.Source.OrderOf, s.Source.Select, s.Source.Identify
 		stream.WhenGrown = toRekey
 		s.placement = &placement{source: s.Source}
 	}

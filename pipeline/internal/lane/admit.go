@@ -151,7 +151,10 @@ func (a *admission) chunk(c *chunk, end int64, most int) (reached int64) {
 			t.Record = formats.Record{}
 		} else {
 			t.source.kind = inputTask
-			if gated {
+			if l.set.config.Erased != nil {
+				l.dropIfErased(t)
+			}
+			if gated && t.source.kind == inputTask {
 				l.passGate(t)
 			}
 			if t.source.kind == inputTask {

@@ -65,6 +65,9 @@ func (t *Task) resume() error {
 	t.Record, t.attempt.input = entry.Record, &t.lane.graph.Inputs[input]
 	t.attempt.since, t.attempt.replayed = entry.Since, q.Head.Reason == reasonReplaying
 	q.Head.Attempts, q.Head.Reason, q.Head.Message = 0, ReasonResuming, ""
+	if entry.Offset == formats.BlankOffset {
+		return nil
+	}
 	if t.stateless() {
 		return t.handle()
 	}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/orderly/orderly/internal/erasure"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/wait"
@@ -55,6 +56,8 @@ type Input struct {
 	// Gated is true if the input's records pass the graph's gate.
 	Gated   bool
 	Forward *Forward
+	// Owner is that of pipeline.Stream.
+	Owner func(*formats.Record) (order, tenant []byte)
 }
 
 // Output is a topic that handlers or the runtime write.
@@ -112,6 +115,9 @@ type Config struct {
 	NoQuarantine bool
 	// OutageLimit, if set, is the longest time to wait for a destination that rejects everything.
 	OutageLimit time.Duration
+
+	// Erased is nil if nothing is. The tables must have none of it.
+	Erased *erasure.Set
 
 	Env      Env
 	Shutdown *lifecycle.Shutdown

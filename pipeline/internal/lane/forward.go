@@ -61,7 +61,7 @@ func (l *Lane) matchAll(in *Input, cursor kafka.Cursor, r *formats.Record) (end 
 	for cursor.Left() > 0 {
 		_, err := cursor.Next(r, &headers)
 		if err != nil || r.Key == nil || placer.Partition(r.Key, out.Partitions) != partition ||
-			formats.Size(r.Key, r.Value, r.Headers) > out.Limit || !f.Match(r) {
+			formats.Size(r.Key, r.Value, r.Headers) > out.Limit || !f.Match(r) || in.erased(l.set.config.Erased, r) {
 			return cursor, false
 		}
 		key = in.orderingKey(key[:0], r)

@@ -89,7 +89,11 @@ func (a *admission) openGate(name []byte) {
 			t.recycle()
 			break
 		}
-		t.findKey()
+		if t.Record.Offset == formats.BlankOffset {
+			t.source.kind = idleTask
+		} else {
+			t.findKey()
+		}
 		a.admit(t)
 	}
 	if wait > 0 {

@@ -67,6 +67,9 @@ func (t *Task) repair() error {
 	}
 	t.Effects.Put(done, []byte(r.Action))
 	t.Count("repairs")
+	if erased, err := t.repairIfErased(&r); erased || err != nil {
+		return err
+	}
 	switch command := t.lane.graph.Command; {
 	case r.Action == formats.Replay || r.Action == formats.Discard:
 		t.release(&r)

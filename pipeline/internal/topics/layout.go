@@ -23,6 +23,8 @@ type Layout struct {
 	Joins, Lookups []string
 	// BareJoins are the joins that can only try a record's Kafka key.
 	BareJoins []string
+	// ReadsSource is true for a pipeline's first stage, which also expires the quarantine.
+	ReadsSource bool
 	// OwnKeys is true if an input has ordering keys of its own.
 	OwnKeys bool
 	Goka    Goka

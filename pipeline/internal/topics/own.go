@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/erasure"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
 )
@@ -29,6 +30,11 @@ type Own interface {
 	Limit() (*catalog.Limit, error)
 	// Settled tells a handback that these partitions have nothing delivered beyond their committed offsets.
 	Settled(ctx context.Context, partitions []int32) error
+	// Erased reads the settings again, and returns what is erased. Erasures counts that, as of the last Refresh.
+	Erased(ctx context.Context) (*erasure.Set, error)
+	Erasures() int
+	// ReportErased records that an instance's files have nothing of the first count erasures.
+	ReportErased(ctx context.Context, instance string, count int) error
 	// DropPosition deletes the copy of the group's offsets, which is only true while no instance runs.
 	DropPosition(ctx context.Context) error
 	// Upkeep returns the jobs that run beside a session with these partitions, until their context ends.
@@ -59,6 +65,9 @@ func (none) Refresh(context.Context) error                                     {
 func (none) StandsBy() bool                                                    { return false }
 func (none) Limit() (*catalog.Limit, error)                                    { return nil, nil }
 func (none) Settled(context.Context, []int32) error                            { return nil }
+func (none) Erased(context.Context) (*erasure.Set, error)                      { return nil, nil }
+func (none) Erasures() int                                                     { return 0 }
+func (none) ReportErased(context.Context, string, int) error                   { return nil }
 func (none) DropPosition(context.Context) error                                { return nil }
 func (none) Upkeep([]int32, func(time.Duration)) []func(context.Context) error { return nil }
 func (none) Stopped(context.Context, error)                                    {}

@@ -58,7 +58,7 @@ func (k *kept) Upkeep(partitions []int32, noteHoldups func(time.Duration)) []fun
 func (k *kept) trim(ctx context.Context) error {
 	s := k.set
 	for {
-		if err := wait.Sleep(ctx, min(s.config.Retain, 10*time.Minute)); err != nil {
+		if err := wait.Sleep(ctx, catalog.TrimEvery(s.config.Retain)); err != nil {
 			return err
 		}
 		k.keepOthersPositions(ctx)
