@@ -32,6 +32,9 @@ type Aggregate[V any] struct {
 	Advance time.Duration
 	// Grace is how long after its end a window stays open.
 	Grace time.Duration
+
+	// ByTenant says that every key is a tenant's id, so `orderly erase` deletes an erased tenant's sums.
+	ByTenant bool
 }
 
 // Result is the value of one key in one window, as the topics of an [Aggregate] have it in JSON.
@@ -49,7 +52,7 @@ type Result[V any] struct {
 
 // Edge returns what the graph needs for the aggregate.
 func (a Aggregate[V]) Edge() goka.Edge {
-	spec := aggregate.Spec{Topic: a.Topic, Size: a.Size, Advance: a.Advance, Grace: a.Grace}
+	spec := aggregate.Spec{Topic: a.Topic, Size: a.Size, Advance: a.Advance, Grace: a.Grace, ByTenant: a.ByTenant}
 	if a.Merge != nil {
 		spec.Merge = a.merge
 	}
@@ -92,6 +95,9 @@ func (s *shape) addAggregates() error {
 			return fmt.Errorf("aggregate %s: %w", spec.Topic, err)
 		}
 		s.aggregates = append(s.aggregates, spec)
+		if spec.ByTenant {
+			s.layout.ByTenant = append(s.layout.ByTenant, spec.Topic)
+		}
 		if spec.Size > 0 {
 			s.addOutput(topics.Output{Topic: aggregate.LateTopic(spec.Topic)}, new(codec.Bytes))
 		}
@@ -102,7 +108,7 @@ func (s *shape) addAggregates() error {
 	regroup := aggregate.RegroupTopic(s.group)
 	s.addOutput(topics.Output{Topic: regroup, Own: true}, nil)
 	return s.addInput(&Stream{
-		Topic: regroup, OrderBy: aggregate.OrderBy,
+		Topic: regroup, OrderBy: aggregate.OrderBy, Owner: aggregate.Owner(s.layout.ByTenant),
 		Clock:  Clock{Time: func(c *Context) (time.Time, error) { return aggregate.Time(c.task) }},
 		Handle: func(c *Context) error { return c.session.aggregates.Handle(c.task) },
 	})

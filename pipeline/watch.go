@@ -49,6 +49,7 @@ func (s *session) watch(ctx context.Context) error {
 		}
 		if st.topics.Own.Erasures() != s.erased.Len() {
 			st.log.Info("starting over to carry out an erasure", "group", st.shape.group)
+			st.restarts.Store(nil) // its text goes into the vitals, and can name an order
 			return kafka.ErrRejoin
 		}
 		if len(s.partitions) > 0 {

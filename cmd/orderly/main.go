@@ -5,6 +5,7 @@ import (
 	"github.com/orderly/orderly/cmd/orderly/internal/audit"
 	"github.com/orderly/orderly/cmd/orderly/internal/demo"
 	"github.com/orderly/orderly/cmd/orderly/internal/diagnose"
+	"github.com/orderly/orderly/cmd/orderly/internal/erase"
 	"github.com/orderly/orderly/cmd/orderly/internal/inspect"
 	"github.com/orderly/orderly/cmd/orderly/internal/load"
 	"github.com/orderly/orderly/cmd/orderly/internal/plan"
@@ -40,6 +41,7 @@ type command struct {
 	Skip       repair.Skip       `cmd:"" group:"Repair" help:"Give up an order's missing versions."`
 	Lower      repair.Lower      `cmd:"" group:"Repair" help:"Take an order back from an increasing version that is far too high."`
 	Replay     replay.Command    `cmd:"" group:"Repair" help:"Have an applier deliver a time range, a tenant or an order again."`
+	Erase      erase.Command     `cmd:"" group:"Repair" help:"Remove an order's or a tenant's data, and drop its later events."`
 	Seek       seek.Command      `cmd:"" group:"Repair" help:"Let a stage go on after Kafka has lost its offsets or its unread records."`
 
 	Plan     plan.Command    `cmd:"" group:"Operate" readonly:"" help:"List every topic, config, group and ACL that a pipeline needs, or try a cluster for them."`

@@ -25,7 +25,7 @@ var signs = map[string]int64{"paid": 1, "refunded": -1}
 
 func graph(config *pipeline.Config, f flags) *goka.GroupGraph {
 	cents := pipeline.Aggregate[int64]{
-		Topic: config.Name + ".revenue", Size: f.Window, Grace: f.Grace,
+		Topic: config.Name + ".revenue", Size: f.Window, Grace: f.Grace, ByTenant: true,
 		Merge: func(sum *int64, more int64) { *sum += more },
 	}
 	handle := pipeline.Each(func(c *pipeline.Context, e event) error {

@@ -100,6 +100,8 @@ type Stage struct {
 	Copy *Copy `json:"copy,omitempty"`
 	// OwnKeys is true if rows are under other keys than their records'.
 	OwnKeys bool `json:"own_keys,omitempty"`
+	// ByTenant are its aggregates whose keys are tenants.
+	ByTenant []string `json:"by_tenant,omitempty"`
 }
 
 // Topic is a topic as a stage first saw it.

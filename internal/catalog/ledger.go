@@ -27,6 +27,7 @@ const (
 	entrySeen = 1 << iota
 	entryReplayed
 	entryDiscarded
+	noteSeen
 	statusBits = iota
 )
 
@@ -34,11 +35,8 @@ func closes(q *formats.Quarantined) bool {
 	return q.Repair == formats.Replay || q.Repair == formats.Discard
 }
 
-// Add takes an entry or a note. It reports false for an entry that it had, and for a second repair of one.
+// Add takes an entry or a note. It reports false for one that it had, and for a second repair of one.
 func (l *Ledger) Add(q *formats.Quarantined) (first bool) {
-	if q.Repair != "" && !closes(q) {
-		return true
-	}
 	if l.statuses == nil {
 		l.statuses = map[uint64]int64{}
 	}
@@ -48,6 +46,8 @@ func (l *Ledger) Add(q *formats.Quarantined) (first bool) {
 	switch {
 	case q.Repair == "":
 		is |= entrySeen
+	case !closes(q):
+		is |= noteSeen
 	case was&(entryReplayed|entryDiscarded) != 0:
 	case q.Repair == formats.Replay:
 		is |= entryReplayed | q.At.UnixMilli()<<statusBits
@@ -76,6 +76,8 @@ func (l *Ledger) Repaired(id string) Repaired {
 	}
 	return Repaired{}
 }
+
+func (l *Ledger) hasEntry(id string) bool { return l.statuses[xxh3.HashString(id)]&entrySeen != 0 }
 
 // Open counts the entries that are neither replayed nor discarded.
 func (l *Ledger) Open() int { return l.open }

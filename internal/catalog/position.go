@@ -3,6 +3,7 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -114,7 +115,23 @@ func (c *Catalog) finalPosition(ctx context.Context, stage *Stage) (Position, er
 		return nil, err
 	}
 	position, err := PositionOf(ctx, c.Cluster, stage.Group)
+	for i := range position {
+		position[i].Metadata = withoutOrders(position[i].Metadata)
+	}
 	return slices.DeleteFunc(position, func(o Offset) bool { return inputs[o.Topic] == nil }), err
+}
+
+// withoutOrders takes a [Report]'s keys and a [Failure] out of an offset's metadata. They can name orders, and nothing
+// can be erased from the settings.
+func withoutOrders(metadata string) string {
+	var members map[string]json.RawMessage
+	if json.Unmarshal([]byte(metadata), &members) != nil || members["keys"] == nil && members["failure"] == nil {
+		return metadata
+	}
+	delete(members, "keys")
+	delete(members, "failure")
+	encoded, _ := json.Marshal(members) // they were just decoded
+	return string(encoded)
 }
 
 // keptPosition returns the copy of a stage's offsets, as last read, or none.

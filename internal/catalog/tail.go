@@ -10,7 +10,7 @@ import (
 
 // QuarantineTail follows a pipeline's quarantine, and reports each change once. Only Note may be nil.
 type QuarantineTail struct {
-	// Restart says that nothing reported so far counts, because the pipeline or a stage was reset.
+	// Restart says that nothing reported so far counts, because the pipeline or a stage was reset, or entries were deleted.
 	Restart func() error
 	// Entry reports a new entry. Its repair can have come first, from another partition.
 	Entry func(q *formats.Quarantined, repair formats.Action) error
@@ -21,6 +21,7 @@ type QuarantineTail struct {
 
 	topicID    [16]byte
 	resets     map[string]map[int32]int64
+	starts     map[int32]int64
 	tail       *kafka.Tail // nil until something is read
 	reader     formats.QuarantineReader
 	ledger     Ledger
@@ -48,7 +49,14 @@ func (t *QuarantineTail) ReadOn(ctx context.Context, c *Catalog) error {
 		return err
 	}
 	topic := found[name]
-	if t.tail != nil && (topic == nil || !kafka.SameID(topic.ID, t.topicID) || !maps.EqualFunc(resets, t.resets, maps.Equal)) {
+	var starts kafka.Offsets
+	if topic != nil {
+		if starts, err = c.Cluster.Starts(ctx, name); err != nil {
+			return err
+		}
+	}
+	pruned := !maps.Equal(starts[name], t.starts)
+	if t.tail != nil && (topic == nil || pruned || !kafka.SameID(topic.ID, t.topicID) || !maps.EqualFunc(resets, t.resets, maps.Equal)) {
 		if err := t.Forget(); err != nil {
 			return err
 		}
@@ -57,7 +65,7 @@ func (t *QuarantineTail) ReadOn(ctx context.Context, c *Catalog) error {
 		return nil
 	}
 	if t.tail == nil {
-		t.topicID, t.resets, t.tail = topic.ID, resets, &kafka.Tail{Topic: name}
+		t.topicID, t.resets, t.starts, t.tail = topic.ID, resets, starts[name], &kafka.Tail{Topic: name}
 	}
 	return t.tail.ReadOn(ctx, c.Cluster, t.read)
 }

@@ -19,7 +19,7 @@ func (c *Catalog) Trim(ctx context.Context, topic *kafka.Topic, before time.Time
 		return nil, err
 	}
 	stages, err := c.Readers(topic.Name)
-	if err != nil || len(stages) == 0 && !c.isJournal(topic.Name) && !c.Settings.Has(outletPrefix+topic.Name) {
+	if err != nil || !c.trims(topic.Name, stages) {
 		return nil, err
 	}
 	starts, err := c.Cluster.Starts(ctx, topic.Name)
@@ -50,19 +50,36 @@ func (c *Catalog) Trim(ctx context.Context, topic *kafka.Topic, before time.Time
 			}
 		}
 	}
-	deleted, err := c.Cluster.Admin.DeleteRecords(ctx, cuts.Admin())
-	if err == nil {
-		err = deleted.Error()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("trim %s: %w", topic.Name, err)
+	if err := c.deleteBefore(ctx, topic.Name, cuts); err != nil {
+		return nil, err
 	}
 	slices.Sort(behind)
 	return slices.Compact(behind), nil
+}
+
+// Trims reports whether [Catalog.Trim] deletes anything from a topic.
+func (c *Catalog) Trims(topic string) (bool, error) {
+	stages, err := c.Readers(topic)
+	return err == nil && c.trims(topic, stages), err
+}
+
+func (c *Catalog) trims(topic string, readers []*Stage) bool {
+	return len(readers) > 0 || c.isJournal(topic) || c.Settings.Has(outletPrefix+topic)
 }
 
 // isJournal reports whether a topic is a stage's record of what it has delivered, which no stage has as an input.
 func (c *Catalog) isJournal(topic string) bool {
 	group, ok := strings.CutSuffix(topic, "-delivered")
 	return ok && c.Settings.Has(stagePrefix+group)
+}
+
+func (c *Catalog) deleteBefore(ctx context.Context, topic string, cuts kafka.Offsets) error {
+	deleted, err := c.Cluster.Admin.DeleteRecords(ctx, cuts.Admin())
+	if err == nil {
+		err = deleted.Error()
+	}
+	if err != nil {
+		return fmt.Errorf("trim %s: %w", topic, err)
+	}
+	return nil
 }

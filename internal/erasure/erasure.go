@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/zeebo/xxh3"
@@ -36,6 +37,8 @@ type Set struct {
 	marks map[mark]bool
 	// hints has a bit for each mark, which spares nearly every other record the SHA-256.
 	hints []uint64
+	// byTenant are the aggregates whose keys are tenants.
+	byTenant []string
 }
 
 // Load returns the erasures in the settings as last read, or nil if there are none.
@@ -84,6 +87,11 @@ func Add(ctx context.Context, settings *kafka.Settings, tenant, order string) er
 	return settings.Mark(ctx, true, markPrefix+hex.EncodeToString(m[:]))
 }
 
+// Repeat has every stage go through its table again, by recording the erasure of a tenant that nobody has.
+func Repeat(ctx context.Context, settings *kafka.Settings) error {
+	return Add(ctx, settings, rand.Text(), "")
+}
+
 func newSet(salt string) *Set {
 	return &Set{salt: salt, seed: xxh3.HashString(salt), marks: map[mark]bool{}, hints: make([]uint64, 1<<hintBits/64)}
 }
@@ -127,10 +135,23 @@ func (s *Set) Has(tenant, order []byte) bool {
 	return s != nil && (s.marked(tenant, nil) || len(order) > 0 && s.marked(tenant, order))
 }
 
-// Key is [Set.Has] for an ordering key. One that package orderkey did not make is not erased.
+// WithAggregates returns a set that also has a tenant's windows in some aggregates, whose keys are tenants.
+func (s *Set) WithAggregates(topics []string) *Set {
+	if s == nil {
+		return nil
+	}
+	wider := *s
+	wider.byTenant = slices.Concat(s.byTenant, topics)
+	return &wider
+}
+
+// Key is [Set.Has] for the ordering key of an order or of a window. No other is erased.
 func (s *Set) Key(key []byte) bool {
 	if s == nil {
 		return false
+	}
+	if w, ok := formats.WindowOf(key); ok {
+		return slices.Contains(s.byTenant, w.Aggregate) && s.Has([]byte(w.Key), nil)
 	}
 	order, tenant, ok := orderkey.Split(key)
 	return ok && s.Has(tenant, order)

@@ -116,7 +116,11 @@ type QuarantineReader struct {
 type partialEntry struct {
 	packed []byte
 	first  int64
+	parts  int
 }
+
+// Unfinished reports whether an entry lacks its last parts.
+func (qr *QuarantineReader) Unfinished() bool { return len(qr.partial) > 0 }
 
 // Read takes the next record of a partition, and returns the entry that it completes, or nil.
 func (qr *QuarantineReader) Read(r *Record) (*Quarantined, error) {
@@ -133,7 +137,7 @@ func (qr *QuarantineReader) Read(r *Record) (*Quarantined, error) {
 	q := &Quarantined{
 		ID: string(own.Header(HeaderID)), Stage: string(own.Header(HeaderStage)),
 		Reason: string(own.Header(HeaderReason)), Message: string(own.Header(HeaderMessage)),
-		Repair: Action(own.Header(HeaderRepair)), Row: own.Header(HeaderRow), At: r.Timestamp,
+		Repair: Action(own.Header(HeaderRepair)), Row: own.Header(HeaderRow), At: WrittenAt(r),
 		Record: Record{input, r.Key, r.Value, r.Headers[:first:first], nil}, Kept: Kept{r.Partition, r.Offset, r.Offset},
 	}
 	part := own.Header(HeaderPart)
@@ -148,12 +152,17 @@ func (qr *QuarantineReader) Read(r *Record) (*Quarantined, error) {
 		qr.partial = map[string]partialEntry{}
 	}
 	earlier, begun := qr.partial[q.ID]
-	if begun {
+	switch {
+	case n == 1: // a copy may follow parts that were cut short
+		earlier = partialEntry{}
+	case begun && n == earlier.parts+1:
 		q.Kept.First = earlier.first
+	default: // its first parts were pruned, and a whole copy follows
+		return nil, nil
 	}
 	packed := append(earlier.packed, r.Value...)
 	if n < of {
-		qr.partial[q.ID] = partialEntry{packed, q.Kept.First}
+		qr.partial[q.ID] = partialEntry{packed, q.Kept.First, n}
 		return nil, nil
 	}
 	delete(qr.partial, q.ID)

@@ -37,10 +37,13 @@ func (m *Mirror) RemoveStale(count int) (err error) {
 	return err
 }
 
-// RemoveStaleIn is [Mirror.RemoveStale] for all the copies in a directory that no process uses.
-func RemoveStaleIn(dir string, count int) error {
+// RemoveStaleIn is [Mirror.RemoveStale] for all the copies in a directory, but those of the tables in use.
+func RemoveStaleIn(dir string, count int, inUse ...string) error {
 	tables, err := os.ReadDir(dir)
 	for _, table := range tables {
+		if slices.Contains(inUse, table.Name()) {
+			continue
+		}
 		partitions, _ := os.ReadDir(filepath.Join(dir, table.Name())) // a plain file has none
 		for _, p := range partitions {
 			if path := filepath.Join(dir, table.Name(), p.Name()); store.Rewritten(path) < count {

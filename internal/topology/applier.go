@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/erasure"
 	"github.com/orderly/orderly/internal/kafka"
 )
 
@@ -115,12 +116,16 @@ func (c *Catalog) Former(id string) (*Applier, error) {
 	return kafka.Setting[Applier](c.Settings, formerPrefix+id)
 }
 
-// HasFormer reports whether any applier's record is saved.
-func (c *Catalog) HasFormer() bool { return len(c.Settings.Keys(formerPrefix)) > 0 }
+// HasFormer reports whether any setting must outlast a reset: an applier's saved record, or an erasure.
+func (c *Catalog) HasFormer() bool { return slices.ContainsFunc(c.Settings.Keys(""), outlastsReset) }
+
+func outlastsReset(key string) bool {
+	return strings.HasPrefix(key, formerPrefix) || strings.HasPrefix(key, erasure.Prefix)
+}
 
 // ForgetAllButFormer removes every other setting. The source goes last, so that no stage starts anew before.
 func (c *Catalog) ForgetAllButFormer(ctx context.Context) error {
-	keys := slices.DeleteFunc(c.Settings.Keys(""), func(key string) bool { return strings.HasPrefix(key, formerPrefix) || key == sourceKey })
+	keys := slices.DeleteFunc(c.Settings.Keys(""), func(key string) bool { return outlastsReset(key) || key == sourceKey })
 	if err := c.Settings.Mark(ctx, false, keys...); err != nil {
 		return err
 	}

@@ -11,11 +11,13 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/erasure"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/mirror"
 	"github.com/orderly/orderly/internal/stages/routing"
@@ -44,6 +46,7 @@ type Producer struct {
 	keyed    *kgo.Client
 	table    *mirror.Mirror
 	closers  []func()
+	erased   atomic.Pointer[erasure.Set]
 	// maxBytes is the size of a batch that both routes take, since an order can change its route.
 	maxBytes int
 	// routing ends when the old topic is retired.
@@ -94,7 +97,7 @@ func NewProducer(ctx context.Context, config ProducerConfig) (_ *Producer, err e
 	if p.old, err = p.newClient(config.Partitioner); err != nil {
 		return nil, err
 	}
-	p.checkRetired()
+	p.followSettings()
 	if p.routing.Err() != nil {
 		return p, nil
 	}
@@ -104,7 +107,13 @@ func NewProducer(ctx context.Context, config ProducerConfig) (_ *Producer, err e
 	return p, nil
 }
 
-func (p *Producer) checkRetired() {
+// followSettings takes in the erasures, and whether the old topic is retired.
+func (p *Producer) followSettings() {
+	if erasure.Count(p.records.Settings) != p.erased.Load().Len() {
+		if erased, err := erasure.Load(p.records.Settings); err == nil {
+			p.erased.Store(erased)
+		}
+	}
 	if source, err := p.records.Source(); err == nil && source != nil && source.Retired != "" {
 		p.retire()
 	}
@@ -167,7 +176,7 @@ func (p *Producer) follow(ctx context.Context) error {
 	following, stop := context.WithCancel(p.routing)
 	var followers sync.WaitGroup
 	p.closers = append(p.closers, func() { stop(); followers.Wait() })
-	followers.Go(func() { p.records.Watch(following, p.checkRetired) })
+	followers.Go(func() { p.records.Watch(following, p.followSettings) })
 	followers.Go(func() {
 		for ok := true; ok; ok = wait.Sleep(following, time.Second) == nil {
 			_ = p.table.Follow(following) // meanwhile Send waits, since the copy is not current

@@ -53,7 +53,7 @@ func (p *Producer) Send(ctx context.Context, events ...Event) error {
 		if pending, err = p.sendByTable(ctx, pending); err == nil {
 			return nil
 		} else if p.records.Settings.Refresh(ctx) == nil {
-			p.checkRetired()
+			p.followSettings()
 		}
 		if p.routing.Err() == nil {
 			return err
@@ -114,6 +114,11 @@ func (p *Producer) round(ctx context.Context, pending []*outgoing, asked map[str
 	// An order's entry is read once, so that all its events in a round take one route.
 	entries, waiting := map[string]*routing.Entry{}, map[string]bool{}
 	for _, o := range pending {
+		if p.erased.Load().Has(o.fields.Tenant, o.fields.Order) {
+			// The router would not answer, and the pipeline drops the event on either route.
+			keyed = append(keyed, o.moved(p.to, new(routing.Entry)))
+			continue
+		}
 		entry, read := entries[o.key]
 		if !read {
 			if entry, err = p.entry(o.key); err != nil {

@@ -105,6 +105,13 @@ func (h *health) noteQuarantined(message string) {
 	h.quarantined, h.quarantines, h.cause = h.quarantined+1, h.quarantines+1, message
 }
 
+// forgetCause drops the last failure's text, which can quote a job that has just been erased.
+func (h *health) forgetCause() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.cause = "the last error was from before an erasure"
+}
+
 func (h *health) down() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()

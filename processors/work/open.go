@@ -40,6 +40,9 @@ func (c Config) open(ctx context.Context, path Path) (_ *runner, err error) {
 	if err := r.openTopics(ctx); err != nil {
 		return nil, err
 	}
+	if err := r.loadErasures(); err != nil {
+		return nil, err
+	}
 	if r.fields, err = newFields(r.Config); err != nil {
 		return nil, err
 	}

@@ -29,9 +29,17 @@ func (r *runner) produce(ctx context.Context, records []*kgo.Record) error {
 	return nil
 }
 
-// quarantineJob writes a job to the quarantine.
+// quarantineJob writes a job to the quarantine, unless it is erased.
 func (r *runner) quarantineJob(ctx context.Context, j *job, reason, message string) error {
 	if err := r.markUsed(ctx); err != nil {
+		return err
+	}
+	var erased bool
+	err := r.retryWrite(ctx, func() (err error) {
+		erased, err = r.erased(j)
+		return err
+	})
+	if erased || err != nil {
 		return err
 	}
 	// A job that runs again after a seek must not vanish into an entry that an operator has closed.
@@ -47,7 +55,7 @@ func (r *runner) quarantineJob(ctx context.Context, j *job, reason, message stri
 		codecs.Header{Key: headerAttempts, Value: strconv.AppendInt(nil, int64(j.Attempts), 10)},
 		codecs.Header{Key: headerSchemaVersion, Value: r.fields.schemaVersion(&j.Record)},
 	)
-	err := r.retryWrite(ctx, func() error {
+	err = r.retryWrite(ctx, func() error {
 		records := r.encode(&entry)
 		if len(records) > 1 {
 			// No transaction holds the parts together, so those of a try that was cut short must not mix with these.

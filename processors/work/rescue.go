@@ -37,7 +37,7 @@ func (w *Worker) writeReceipts(ctx context.Context) {
 func (w *Worker) rescue(ctx context.Context) {
 	for trimmed := time.Now(); ctx.Err() == nil; {
 		passed, err := w.rescueOnce(ctx)
-		if err == nil && time.Since(trimmed) > trimEvery {
+		if err == nil && (time.Since(trimmed) > trimEvery || w.justErased()) {
 			trimmed, err = time.Now(), w.trimRepairs(ctx, passed)
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, errNoLease) {

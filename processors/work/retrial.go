@@ -66,6 +66,9 @@ func (r *runner) retrial(attempt, writes context.Context, j *job) error {
 	if res.err == nil {
 		r.try(attempt, []*job{j}, func(_ *job, tried result) { res = tried })
 	}
+	if erased, _ := r.erased(j); erased {
+		return nil // a note would name it again
+	}
 	if res.err != nil {
 		asBefore := fault.IsRejected(res.err) || !j.retrial.Event.rejected && res.countable()
 		r.health.retrialFailed(j.retrial, asBefore)

@@ -154,6 +154,7 @@ func (r *Router) Run(ctx context.Context) error {
 	defer context.AfterFunc(running, func() { time.AfterFunc(r.DrainTimeout, stopWork) })()
 	var publishing sync.WaitGroup
 	publishing.Go(func() { r.publish(work, Direct, r.Status) })
+	publishing.Go(func() { r.followErasures(work) })
 	tasks.Go(func() error { return r.follow(running) })
 	tasks.Go(func() error { return r.watchCopies(running) })
 	tasks.Go(func() error { return r.watchDatabase(running) })

@@ -45,6 +45,8 @@ type runner struct {
 	metrics  *metrics
 	health   health
 	warnings wait.Throttle
+	// erasures is nil until something is erased.
+	erasures atomic.Pointer[erasures]
 
 	// used is true once the boundary is known to say that a job has ended. marking is held while that is written.
 	used    atomic.Bool
@@ -65,6 +67,10 @@ type result struct {
 
 // try makes one attempt at each job. A batch with a permanent error is halved until the job to blame stands alone.
 func (r *runner) try(ctx context.Context, jobs []*job, conclude func(*job, result)) {
+	jobs = r.dropErased(jobs, conclude)
+	if len(jobs) == 0 {
+		return
+	}
 	events := make([]sink.Event, len(jobs))
 	for i, j := range jobs {
 		j.Attempt = j.Attempts + 1

@@ -47,11 +47,12 @@ func (r *reporter) read() receipts.Vitals {
 	now := throttle{time.Now(), r.cluster.Throttled()}
 	r.throttles = append(r.throttles[max(len(r.throttles)-vitalsWindow, 0):], now)
 	r.sequence++
+	erasures := r.erasures.Load().count() // before the cause, which is then no older
 	cause, failing := r.health.trouble(r.dispatcher.holdsFailed())
 	return receipts.Vitals{
 		Worker: r.id, Sequence: r.sequence, At: now.at, Joining: r.members[0].Lock() == 0,
 		Locks: int64(r.members[0].Held() + r.members[1].Held()), Totals: r.metrics.readTotals(),
-		Error: formats.Shorten(cause), Failing: failing,
+		Error: formats.Shorten(cause), Failing: failing, Erasures: erasures,
 		Window: now.at.Sub(r.throttles[0].at), Throttled: now.total - r.throttles[0].total,
 	}
 }

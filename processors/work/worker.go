@@ -111,6 +111,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	background.Go(func() { w.rescue(w.running) })
 	background.Go(func() { w.failOn(w.watchSource(w.running)) })
 	background.Go(func() { w.failOn(w.watchDatabase(w.running)) })
+	background.Go(func() { w.followErasures(w.running) })
 	background.Go(func() { w.watchPace(w.running) })
 	reporter := &reporter{Worker: w}
 	background.Go(func() { reporter.run(w.writes) })

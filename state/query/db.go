@@ -98,7 +98,7 @@ func Connect(ctx context.Context, c Config) (*DB, error) {
 	db := &DB{config: c, cluster: cluster, watch: topology.Watch{Cluster: cluster, Name: c.Name}, replicas: map[string]*replica{}}
 	err = db.claimDir()
 	if err == nil {
-		db.index, err = openWaitIndex(filepath.Join(db.dir, "waits"), c.CacheMiB<<20/4)
+		db.index, err = openWaitIndex(filepath.Join(db.dir, indexDir), c.CacheMiB<<20/4)
 	}
 	if err != nil {
 		cluster.Close()

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/orderly/orderly/internal/erasure"
 	"github.com/orderly/orderly/internal/orderkey"
 	"github.com/orderly/orderly/state/store"
 )
@@ -31,6 +32,8 @@ const settleEvery = 1024
 type waitIndex struct {
 	rows        *store.Table
 	hasDiscards atomic.Bool
+	// erased is what the index must not have.
+	erased atomic.Pointer[erasure.Set]
 	// others counts the waits that are not in the quarantine.
 	others atomic.Int64
 
@@ -74,6 +77,9 @@ func ageKey(name, order []byte, w waitEntry) []byte {
 func (x *waitIndex) put(name, order []byte, w waitEntry) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	if x.erased.Load().Key(order) {
+		return nil
+	}
 	encoded := w.encode()
 	was, old, err := x.find(name)
 	if err != nil || bytes.Equal(was, order) && bytes.Equal(old, encoded) {

@@ -103,6 +103,9 @@ func (db *DB) read(ctx context.Context, follow bool) (*snapshot, error) {
 			s.tables[group] = r.loaded()
 		}
 	}
+	if err := db.followErasures(records); err != nil {
+		return nil, err
+	}
 	s.orders = s.tables[orderGroup]
 	for _, r := range s.readers {
 		r.table = s.tables[r.group]

@@ -71,6 +71,9 @@ func OwnKafka(t testing.TB, options servers.KafkaOptions) (*Cluster, *servers.Ka
 	return connect(t, kafka.Addrs(), nil), kafka
 }
 
+// At returns a view of a cluster that a parent test has started.
+func At(t testing.TB, addrs []string) *Cluster { return connect(t, addrs, nil) }
+
 func connect(t testing.TB, addrs []string, fake *kfake.Cluster) *Cluster {
 	t.Helper()
 	c := &Cluster{Conn: conn.Config{Brokers: addrs}, Real: fake == nil, Fake: fake, t: t}

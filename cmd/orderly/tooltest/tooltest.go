@@ -4,6 +4,7 @@ package tooltest
 
 import (
 	auditcmd "github.com/orderly/orderly/cmd/orderly/internal/audit"
+	"github.com/orderly/orderly/cmd/orderly/internal/erase"
 	"github.com/orderly/orderly/cmd/orderly/internal/load"
 	"github.com/orderly/orderly/cmd/orderly/internal/plan"
 	"github.com/orderly/orderly/cmd/orderly/internal/query"
@@ -27,6 +28,8 @@ type (
 	AuditConfig   = audit.Config
 	AuditCounts   = audit.Counts
 	AuditReport   = audit.Report
+	Erase         = erase.Command
+	EraseReport   = erase.Report
 	Get           = query.Get
 	Handback      = relief.Handback
 	Load          = load.Command

@@ -57,7 +57,9 @@ type Log struct {
 	// flushing is held until Kafka answers, so that a flush also waits for the one before.
 	flushing sync.Mutex
 
-	mu            sync.Mutex
+	mu sync.Mutex
+	// lastErrors has the offset of the last report with an error, for each value of [Vitals.Erasures].
+	lastErrors    map[int]int64
 	noted, stored map[Page]Set
 	vitals        map[string]Vitals // by worker
 	// stored has all that was written before next. start is the topic's oldest offset.
@@ -66,7 +68,7 @@ type Log struct {
 
 // New returns a log that has yet to be read.
 func New(cluster *kafka.Cluster, topic string) *Log {
-	return &Log{cluster: cluster, topic: topic, Due: make(chan struct{}, 1), noted: map[Page]Set{}, stored: map[Page]Set{}, vitals: map[string]Vitals{}}
+	return &Log{cluster: cluster, topic: topic, Due: make(chan struct{}, 1), noted: map[Page]Set{}, stored: map[Page]Set{}, vitals: map[string]Vitals{}, lastErrors: map[int]int64{}}
 }
 
 // Note adds to the next flush.
@@ -149,8 +151,8 @@ func (l *Log) store(r *codecs.Record) error {
 	l.next = max(l.next, r.Offset+1)
 	if v := read.Vitals; v == nil {
 		l.stored[read.Page] = l.stored[read.Page].With(read.Spans...)
-	} else if v.Sequence >= l.vitals[v.Worker].Sequence {
-		l.vitals[v.Worker] = *v
+	} else {
+		l.storeVitals(v, r.Offset)
 	}
 	return nil
 }
@@ -169,14 +171,15 @@ func (l *Log) Pages() map[Page]Set {
 	return maps.Clone(l.stored)
 }
 
-// Shorten replaces the records that have been read with a summary of the pages that still matter, if that saves much.
+// Shorten replaces the records that have been read with a summary of the pages that still matter, if that saves much,
+// or if an error from before an erasure is among them.
 func (l *Log) Shorten(ctx context.Context, obsolete func(Page) bool) error {
 	l.mu.Lock()
 	maps.DeleteFunc(l.stored, func(page Page, _ Set) bool { return obsolete(page) })
 	summary, start, next := maps.Clone(l.stored), l.start, l.next
-	vitals := l.keptVitals()
+	vitals, quotesErased := l.keptVitals(), l.hasErrorsBefore(l.erasures())
 	l.mu.Unlock()
-	if next-start <= int64(2*(len(summary)+len(vitals))+slack) {
+	if !quotesErased && next-start <= int64(2*(len(summary)+len(vitals))+slack) {
 		return nil
 	}
 	if err := errors.Join(l.write(ctx, summary), l.produce(ctx, vitals)); err != nil {

@@ -28,6 +28,8 @@ type Vitals struct {
 	// Error is the last failure, unless a job has succeeded since, or what stopped the worker. Failing is true if every job fails.
 	Error   string `json:"error,omitempty"`
 	Failing bool   `json:"failing,omitempty"`
+	// Erasures counts those whose jobs the worker drops.
+	Erasures int `json:"erasures,omitempty"`
 	// Throttled is for how long a quota has delayed the worker in the Window before At.
 	Window    time.Duration `json:"window"`
 	Throttled time.Duration `json:"throttled,omitempty"`
@@ -76,10 +78,45 @@ func (l *Log) newestVitals() []Vitals {
 	return newest[:min(len(newest), keptWorkers)]
 }
 
+func (l *Log) storeVitals(v *Vitals, offset int64) {
+	if v.Sequence >= l.vitals[v.Worker].Sequence {
+		l.vitals[v.Worker] = *v
+	}
+	if v.Error != "" {
+		l.lastErrors[v.Erasures] = offset
+	}
+}
+
+// erasures returns the most that any worker knows of.
+func (l *Log) erasures() (most int) {
+	for _, v := range l.vitals {
+		most = max(most, v.Erasures)
+	}
+	return most
+}
+
+// HasErrorsBefore reports whether the topic, as last read, has an error from before that many erasures. It can quote an
+// erased job.
+func (l *Log) HasErrorsBefore(erasures int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.hasErrorsBefore(erasures)
+}
+
+func (l *Log) hasErrorsBefore(erasures int) bool {
+	for known, offset := range l.lastErrors {
+		if known < erasures && offset >= l.start {
+			return true
+		}
+	}
+	return false
+}
+
 // keptVitals returns the reports for a summary.
 func (l *Log) keptVitals() (kept []receipt) {
+	erasures := l.erasures()
 	for _, v := range l.newestVitals() {
-		if time.Since(v.At) > errorLife {
+		if time.Since(v.At) > errorLife || v.Erasures < erasures {
 			v.Error = ""
 		}
 		kept = append(kept, receipt{Vitals: &v})

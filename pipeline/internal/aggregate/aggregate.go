@@ -31,6 +31,7 @@ const (
 type Spec struct {
 	Topic                string
 	Size, Advance, Grace time.Duration
+	ByTenant             bool
 	// Merge returns the JSON that some values, also JSON, make together.
 	Merge func(values ...[]byte) ([]byte, error)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -33,6 +34,17 @@ type result struct {
 // OrderBy appends the ordering key of a record of the regroup topic.
 func OrderBy(dst []byte, r *formats.Record) []byte {
 	return append(dst, formats.PartialKey(r.Value)...)
+}
+
+// Owner returns the pipeline.Stream.Owner of that topic, given the aggregates whose keys are tenants.
+func Owner(byTenant []string) func(*formats.Record) (order, tenant []byte) {
+	return func(r *formats.Record) (_, tenant []byte) {
+		tenant = []byte{} // with nil, the record's key would stand in for it
+		if w, ok := formats.WindowOf(formats.PartialKey(r.Value)); ok && slices.Contains(byTenant, w.Aggregate) {
+			tenant = append(tenant, w.Key...)
+		}
+		return nil, tenant
+	}
 }
 
 // Time returns the event time of such a record.

@@ -63,8 +63,8 @@ func (t *Task) repairIfErased(r *formats.Repair) (erased bool, err error) {
 	if set != nil && !erased && r.Action == formats.Replay {
 		erased, err = t.lane.graph.Erased(set, &r.Record)
 	}
-	if q := t.Queue(formats.Blocked); erased && q.Head.ParkedBy == r.ID {
-		t.unpark(q)
+	if erased && t.Queue(formats.Blocked).Head.ParkedBy == r.ID {
+		t.unpark(t.Queue(formats.Blocked))
 	}
 	return erased, err
 }

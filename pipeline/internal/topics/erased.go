@@ -18,7 +18,8 @@ func (k *kept) Erased(ctx context.Context) (*erasure.Set, error) {
 	if err := k.catalog.Settings.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	return erasure.Load(k.catalog.Settings)
+	erased, err := erasure.Load(k.catalog.Settings)
+	return erased.WithAggregates(k.set.layout.ByTenant), err
 }
 
 func (k *kept) Erasures() int { return erasure.Count(k.catalog.Settings) }

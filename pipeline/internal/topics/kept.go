@@ -122,6 +122,7 @@ func (k *kept) reconcile(recorded *catalog.Stage) (*catalog.Stage, error) {
 	s := k.set
 	table := s.Written[lane.TableOutput]
 	now := &catalog.Stage{Group: s.layout.Group, Placement: s.Placement.Name, Table: table.Name, Topics: map[string]catalog.Topic{}, OwnKeys: s.layout.OwnKeys}
+	now.ByTenant = s.layout.ByTenant
 	if s.HasCopy() {
 		if recorded != nil && recorded.Copy != nil {
 			s.copyID = recorded.Copy.ID // of two instances that start at once, the first decides

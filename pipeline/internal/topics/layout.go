@@ -25,6 +25,8 @@ type Layout struct {
 	BareJoins []string
 	// ReadsSource is true for a pipeline's first stage, which also expires the quarantine.
 	ReadsSource bool
+	// ByTenant are the aggregates whose keys are tenants.
+	ByTenant []string
 	// OwnKeys is true if an input has ordering keys of its own.
 	OwnKeys bool
 	Goka    Goka

@@ -49,7 +49,7 @@ func (k *kept) Upkeep(partitions []int32, noteHoldups func(time.Duration)) []fun
 		}
 	}}
 	if slices.Contains(partitions, 0) { // so that one instance does it
-		jobs = append(jobs, k.trim)
+		jobs = append(jobs, k.trim, k.expire)
 	}
 	return jobs
 }
@@ -72,6 +72,26 @@ func (k *kept) trim(ctx context.Context) error {
 			} else if len(behind) > 0 {
 				s.config.Log.Warn("trimming waits for groups that have not read the old records", "topic", out.Topic, "groups", behind)
 			}
+		}
+	}
+}
+
+// expire deletes the repairs that are older than Retain and no longer needed. A round may copy all that stays, so
+// there are few.
+func (k *kept) expire(ctx context.Context) error {
+	s := k.set
+	every := catalog.TrimEvery(s.config.Retain)
+	for pause := every; ; pause = max(every, s.config.Retain/7) {
+		if err := wait.Sleep(ctx, pause); err != nil {
+			return err
+		}
+		before := time.Now().Add(-s.config.Retain)
+		err := k.catalog.ExpireRepairs(ctx, s.layout.Group, before)
+		if err == nil && s.layout.ReadsSource {
+			err = k.catalog.ExpireQuarantine(ctx, before)
+		}
+		if err != nil && ctx.Err() == nil {
+			s.config.Log.Warn("cannot expire repaired quarantine entries; `orderly plan` lists the ACLs that this needs", "error", err)
 		}
 	}
 }

@@ -298,6 +298,7 @@ func (p *Command) forWorkers(source *kafka.Topic) *Needs {
 
 func (n *Needs) add(command, name string, plan pipeline.Plan) {
 	n.Groups = append(n.Groups, plan.Group)
+	readsSource := plan.Group == topology.RekeyGroup(name) || !slices.Contains(n.Groups, topology.RekeyGroup(name))
 	for _, topic := range plan.Reads {
 		n.allow(ACL{command, "Topic", topic, false, []string{"Read", "DescribeConfigs"}})
 	}
@@ -309,8 +310,16 @@ func (n *Needs) add(command, name string, plan pipeline.Plan) {
 		switch topic.Name {
 		case catalog.TableTopic(plan.Group), catalog.SettingsTopic(name):
 			operations = append(operations, "Read", "Write")
+		case catalog.QuarantineTopic(name):
+			operations = append(operations, "Write")
+			if !readsSource {
+				break
+			}
+			fallthrough
 		case catalog.RepairTopic(plan.Group):
-			operations = append(operations, "Read")
+			// Expiry copies what stays, and deletes the rest.
+			operations = append(operations, "Read", "Write", "Delete")
+			n.allow(ACL{command, "TransactionalId", topic.Name, false, []string{"Write"}})
 		case routing.RequestsTopic(name):
 			operations = append(operations, "Read", "Delete")
 		case topology.JournalTopic(plan.Group):

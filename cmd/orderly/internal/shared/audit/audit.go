@@ -144,7 +144,7 @@ func (c Config) audit(ctx context.Context, records *topology.Catalog, source *to
 	defer p.byOrder.close()
 	defer p.byKey.close()
 	defer p.closeColumns()
-	for _, step := range []func(context.Context) error{p.begin, p.gather, p.join, p.judge} {
+	for _, step := range []func(context.Context) error{p.begin, p.readErasures, p.gather, p.join, p.judge} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}

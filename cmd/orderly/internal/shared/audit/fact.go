@@ -45,6 +45,8 @@ const (
 	altered
 	noSource
 	skipped
+	// erasedEntry is the note that stands in for the quarantine entry of an erased record that names no order.
+	erasedEntry
 )
 
 func (k kind) isFate() bool { return k >= delivered && k <= missing }
@@ -72,6 +74,8 @@ type fact struct {
 	late bool
 	// unusable is set on a record that can only be quarantined, and tombstone on one to pass over.
 	unusable, tombstone bool
+	// erased is set on all that is known of a record whose order or tenant is erased.
+	erased bool
 	// filtered is set on a record that the applier's --types may have left out.
 	filtered bool
 	// identified is set on a record that another could duplicate.

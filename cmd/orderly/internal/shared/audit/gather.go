@@ -10,6 +10,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/erasure"
 	"github.com/orderly/orderly/internal/formats"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/reasons"
@@ -54,7 +55,10 @@ type pass struct {
 	// latest says that the output keeps only each order's last event.
 	latest bool
 	// keyed says that the output keeps only each event's idempotency key.
-	keyed bool
+	keyed  bool
+	erased *erasure.Set
+	// repairsExpired says that a record which the source no longer has may have been repaired without a trace.
+	repairsExpired bool
 	// lowered says that an operator has lowered some order's version.
 	lowered bool
 	// inherited says that the output topic has events from before a take-over, as a relief leaves for its cure.
@@ -240,11 +244,12 @@ func (p *pass) describe(r *codecs.Record, k kind) fact {
 	f.unusable, f.tombstone = refusal != nil, refusal != nil && refusal.Reason == reasons.Tombstone && p.parser.Tombstones == "skip"
 	f.class, f.filtered = p.classOf(r, f.millis), p.filtered(&e, f.millis)
 	f.identified = f.identified && !f.unusable
+	f.erased = p.erased.Source(r, e.Tenant, e.Order)
 	return f
 }
 
 func (p *pass) factOf(e *codecs.Event, from origin, k kind) fact {
-	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), era: e.Era}
+	f := fact{origin: from, kind: k, order: p.names.hash(e.Order, e.Tenant), era: e.Era, erased: p.erased.Has(e.Tenant, e.Order)}
 	if k != inOutput || p.table == nil {
 		f.stored = p.hashStored(e)
 	}

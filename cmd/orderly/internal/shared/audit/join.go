@@ -42,6 +42,8 @@ func (p *pass) join(ctx context.Context) error {
 		}
 		switch {
 		case f.kind == inSource:
+		case f.kind == erasedEntry:
+			t.record.erased, t.copy.erased = true, true
 		case f.kind == replaced:
 			t.record = *f
 		case f.kind == amended:

@@ -109,6 +109,10 @@ func (a *account) violate(count *int64, what string, f *fact) {
 }
 
 func (a *account) count(f *fact) {
+	if f.erased {
+		a.countErased(f)
+		return
+	}
 	switch f.kind {
 	case inOutput:
 		a.follow(f)
@@ -293,7 +297,7 @@ func (a *account) follow(f *fact) {
 		a.split, a.arrived = true, fact{}
 	case f.era > a.last.era:
 	case f.era < a.last.era, f.version.compare(a.last.version) < 0,
-		!dense && !f.late && a.arrived.kind == inOutput && f.origin.partition() == a.arrived.origin.partition() && f.origin < a.arrived.origin:
+		!dense && !f.late && (!f.gone || !a.repairsExpired) && a.arrived.kind == inOutput && f.origin.partition() == a.arrived.origin.partition() && f.origin < a.arrived.origin:
 		a.violate(&a.Reordered, "reordered", f)
 	case dense && f.version == a.last.version && (f.identity != a.last.identity || f.gone || a.last.gone):
 		a.violate(&a.Repeated, "repeated version", f)
@@ -308,6 +312,9 @@ func (a *account) follow(f *fact) {
 func (a *account) checkGaps() {
 	if a.parser.Versions != order.Dense || a.latest || a.outputs == 0 || (a.replacing || a.applier.Filters != nil) && a.sourceCut {
 		return // a record that was coalesced or left out leaves no trace once it expires
+	}
+	if a.repairsExpired && a.SourceExpired > 0 {
+		return
 	}
 	if !a.sourceCut && !a.outputCut {
 		a.lowest = min(a.lowest, versionOf([]byte(a.parser.FirstVersion))[1])

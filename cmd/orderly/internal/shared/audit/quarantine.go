@@ -35,8 +35,16 @@ func (p *pass) readQuarantine(ctx context.Context, settled map[int32]int64) erro
 	if err != nil {
 		return err
 	}
-	repairs := map[string]repair{}
+	repairs, notes := map[string]repair{}, map[string]bool{}
 	err = p.eachEntry(ctx, spans, func(q *formats.Quarantined, at *codecs.Position) {
+		if q.Repair == formats.Command && notes[q.ID] {
+			return // a copy, which pruning has made
+		} else if q.Repair == formats.Command {
+			notes[q.ID] = true
+		}
+		if from := p.originOf(q.Record.Topic, &q.Record.Position); from != nowhere && q.Repair == formats.Command && string(q.Record.Value) == formats.ErasedValue {
+			p.byOrigin.add(fact{origin: from, kind: erasedEntry})
+		}
 		if _, ok := topology.ReadLowered(q); ok {
 			p.lowered = true
 		}
@@ -106,7 +114,7 @@ func (p *pass) readReplays(ctx context.Context, repairs map[string]repair) error
 			if p.keepsKey(&r.Record) {
 				f.kind = amended
 			}
-			f.place, f.late, f.millis = sequence, f.kind == replaced, record.Timestamp.UnixMilli()
+			f.place, f.late, f.millis = sequence, f.kind == replaced, formats.WrittenAt(record).UnixMilli()
 			if f.origin != nowhere {
 				p.byOrigin.add(f)
 			}

@@ -60,6 +60,7 @@ type Counts struct {
 	InFlight    int64 `json:"in_flight"`
 	Quarantined int64 `json:"quarantined"`
 	Discarded   int64 `json:"discarded"`
+	Erased      int64 `json:"erased"`
 	Coalesced   int64 `json:"coalesced"`
 	BeforeStart int64 `json:"before_start"`
 	HandedBack  int64 `json:"handed_back"`
@@ -98,12 +99,12 @@ type Count struct {
 }
 
 // All lists the counts.
-func (c *Counts) All() [26]Count {
+func (c *Counts) All() [27]Count {
 	return [...]Count{
 		{"records", &c.Records}, {"delivered", &c.Delivered}, {"acknowledged", &c.Acknowledged}, {"sequenced", &c.Sequenced},
 		{"handed back", &c.HandedBack}, {"duplicates", &c.Duplicates},
 		{"held", &c.Held}, {"parked", &c.Parked}, {"deferred", &c.Deferred}, {"in flight", &c.InFlight}, {"quarantined", &c.Quarantined},
-		{"discarded", &c.Discarded}, {"coalesced", &c.Coalesced}, {"before the start", &c.BeforeStart}, {"skipped tombstones", &c.Tombstones},
+		{"discarded", &c.Discarded}, {"erased", &c.Erased}, {"coalesced", &c.Coalesced}, {"before the start", &c.BeforeStart}, {"skipped tombstones", &c.Tombstones},
 		{"left out by --types", &c.LeftOut}, {"unchecked", &c.Unchecked}, {"lost", &c.Lost}, {"repeated", &c.Repeated}, {"reordered", &c.Reordered},
 		{"altered", &c.Altered}, {"output with no source", &c.NoSource}, {"versions jumped", &c.Jumped},
 		{"versions skipped", &c.Skipped}, {"output whose source expired", &c.SourceExpired}, {"newer than the audit", &c.Newer},

@@ -59,6 +59,8 @@ type Snapshot struct {
 	// Reported counts the workers that have a report, Live those that have a recent one and have not stopped,
 	// and the next two count among the live.
 	Reported, Live, Joining, Failing int
+	// Erasures is the least number of them that a live worker knows of.
+	Erasures int
 	// Silence is the time since any worker reported.
 	Silence time.Duration
 	// Throttled is the largest share of its time for which a quota delays a live worker.
@@ -181,6 +183,9 @@ func (r *Reader) readVitals(s *Snapshot) {
 		s.Add(v.Totals)
 		if v.Stopped || silences[v.Worker] >= lag.SilentAfter {
 			continue
+		}
+		if s.Live == 0 || v.Erasures < s.Erasures {
+			s.Erasures = v.Erasures
 		}
 		s.Live, s.Locks = s.Live+1, s.Locks+v.Locks
 		if v.Joining {
