@@ -3,8 +3,11 @@ package apply
 import (
 	"bytes"
 	"context"
+	"errors"
 
 	"github.com/orderly/orderly/codecs"
+	"github.com/orderly/orderly/internal/catalog"
+	"github.com/orderly/orderly/internal/erasure"
 	"github.com/orderly/orderly/internal/kafka"
 	"github.com/orderly/orderly/internal/stages/journal"
 	"github.com/orderly/orderly/internal/topology"
@@ -17,20 +20,38 @@ type catchUp struct {
 	// events converts records for the sink, which takes batch of them at once.
 	events func([]codecs.Record) ([]sink.Event, error)
 	batch  int
+	// pipeline is the one whose applier wrote the journal.
+	pipeline string
 }
 
-func (t *target) catchUpFrom(cluster *kafka.Cluster, group, input string) *catchUp {
-	return &catchUp{journal.Journal{Cluster: cluster, Topic: topology.JournalTopic(group), Input: input}, t.events, max(t.Batch, 1)}
+func (t *target) catchUpFrom(cluster *kafka.Cluster, pipeline, applier, input string) *catchUp {
+	topic := topology.JournalTopic(topology.ApplyGroup(pipeline, applier))
+	return &catchUp{journal.Journal{Cluster: cluster, Topic: topic, Input: input}, t.events, max(t.Batch, 1), pipeline}
+}
+
+// erased returns what the pipeline has erased. An earlier pipeline's settings may be gone, or closed to this applier.
+func (j *catchUp) erased(ctx context.Context) (*erasure.Set, error) {
+	records, err := catalog.Open(ctx, j.Cluster, j.pipeline)
+	if errors.Is(err, catalog.ErrNoPipeline) || kafka.Denied(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return erasure.Load(records.Settings)
 }
 
 // deliver passes the events of a span to write, in batches, each with the journal's offset after it.
-// With partial set, it passes over those that the input no longer has.
+// It passes over the erased ones, and with partial set those that the input no longer has.
 func (j *catchUp) deliver(ctx context.Context, partition int32, span kafka.Span, partial bool, write func(batch []sink.Event, next int64) error) error {
+	erased, err := j.erased(ctx)
+	if err != nil {
+		return err
+	}
 	out := &catchUpBatch{catchUp: j, write: write}
-	err := j.Read(ctx, partition, span, func(e *journal.Entry) error {
-		if !e.Gone {
+	err = j.Read(ctx, partition, span, func(e *journal.Entry) error {
+		if !e.Gone && !erased.Record(&e.Record) {
 			return out.add(e)
-		} else if partial {
+		} else if !e.Gone || partial {
 			return nil
 		}
 		starts, _ := j.Cluster.Starts(ctx, j.Input) // only to name the range

@@ -102,6 +102,21 @@ func TestARestoredBackupGetsWhatWasDeliveredAndNothingElse(t *testing.T) {
 	})
 }
 
+func TestARestoredBackupDoesNotGetWhatWasErased(t *testing.T) {
+	inPlaceOrNot(t, func(n notebook, inPlace bool) {
+		running := n.start(inPlace).Drain()
+		backup := n.backUp()
+		n.Produce(noted(n.Pipeline, "erased", "1", "one"), noted(n.Pipeline, "kept", "1", "two"))
+		running.Drain()
+		command[tooltest.Erase](n.Pipeline, "--tenant", "t", "--order", "erased", "--yes")
+		running.Stop()
+		backup.start(inPlace).Drain().Stop()
+		if got := backup.notes(); got != "two" {
+			n.T.Fatalf("the backup has %q", got)
+		}
+	})
+}
+
 func TestABackupWhoseEventsAreGoneStopsTheApplier(t *testing.T) {
 	inPlaceOrNot(t, func(n notebook, inPlace bool) {
 		running := n.start(inPlace).Drain()

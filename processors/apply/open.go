@@ -92,7 +92,7 @@ func (c *Config) openSink(ctx context.Context, group *pipeline.Group, cluster *k
 		return to, err
 	}
 	if to.Journal {
-		t.journal = to.catchUpFrom(cluster, topology.ApplyGroup(name, c.id()), t.input)
+		t.journal = to.catchUpFrom(cluster, name, c.id(), t.input)
 	}
 	if t.database != nil && !past.delivered {
 		err = t.catchUpSharers(ctx, past.source, to)

@@ -81,7 +81,7 @@ func (t *tracker) catchUpSharer(ctx context.Context, sharer sink.Sharer, input s
 	}
 	to.Keys = sharer.Sink.Claim().KeyScope
 	theirs := &tracker{database: sharer.Sink, log: t.log, acceptLoss: t.acceptLoss}
-	theirs.journal = to.catchUpFrom(t.cluster, group, input)
+	theirs.journal = to.catchUpFrom(t.cluster, sharer.Pipeline, sharer.Applier, input)
 	for partition, text := range marks {
 		m, _ := topology.ParseMark(text) // without a mark nothing is claimed
 		if has := stored[topology.PartName(partition)]; has.Writes < m.Writes {
