@@ -1,6 +1,8 @@
 package erase_test
 
 import (
+	"context"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +15,7 @@ import (
 	"github.com/orderly/orderly/internal/cli"
 	"github.com/orderly/orderly/internal/topology"
 	"github.com/orderly/orderly/processors/apply"
+	"github.com/orderly/orderly/processors/route"
 	"github.com/orderly/orderly/processors/work"
 	"github.com/orderly/orderly/test/servers"
 	"github.com/orderly/orderly/test/stagetest"
@@ -302,4 +305,35 @@ func TestBadFlagsAreRefused(t *testing.T) {
 	r.run(cli.BadUsage, "", "erase --yes", "give --tenant")
 	r.run(cli.BadUsage, "", "erase --yes --order x", "--tenant is required")
 	r.run(cli.BadUsage, "", "erase --yes --tenant x --compact-within 0s", "at least 1s")
+}
+
+func TestTheRoutesOfAnErasedTenantGo(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testenv.Kafka(t))
+	rekey := r.Rekey()
+	rekey.RouteTo = r.Source + "-keyed"
+	r.CreateTopic(rekey.RouteTo, 2, nil)
+	running := r.Start(rekey, r.Apply()).Drain()
+	producer, err := route.NewProducer(t.Context(), route.ProducerConfig{Address: r.Config.Address})
+	r.must(err)
+	defer producer.Close()
+	send := func(order string, version int) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		r.must(producer.Send(ctx, route.Event{Value: r.event(gone, order, version, "").Value}, route.Event{Value: r.event(kept, order, version, "").Value}))
+		running.Drain()
+	}
+	send("a", 1)
+	send("a", 2)
+	if len(r.rows(gone)) < 2 {
+		t.Fatalf("the sequencer and the router should have rows: %q", r.rows(gone))
+	}
+	r.erase("--tenant " + gone)
+	send("a", 3)
+	send("b", 2)
+	r.wantErased(gone)
+	r.run(cli.Done, "", "erase --dry-run --tenant "+gone, "have nothing of")
+	if got := fmt.Sprint(r.Versions(r.Output)); got != fmt.Sprintf("map[%[1]s/%[1]s-a:[1 2] %[2]s/%[2]s-a:[1 2 3]]", gone, kept) {
+		t.Errorf("the output has %s", got)
+	}
 }
