@@ -94,9 +94,11 @@ func (t *Telemetry) measureStatus() error {
 			o.ObserveFloat64(delivering, s.Delivering.Seconds(), of)
 			o.ObserveFloat64(throttled, s.Throttled.Seconds(), of)
 			o.ObserveFloat64(paused, float64(min(len(s.Paused), 1)), of)
+			var waited time.Duration
 			if s.Time != nil {
-				o.ObserveFloat64(stalled, time.Since(s.Time.Checked).Seconds(), of)
+				waited = time.Since(s.Time.Checked)
 			}
+			o.ObserveFloat64(stalled, waited.Seconds(), of)
 			for name, counter := range named {
 				o.ObserveFloat64(counter, float64(s.Counts[name]), of)
 			}

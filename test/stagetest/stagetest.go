@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -213,5 +214,8 @@ type Result struct {
 func Command[T any](t testing.TB, stdin string, args ...string) Result {
 	var out, errs bytes.Buffer
 	status := cli.Program[T]{Name: "orderly", Command: new(T)}.Run(t.Context(), args, &cli.IO{In: strings.NewReader(stdin), Out: &out, Err: &errs})
-	return Result{status, out.String(), errs.String()}
+	return Result{status, out.String(), progressLine.ReplaceAllString(errs.String(), "")}
 }
+
+// progressLine matches the lines that a command adds only when the machine is slow.
+var progressLine = regexp.MustCompile(`(?m)^.* \[[0-9hms]+\]\n`)

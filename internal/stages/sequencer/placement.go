@@ -15,7 +15,7 @@ import (
 
 // toRekey says how to leave an in-place applier that cannot go on.
 const toRekey = "run `orderly handback --repeat --group GROUP` with this pipeline's --name; without an old group, choose an unused one. " +
-	"Then start `rekey --start group:GROUP` under a new --name: it brings each order into one partition. " +
+	"Then start `rekey` with a new --name and --start group:GROUP: it brings each order into one partition. " +
 	"The handback says how many events come again. A database or an endpoint absorbs those, but a topic would have them twice"
 
 // placement stops an in-place applier when an order is in two partitions of the source. Each partition has its own

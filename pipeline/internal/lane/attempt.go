@@ -32,7 +32,7 @@ func (t *Task) dispatch() error {
 		return t.source.visit.Handle(t)
 	case fedTask:
 		t.attempt.replayed = true // a rejection is final at once, since no input flows that could prove it
-		return t.source.fed.Handle(t)
+		return t.source.fed.Visit.Handle(t)
 	default:
 		return nil
 	}

@@ -13,7 +13,7 @@ const feedAhead = 256
 // records that wait in queues, and never enters a queue itself.
 type Fed struct {
 	// Visit has the handler. Its Committed is called for each task.
-	Visit
+	Visit Visit
 	// Rejected runs in place of a task that has failed for good.
 	Rejected func(t *Task, err error)
 }

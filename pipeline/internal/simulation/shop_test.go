@@ -18,7 +18,7 @@ import (
 	"github.com/orderly/orderly/pipeline/internal/lane"
 )
 
-var shopSeedsFlag = flag.Int64("shop-seeds", 300, "how many seeds to run the shop with")
+var shopSeedsFlag = flag.Int64("shop-seeds", 1000, "how many seeds to run the shop with")
 
 const (
 	unpaidAfter = 5 * time.Second
@@ -69,7 +69,7 @@ func newShop(w *world) *shop {
 	}}
 	// The events come as they happen, or an hour late: all at once, or replayed a little faster than they happened.
 	speed := pick[time.Duration](w, 1, 1, 3, 1e9)
-	opens := w.now.Add(pick(w, 0, 0, 8*time.Second)) // the source may have been idle
+	opens := w.now.Add(pick(w, 0, 8*time.Second, 30*time.Second)) // the source may have been idle
 	began := opens
 	if speed > 1 {
 		began = began.Add(-time.Hour)
@@ -177,11 +177,24 @@ func (s *shop) outcome() error {
 	return nil
 }
 
+// lateLanes sometimes delays a round's result, so that events are handled between its last look and its use.
+type lateLanes struct {
+	world   *world
+	session *session
+}
+
+func (l lateLanes) TakeNewest() (time.Time, bool) { return l.session.lanes.TakeNewest() }
+
+func (l lateLanes) SetTime(now lane.Time) {
+	l.world.await(l.session.stopping, l.world.now.Add(pick(l.world, 0, 0, 2*time.Second)))
+	l.session.lanes.SetTime(now)
+}
+
 // keepTime follows pipeline's, with the real clock. Its wait stands in for eventtime.Upstream.
 func (s *shop) keepTime(session *session) {
 	w := s.world
 	await := func(done func() bool) { w.awaitTrue(func() bool { return session.stopping() || done() }) }
-	clock := eventtime.Clock{Delay: time.Second, Idle: 5 * time.Second, Lanes: session.lanes, Now: func() time.Time { return w.now }}
+	clock := eventtime.Clock{Delay: time.Second, Idle: 5 * time.Second, Lanes: lateLanes{w, session}, Now: func() time.Time { return w.now }}
 	clock.Await = func() (map[string]bool, error) {
 		produced, waiting := s.produced, map[string]bool{}
 		await(func() bool { return s.passed >= produced })
