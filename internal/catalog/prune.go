@@ -143,15 +143,16 @@ func (c *Catalog) prune(ctx context.Context, topic *kafka.Topic, all bool, read 
 			return false, err
 		}
 	}
-	// The topic's name as the transactional id fences any other process that prunes it.
-	client, err := c.Cluster.NewClient(kgo.TransactionalID(topic.Name), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+	// One transactional id for the topic fences any other process that prunes it.
+	id := topic.Name + ".prune"
+	client, err := c.Cluster.NewClient(kgo.TransactionalID(id), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchMaxBytes(int32(topic.MaxBytes())), kgo.TransactionTimeout(10*time.Second))
 	if err != nil {
 		return false, err
 	}
 	defer client.Close()
 	if _, _, err := client.ProducerID(ctx); err != nil {
-		return false, fmt.Errorf("use the transactional id %s: %w", topic.Name, err)
+		return false, fmt.Errorf("use the transactional id %s: %w", id, err)
 	}
 	spans, err := c.Cluster.Spans(ctx, topic.Name)
 	maps.DeleteFunc(spans, func(p int32, span kafka.Span) bool { return span.To == 0 || !all && !dirty[p] })

@@ -319,7 +319,7 @@ func (n *Needs) add(command, name string, plan pipeline.Plan) {
 		case catalog.RepairTopic(plan.Group):
 			// Expiry copies what stays, and deletes the rest.
 			operations = append(operations, "Read", "Write", "Delete")
-			n.allow(ACL{command, "TransactionalId", topic.Name, false, []string{"Write"}})
+			n.allow(ACL{command, "TransactionalId", topic.Name + ".", true, []string{"Write"}})
 		case routing.RequestsTopic(name):
 			operations = append(operations, "Read", "Delete")
 		case topology.JournalTopic(plan.Group):
