@@ -98,6 +98,7 @@ func TestVerdicts(t *testing.T) {
 		"lag follows the leader": {calm.slow(200, 1, 4).each(func(p *Partition) { p.Owner = fmt.Sprint(p.Number / 3) }), SlowBroker, "Broker 1 leads every"},
 		"a distant cluster":      {short.with(func(o *Observations) { o.Brokers = []Broker{{0, 0.3, 0.29}, {1, 0.3, 0.29}} }), UnderCapacity, ""},
 		"all alike":              {short, UnderCapacity, "600/s: 15. The topic has 6"},
+		"a long catch-up":        {short.each(func(p *Partition) { p.Out = 2000 }), UnderCapacity, "waiting is enough"},
 		"one consumer for all":   {short.each(func(p *Partition) { p.Owner = "c" }), UnderCapacity, "3,600/s: 3."},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 const (
@@ -187,6 +188,9 @@ func (f *facts) underCapacity() finding {
 	advice := "Add consumers, or make each record cheaper."
 	if f.Members >= len(f.Partitions) {
 		advice = "Every partition has its own consumer already: handle each partition's keys in parallel (`apply --workers`), or make each record cheaper."
+	}
+	if f.forecast.DrainSeconds != nil && f.forecast.LossSeconds == nil {
+		advice = "The group is catching up, so waiting is enough. To get there sooner: " + strings.ToLower(advice[:1]) + advice[1:]
 	}
 	return finding{UnderCapacity,
 		[]string{f.lagEvidence(), "No key, consumer or broker explains it. A sink that slows every consumer alike would look the same."}, []string{advice}}

@@ -55,7 +55,7 @@ func TestWhatIsFoundInAStage(t *testing.T) {
 		"one restart":                {func(s scene) { s.one.Restarts = &catalog.Failure{Since: now, At: now} }, nil},
 		"a brief throttle at start":  {func(s scene) { s.one.Window, s.one.Throttled = 2*time.Second, time.Second }, nil},
 		"a standstill over markers":  {func(s scene) { s.one.Stuck = &catalog.Stuck{Since: ago(60)} }, nil},
-		"an unreadable group":        {func(s scene) { s.stageFacts.err = errors.New("denied") }, []Cause{Unchecked}},
+		"an unreadable group":        {func(s scene) { s.err = errors.New("denied") }, []Cause{Unchecked}},
 		"an unreadable input":        {func(s scene) { s.in.err = errors.New("denied") }, []Cause{Unchecked}},
 		"an unreadable retention":    {func(s scene) { s.in.retention.err = errors.New("denied") }, []Cause{Unchecked}},
 		"an older release":           {func(s scene) { s.instances = nil }, []Cause{Unchecked}},

@@ -87,7 +87,8 @@ func (c *stageCase) gap(w waited) Finding {
 	return Finding{
 		Summary: fmt.Sprintf("%s has a gap in %s, held for a missing version, the oldest for %s.", c.Group, c.keys(w.Keys), Span(w.lasted)),
 		Detail:  example(w, ""), Command: c.explain(w.Key, "held"),
-		Advice: "See which version is missing, and whether it is in the quarantine or still on its way. If not, have the producer send it.",
+		Advice: "See which version is missing, and whether it is in the quarantine or still on its way. If not, have the producer send it. " +
+			"If retention had deleted the orders' first versions before the pipeline started, see --first-wait.",
 	}
 }
 
