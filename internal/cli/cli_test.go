@@ -81,3 +81,10 @@ func TestExitStatuses(t *testing.T) {
 		}
 	}
 }
+
+func TestAMessageIsQuotedOnlyForWhatATerminalWouldObey(t *testing.T) {
+	got := cli.Lines("proto:\u00a0unknown field\nred \x1b[31m\nturned \u202e")
+	if want := "proto:\u00a0unknown field\n" + `"red \x1b[31m"` + "\n" + `"turned \u202e"`; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

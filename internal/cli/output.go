@@ -13,18 +13,21 @@ import (
 
 // Text returns users' text as a terminal may show it: unchanged, or else quoted with escapes.
 func Text[T ~string | ~[]byte](text T) string {
-	s := string(text)
-	if utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
+	return quoteUnless(string(text), strconv.IsPrint)
+}
+
+func quoteUnless(s string, shown func(rune) bool) string {
+	if utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !shown(r) }) {
 		return s
 	}
 	return strconv.Quote(s)
 }
 
-// Lines is [Text] for each line of a message.
+// Lines is [Text] for each line of a message, in which any kind of space is fine: Protobuf's errors have no-break ones.
 func Lines(message string) string {
 	lines := strings.Split(message, "\n")
 	for i, line := range lines {
-		lines[i] = Text(line)
+		lines[i] = quoteUnless(line, strconv.IsGraphic)
 	}
 	return strings.Join(lines, "\n")
 }
