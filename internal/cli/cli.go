@@ -105,7 +105,7 @@ func (p Program[T]) run(ctx context.Context, args []string, streams IO) error {
 	// An unusable file comes first: it explains the missing flags that the parser complains of.
 	err = cmp.Or(file.err, err)
 	if err == nil {
-		err = refuseEmptySelectors(command, file)
+		err = cmp.Or(refuseRepeatedSelectors(command), refuseEmptySelectors(command, file))
 	}
 	if err != nil {
 		return Usage(err)

@@ -69,6 +69,7 @@ func TestExitStatuses(t *testing.T) {
 		{[]string{"--end", "usage"}, 2, "See orderly --help"},
 		{[]string{"--end", "setting"}, 2, "--brokers is required"},
 		{[]string{"--end", "findings"}, 3, ""},
+		{[]string{"--config", config(t, ""), "--config", config(t, "")}, 2, "--config is given twice"},
 		{[]string{"--absent"}, 2, "unknown flag --absent"},
 		{[]string{"--config", config(t, "count: 1\nstate-dri: x\n")}, 2, `line 2: unknown key "state-dri"`},
 		{[]string{"--config", config(t, "count: many\n")}, 2, "--count"},

@@ -18,6 +18,24 @@ func EmptySelector(name string) error {
 	return fmt.Errorf("%s is empty, as it would be from an unset variable; give it a value, or leave it out if that is what you mean", name)
 }
 
+// refuseRepeatedSelectors keeps a command from reporting success on only the last of them.
+func refuseRepeatedSelectors(command *kong.Context) error {
+	given := map[*kong.Flag]bool{}
+	for _, path := range command.Path {
+		flag := path.Flag
+		switch {
+		case flag == nil || path.Resolved || flag.IsCumulative():
+		case !given[flag]:
+			given[flag] = true
+		case flag.Name == "source":
+			return errors.New("--source is given twice, and only the last would be read; where several topics are allowed, join them with commas")
+		case slices.Contains(selectors, flag.Name):
+			return fmt.Errorf("--%s is given twice, and only the last would count; run the command once for each", flag.Name)
+		}
+	}
+	return nil
+}
+
 // refuseEmptySelectors keeps an empty selector or argument from being taken for an absent one, wherever it comes from.
 // It passes over a command with the tag readonly, and a flag with the tag empty:"checked", whose command must tell
 // the two apart itself.
@@ -31,9 +49,6 @@ func refuseEmptySelectors(command *kong.Context, file *configFile) error {
 	for _, path := range command.Path {
 		if path.Positional != nil && isEmpty(path.Positional.Target) {
 			return EmptySelector(path.Positional.Summary())
-		}
-		if given[path.Flag] && path.Flag != nil && path.Flag.Name == "source" && !path.Resolved {
-			return errors.New("--source is given twice, and only the last would be read; where several topics are allowed, join them with commas")
 		}
 		given[path.Flag] = !path.Resolved
 	}

@@ -23,9 +23,10 @@ import (
 type Command struct {
 	pipeline.Address
 	Tenant        string        `placeholder:"ID" help:"The tenant. Leave it out only if the pipeline has --tenant-field none."`
-	Order         string        `placeholder:"ID" env:"-" help:"Erase only this order. The default is the whole tenant."`
-	Entry         []string      `placeholder:"ID" env:"-" help:"Also erase these quarantine entries, whose records are too damaged to name their order."`
-	Keep          []string      `placeholder:"ID" env:"-" help:"These entries have the id in their bytes, but are someone else's."`
+	Order         string        `placeholder:"ID" help:"Erase only this order. The default is the whole tenant."`
+	Entry         []string      `placeholder:"ID" help:"Also erase these quarantine entries, whose records are too damaged to name their order."`
+	Keep          []string      `placeholder:"ID" help:"These entries have the id in their bytes, but are someone else's."`
+	Unseen        bool          `help:"Erase it even if the tables and the quarantine have nothing of it."`
 	CompactWithin time.Duration `default:"24h" help:"The max.compaction.lag.ms for tables that have none. Without one, Kafka promises no time."`
 	Wait          time.Duration `default:"2m" help:"How long to wait for the stages."`
 	DryRun        bool          `help:"Show what would be removed, and change nothing."`
@@ -68,9 +69,12 @@ func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 	}
 	found, err := j.survey(ctx)
 	if err != nil {
+		return fmt.Errorf("nothing was erased: %w", err)
+	}
+	j.report.Found = append(j.report.Found, found.places...)
+	if err := j.refuseUnseen(found); err != nil {
 		return err
 	}
-	j.report.Found = found.places
 	unbounded, err := j.unboundedTables(ctx)
 	if err == nil {
 		err = j.showPlan(found, unbounded)
@@ -89,6 +93,19 @@ func (c *Command) Run(ctx context.Context, streams *cli.IO) error {
 		return fmt.Errorf("the erasure is not complete, and running the same command again is safe: %w", err)
 	}
 	return j.showReport()
+}
+
+// refuseUnseen keeps a misspelt id from getting a receipt while the customer's data stays. Workers have no table to tell by.
+func (j *job) refuseUnseen(found *findings) error {
+	if j.Unseen || len(found.places)+len(found.unowned) > 0 || len(j.stages) == 0 {
+		return nil
+	}
+	erased, err := erasure.Load(j.records.Settings)
+	if err != nil || erased.Has([]byte(j.Tenant), []byte(j.Order)) {
+		return err
+	}
+	return fmt.Errorf("nothing was erased: the tables and the quarantine have nothing of %s, and it has not been erased before. "+
+		"Check the spelling; if it is right, give --unseen", j.subject())
 }
 
 func (j *job) subject() string {

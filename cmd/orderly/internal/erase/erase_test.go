@@ -305,6 +305,30 @@ func TestBadFlagsAreRefused(t *testing.T) {
 	r.run(cli.BadUsage, "", "erase --yes", "give --tenant")
 	r.run(cli.BadUsage, "", "erase --yes --order x", "--tenant is required")
 	r.run(cli.BadUsage, "", "erase --yes --tenant x --compact-within 0s", "at least 1s")
+	r.run(cli.BadUsage, "", "erase --yes --tenant x --order a --order b", "--order is given twice")
+}
+
+func TestAnIdThatWasNeverSeenGetsNoReceipt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testenv.Kafka(t))
+	r.start("a")
+	r.Produce(r.Event(gone, "a", 1))
+	testenv.Eventually(t, "the delivery", func() bool { return r.calls(gone) == 1 })
+	r.run(cli.Failed, "", "erase --yes --tenant misspelt", "nothing was erased", "--unseen")
+	r.run(cli.Failed, "", "erase --yes --order misspelt --tenant "+gone, "nothing was erased")
+	r.erase("--tenant misspelt --unseen")
+	if again := r.erase("--tenant misspelt"); !again.Done || again.Found == nil {
+		t.Errorf("a second run gave %+v", again)
+	}
+}
+
+func TestTheOrderCanComeFromAVariable(t *testing.T) {
+	r := newRig(t, testenv.Kafka(t))
+	r.Start(r.Rekey()).Drain()
+	t.Setenv("ORDERLY_ORDER", "a")
+	r.run(cli.Done, "", "erase --dry-run --unseen --tenant x", `order "a" of tenant "x"`)
+	t.Setenv("ORDERLY_ORDER", "")
+	r.run(cli.BadUsage, "", "erase --dry-run --unseen --tenant x", "$ORDERLY_ORDER is empty")
 }
 
 func TestTheRoutesOfAnErasedTenantGo(t *testing.T) {

@@ -69,7 +69,7 @@ func (j *job) showPlan(found *findings, unbounded []*kafka.Topic) error {
 		rows = append(rows, []string{"  configure " + table.Name, fmt.Sprintf("max.compaction.lag.ms: %v", j.CompactWithin)})
 	}
 	if len(found.places) == 0 {
-		fmt.Fprintf(out.Out, "The tables and the quarantine have nothing of %s. Check the spelling, unless it was erased before.\n", j.subject())
+		fmt.Fprintf(out.Out, "The tables and the quarantine have nothing of %s.\n", j.subject())
 	} else {
 		fmt.Fprintf(out.Out, "To erase %s:\n", j.subject())
 	}

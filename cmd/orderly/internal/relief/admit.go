@@ -104,6 +104,11 @@ func (a *Admit) Run(ctx context.Context, streams *cli.IO) error {
 			return err
 		}
 	}
+	for _, other := range appliers {
+		if other.ID != a.ID {
+			fmt.Fprintf(streams.Err, "These limits are those of applier %q. Applier %q has its own, which --id chooses.\n", a.ID, other.ID)
+		}
+	}
 	limited := slices.DeleteFunc(slices.Collect(maps.Keys(a.Quota)), func(tenant string) bool { return a.Quota[tenant] == "off" })
 	if len(limited) > 0 {
 		streams.Progress("looking for the tenants")

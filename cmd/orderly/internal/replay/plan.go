@@ -204,7 +204,7 @@ func (p *Plan) write(w io.Writer) {
 	if p.Later > 0 && p.omitsLater {
 		line("%d later events of these orders are omitted, so the destination gets an older event of each such order last.", p.Later)
 	} else if p.Later > 0 {
-		line("%d of them are from --until on. They follow, so that each order ends at its newest state.", p.Later)
+		line("%d of them are from --until on. With those, each order ends at its newest state.", p.Later)
 	}
 	if p.Erased > 0 {
 		line("%d events of erased orders are left out.", p.Erased)

@@ -143,6 +143,9 @@ func (c *Command) start(ctx context.Context, streams *cli.IO, t *target, request
 		told = streams.Err
 	}
 	plan.write(told)
+	if plan.Events+plan.Erased == 0 && (c.Tenant != nil || c.Order != "") {
+		fmt.Fprintln(told, "No delivery in that time has this tenant or order. Check the spelling.")
+	}
 	if plan.Later > 0 && plan.Kind.Repeats() && c.Later == "" {
 		return cli.Usage(fmt.Errorf("these orders have %d more events from --until on, so choose: `--later deliver` gives those their effect again too; "+
 			"`--later omit` does not, and the destination then gets an older event of each such order last", plan.Later))

@@ -25,6 +25,7 @@ func TestATopicGetsTheRangeAgainInSequence(t *testing.T) {
 		r.CreateTopic(r.Output, 2, nil)
 		r.shop()
 		r.replay(cli.Done, "--since 40m --dry-run", "6 events of 3 orders", "Nothing was replayed")
+		r.replay(cli.Done, "--since 40m --tenant misspelt", "Check the spelling", "Nothing was replayed")
 		r.replay(cli.Failed, "--since 40m", "a second time", "nothing was replayed")
 		r.replay(cli.Done, "--since 40m --tenant acme --yes", "4 events were delivered again")
 		r.replay(cli.BadUsage, "--since 1h --until 20m --order c --yes", "1 more events", "--later")

@@ -94,7 +94,7 @@ func newJobs(action formats.Action, entries []selected) (jobs []*job) {
 		if e.Status == statusNote {
 			j.end(outcomeRefused, "it is a note, which has no record")
 		} else if e.Status != statusOpen {
-			j.end(outcomeAlready, "it was "+e.Status+" before")
+			j.end(outcomeAlready, "it was "+e.Status+" before, and that stands; another action or correction changes nothing")
 		}
 		jobs = append(jobs, j)
 	}
