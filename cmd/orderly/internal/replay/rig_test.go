@@ -92,7 +92,10 @@ func (r *rig) command(stdin string, args ...string) stagetest.Result {
 // replay runs the command, and checks its status and the phrases of its answer.
 func (r *rig) replay(status int, flags string, phrases ...string) {
 	r.T.Helper()
-	result := r.command("", strings.Fields("replay --applier main "+flags)...)
+	if !strings.Contains(flags, "--applier") {
+		flags = "--applier main " + flags
+	}
+	result := r.command("", strings.Fields("replay "+flags)...)
 	lacks := func(phrase string) bool { return !strings.Contains(result.Out+result.Err, phrase) }
 	if result.Status != status || slices.ContainsFunc(phrases, lacks) {
 		r.T.Fatalf("replay %s: %+v; want status %d and %q", flags, result, status, phrases)
