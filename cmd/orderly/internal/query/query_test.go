@@ -91,7 +91,7 @@ func TestCommandsAnswerAlikeFromKafkaAndFromAServer(t *testing.T) {
 		run(t, cli.Findings, with("table", group, "nothing"), "has no row")
 		run(t, cli.Failed, with("table", "nobody"), "nobody")
 	}
-	run(t, cli.Failed, append([]string{"get", "o-17"}, p.Flags("--name", "other")...), "has never started")
+	run(t, cli.Failed, []string{"get", "o-17", "--brokers", p.Config.Brokers[0], "--name", "other"}, "has never started")
 }
 
 func TestBadUsage(t *testing.T) {

@@ -137,7 +137,9 @@ func TestRefusals(t *testing.T) {
 	expect(t, cli.Done, "", check, withSource(sequenced), []string{"--unordered"})
 
 	must(t, c.Admin.CommitAllOffsets(t.Context(), q.Name+"-old", kafka.Offsets{q.Source: {0: 0}}.Admin()))
-	expect(t, cli.Findings, "it is a consumer group", check, flags, []string{"--group", q.Name + "-old"})
+	withOldGroup := slices.Clone(flags)
+	withOldGroup[slices.Index(flags, q.Group)] = q.Name + "-old"
+	expect(t, cli.Findings, "it is a consumer group", check, withOldGroup)
 
 	worktest.SetGroup(t, c, q.Group, "share.isolation.level", "read_uncommitted")
 	worktest.SetGroup(t, c, q.Group, "share.delivery.count.limit", "2")
