@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"runtime/pprof"
 	"strings"
 
@@ -50,9 +49,7 @@ func (s Service) Serve(ctx context.Context, streams *IO, config *pipeline.Config
 
 // Observe calls work with the process's logging, telemetry and profile set up. It is Serve for work that is no stage.
 func (s Service) Observe(ctx context.Context, streams *IO, work func(*telemetry.Telemetry) error) error {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(60) // most of the heap is bytes, which cost the collector nothing
-	}
+	paceCollector()
 	if s.CPUProfile != "" {
 		file, err := os.Create(s.CPUProfile)
 		if err == nil {
