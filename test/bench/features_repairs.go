@@ -46,7 +46,7 @@ func (s *stopwatch) repairs(ctx context.Context, r *rig, w workload) error {
 			return fmt.Errorf("the sink took %d events in batches, not %d", got, w.Events)
 		}
 		refusing.Store(true)
-		if err := t.apply(ctx, "apply to HTTP, every order refused", "main", "--sink", server.URL, "--outage-limit", "1ms"); err != nil {
+		if err := t.apply(ctx, "apply to HTTP, every order refused", "main", "--sink", server.URL+"/refusing", "--outage-limit", "1ms"); err != nil {
 			return err
 		}
 		refusing.Store(false)
