@@ -57,15 +57,17 @@ func (a *app) runUnderGoka(keys ...string) {
 	a.T.Helper()
 	a.commitStart()
 	processor, stop := a.PlainGoka(a.graph, a.options...)
-	a.Emit(a.Source, "x", keys...)
-	testenv.Eventually(a.T, "goka has counted", func() bool {
-		for _, key := range keys {
-			if n, _ := processor.Get(key); n == nil {
-				return false
-			}
+	for _, key := range keys {
+		before, err := processor.Get(key)
+		if err != nil {
+			a.T.Fatal(err)
 		}
-		return true
-	})
+		a.Emit(a.Source, "x", key)
+		testenv.Eventually(a.T, "goka has counted", func() bool {
+			n, err := processor.Get(key)
+			return err == nil && n != before
+		})
+	}
 	stop()
 }
 
