@@ -43,7 +43,8 @@ func (m *MariaDB) start(ctx context.Context, options []string) error {
 	if err != nil {
 		return fmt.Errorf("install the mariadb-server package: %w", err)
 	}
-	common := []string{"--no-defaults", "--datadir=" + m.dir.file("data"), "--innodb-log-file-size=32M"}
+	// A starting server deletes the temporary tables in its tmpdir, which crashes another that shares it.
+	common := []string{"--no-defaults", "--datadir=" + m.dir.file("data"), "--tmpdir=" + m.dir.file(""), "--innodb-log-file-size=32M"}
 	if os.Geteuid() == 0 {
 		common = append(common, "--user=root")
 	}
