@@ -41,7 +41,7 @@ type workload struct {
 	load.Spec
 	partitions int32
 	codec      kgo.CompressionCodec // of a backlog
-	encoding   *encoding            // of a backlog that is not JSON
+	encoding   *encoding            // of a backlog that is encoded before it is sent
 }
 
 // standard is the default workload with so many events, or with --events.

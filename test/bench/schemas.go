@@ -46,7 +46,9 @@ func schemas(ctx context.Context, r *rig) error {
 	}
 	var errs []error
 	for _, c := range []contender{orderly(3), inPlace()} {
-		entries := []entry{draining(c, r.standardBacklog())}
+		plain := r.standardBacklog()
+		plain.encoding = asJSON
+		entries := []entry{draining(c, plain)}
 		for _, e := range []*encoding{asAvro, asProtobuf} {
 			w, encoded := r.standardBacklog(), c.with("--schema-registry "+server.URL)
 			w.encoding, encoded.label = e, c.label+", "+e.name
@@ -66,6 +68,8 @@ type encoding struct {
 	encode  func(text []byte) ([]byte, error)
 	decoder *codecs.Decoder
 }
+
+var asJSON = &encoding{name: "JSON", encode: func(text []byte) ([]byte, error) { return text, nil }}
 
 func register(registry *srfake.Registry, subject string, schema sr.Schema) (prefix []byte, err error) {
 	id, _, err := registry.RegisterSchema(subject, schema)
@@ -108,20 +112,25 @@ func (w workload) produce(ctx context.Context, client *kgo.Client, topic string)
 		_, err := w.Produce(ctx, client, topic)
 		return err
 	}
-	failure := kgo.AbortingFirstErrPromise(client)
+	// Encoding comes first, since a slow encoder would leave smaller batches, which cost more to read.
+	var records []*kgo.Record
 	for e := range w.All() {
 		value, err := w.encoding.encode(e.Value)
 		if err != nil {
 			return err
 		}
-		client.Produce(ctx, &kgo.Record{Topic: topic, Key: []byte(e.Tenant), Value: value}, failure.Promise())
+		records = append(records, &kgo.Record{Topic: topic, Key: []byte(e.Tenant), Value: value})
+	}
+	failure := kgo.AbortingFirstErrPromise(client)
+	for _, record := range records {
+		client.Produce(ctx, record, failure.Promise())
 	}
 	return errors.Join(client.Flush(ctx), failure.Err())
 }
 
 // original returns the generator's JSON for a value of the output. What it returns for a wrong value fails the audit.
 func (e *encoding) original(value []byte) []byte {
-	if e == nil {
+	if e == nil || e == asJSON {
 		return value
 	}
 	record := codecs.Record{Value: value}
