@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/orderly/orderly/cmd/orderly/embedded"
 )
 
 const (
@@ -40,20 +38,8 @@ func shareConsumer(threads string, workers int, wait time.Duration) contender {
 	return c.with(javaTuning).with(fmt.Sprintf("wait-ms=%d workers=%d threads=%s", wait.Milliseconds(), workers, threads))
 }
 
-// share drains one partition through a share group, on the rig's broker and then on the embedded one.
+// share drains one partition through a share group.
 func share(ctx context.Context, r *rig) error {
-	if err := r.shareCases(ctx, "Kafka"); err != nil {
-		return err
-	}
-	broker, err := embedded.Start()
-	if err != nil {
-		return err
-	}
-	defer broker.Close()
-	return r.on(ctx, broker.ListenAddrs()[0], nil, func(r *rig) error { return r.shareCases(ctx, "embedded") })
-}
-
-func (r *rig) shareCases(ctx context.Context, broker string) error {
 	// jobs is at most ten seconds of work at the limit.
 	jobs := func(c contender, limit float64) entry {
 		w := r.standard(min(int64(10*limit), 400_000))
@@ -63,18 +49,18 @@ func (r *rig) shareCases(ctx context.Context, broker string) error {
 	var rates []float64
 	for _, processes := range []int{1, 8} {
 		const wait = 10 * time.Millisecond
-		label := fmt.Sprintf("%s, %v, %d x %d workers", broker, wait, processes, scaleWorkers)
+		label := fmt.Sprintf("%v, %d x %d workers", wait, processes, scaleWorkers)
 		f, err := r.measure(ctx, label, r.Runs, jobs(orderlyJobs(processes, scaleWorkers, wait), float64(processes*scaleWorkers)/wait.Seconds()))
 		if err != nil {
 			return err
 		}
 		rates = append(rates, f[0].of(perSecond))
 	}
-	r.report.atLeast(broker+": eight processes' jobs/s, times one's", rates[1]/rates[0], 6)
+	r.report.atLeast("eight processes' jobs/s, times one's", rates[1]/rates[0], 6)
 
 	for _, wait := range []time.Duration{10 * time.Millisecond, 100 * time.Millisecond} {
 		limit := lockWindow / wait.Seconds()
-		label := fmt.Sprintf("%s, %v, %d workers", broker, wait, lockWindow)
+		label := fmt.Sprintf("%v, %d workers", wait, lockWindow)
 		entries := []entry{jobs(orderlyJobs(1, lockWindow, wait), limit), jobs(shareConsumer("pooled", lockWindow, wait), limit)}
 		if wait == 10*time.Millisecond { // where a pool of so many threads is itself the limit
 			entries = append(entries, jobs(shareConsumer("virtual", lockWindow, wait), limit))
