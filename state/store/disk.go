@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -174,6 +175,9 @@ func (d *disk) write(rows []entry, m mark) error {
 			err = tx.Put(key, rows[i].value, nil)
 		} else if d.mayHave(rowKey(key)) {
 			err = tx.Delete(key, nil)
+		}
+		if i%512 == 511 {
+			runtime.Gosched() // for the reason that yielding gives
 		}
 	}
 	if err == nil {

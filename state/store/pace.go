@@ -1,6 +1,8 @@
 package store
 
 import (
+	"bufio"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -21,25 +23,44 @@ type paced struct {
 
 func (p *paced) Create(fd storage.FileDesc) (storage.Writer, error) {
 	file, err := p.Storage.Create(fd)
-	if err != nil || fd.Type != storage.TypeTable || p.urgent.Load() {
+	if err != nil || fd.Type != storage.TypeTable {
 		return file, err
 	}
-	mergers <- struct{}{}
-	return &pacedFile{file, sync.OnceFunc(func() { <-mergers })}, nil
+	endTurn := func() {}
+	if !p.urgent.Load() {
+		mergers <- struct{}{}
+		endTurn = sync.OnceFunc(func() { <-mergers })
+	}
+	return &tableFile{bufio.NewWriterSize(yielding{file}, writeBuffer), file, endTurn}, nil
 }
 
-// pacedFile ends its turn when only the disk is left to wait for.
-type pacedFile struct {
-	storage.Writer
+// writeBuffer saves system calls, since goleveldb writes each block of 4 KiB by itself.
+const writeBuffer = 64 << 10
+
+// yielding lets other goroutines run after each write. A lane that wakes from a read of the disk would otherwise wait
+// for a whole time slice of every partition that is being saved.
+type yielding struct{ storage.Writer }
+
+func (y yielding) Write(data []byte) (int, error) {
+	defer runtime.Gosched()
+	return y.Writer.Write(data)
+}
+
+// tableFile ends its turn when only the disk is left to wait for.
+type tableFile struct {
+	*bufio.Writer
+	file    storage.Writer
 	endTurn func()
 }
 
-func (f *pacedFile) Sync() error {
+func (f *tableFile) Sync() error {
+	err := f.Flush()
 	f.endTurn()
-	return f.Writer.Sync()
+	return errors.Join(err, f.file.Sync())
 }
 
-func (f *pacedFile) Close() error {
+func (f *tableFile) Close() error {
+	err := f.Flush()
 	f.endTurn()
-	return f.Writer.Close()
+	return errors.Join(err, f.file.Close())
 }
