@@ -79,18 +79,38 @@ func (p *Producer) sendByTable(ctx context.Context, pending []*outgoing) ([]*out
 		return pending, err
 	}
 	asked, since := map[string]routing.Request{}, time.Now()
-	// The wait grows slowly, so that it adds little to the router's own time.
-	for delay := time.Millisecond; ; delay = min(delay+delay/8, 20*time.Millisecond) {
+	for {
+		read := p.offsetsRead()
 		rest, err := p.round(ctx, pending, asked)
 		if err != nil || len(rest) == 0 {
 			return pending, err
 		}
-		pending, err = rest, wait.Sleep(ctx, delay)
+		pending, err = rest, p.awaitTable(ctx, read, since.Add(askAgain))
 		if err != nil {
 			return pending, fmt.Errorf("the router, which runs in rekey, has not cleared order %q: %w", pending[0].key, err)
 		}
 		if time.Since(since) > askAgain {
 			asked, since = map[string]routing.Request{}, time.Now()
+		}
+	}
+}
+
+// offsetsRead rises whenever the copy of the routing table changes.
+func (p *Producer) offsetsRead() (sum int64) {
+	for partition := range p.table.Topic.Partitions {
+		next, _ := p.table.Table(partition).Position()
+		sum += next
+	}
+	return sum
+}
+
+// awaitTable waits until the routing table has changed, or at most until a time.
+func (p *Producer) awaitTable(ctx context.Context, read int64, until time.Time) error {
+	// The wait grows slowly, so that it adds little to the router's own time.
+	for delay := time.Millisecond; ; delay = min(delay+delay/32, 20*time.Millisecond) {
+		err := wait.Sleep(ctx, delay)
+		if err != nil || p.offsetsRead() != read || time.Now().After(until) {
+			return err
 		}
 	}
 }

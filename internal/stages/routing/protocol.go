@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 
+	fastjson "github.com/goccy/go-json"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/zeebo/xxh3"
 
@@ -82,8 +83,9 @@ func MarkOf(e *codecs.Event) Mark {
 	return Mark{string(e.Version), hex.EncodeToString(sum[:16])}
 }
 
+// decode runs for every event, in the router and in the producer.
 func decode[T any](data []byte, into *T, version *int) error {
-	if err := json.Unmarshal(data, into); err != nil || *version != format {
+	if err := fastjson.Unmarshal(data, into); err != nil || *version != format {
 		return fmt.Errorf("routing entry: %w", formats.ErrFormat)
 	}
 	return nil
