@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"net/netip"
 	"os"
@@ -183,5 +184,29 @@ func TestAWrongOutputGivesNoFigure(t *testing.T) {
 		if (err == nil) != (fault == "") || err != nil && !strings.Contains(err.Error(), fault) {
 			t.Errorf("got %v, want the fault %q", err, fault)
 		}
+	}
+}
+
+func TestCPUGoesToTheInnermostCodeOutsideGosLibrary(t *testing.T) {
+	const own = "github.com/orderly/orderly/internal/kafka.(*Writer).seal"
+	stack := func(count int64, innermostFirst ...string) *profile.Sample {
+		s := &profile.Sample{Value: []int64{count}}
+		for _, name := range innermostFirst {
+			s.Location = append(s.Location, &profile.Location{Line: []profile.Line{{Function: &profile.Function{Name: name}}}})
+		}
+		return s
+	}
+	f := figures{cpu: 10, brokerCPU: 3, harnessCPU: 1}
+	f.split([]*profile.Sample{
+		stack(5, "runtime.memmove", own),
+		stack(3, "slices.SortFunc[[]github.com/twmb/franz-go/pkg/kgo.Record]", "internal/runtime/maps.(*Map).Get", own),
+		stack(6, "runtime.memmove", "github.com/klauspost/compress/s2.EncodeSnappy", own),
+		stack(2, "github.com/syndtr/goleveldb/leveldb.(*DB).Get", own),
+		stack(3, "internal/runtime/syscall/linux.Syscall6", "syscall.write", "github.com/twmb/franz-go/pkg/kgo.(*brokerCxn).writeConn"),
+		stack(1, "runtime.gcBgMarkWorker"),
+	}, 2)
+	want := figures{cpu: 10, brokerCPU: 3, harnessCPU: 1, ownCPU: 4, compressionCPU: 3, libraryCPU: 1, systemCPU: 2, ceiling: 200_000}
+	if !maps.Equal(f, want) {
+		t.Errorf("got %v, want %v", f, want)
 	}
 }

@@ -38,8 +38,9 @@ type field struct {
 
 // race drains w with Orderly's paths and with the peers, and judges Orderly's memory.
 func (r *rig) race(ctx context.Context, label string, w workload, middle, streams, flink contender) (field, error) {
+	defer r.profiling()()
 	f, err := r.measure(ctx, label, r.Runs,
-		draining(orderly(3), w), draining(streams, w), draining(middle, w), draining(flink, w), draining(inPlace(), w))
+		costing(orderly(3), w), draining(streams, w), costing(middle, w), draining(flink, w), costing(inPlace(), w))
 	all := field{rekeyApply: f[0], streams: f[1], toTopic: f[2], flink: f[3], inPlace: f[4]}
 	peak := highest(all.rekeyApply.of(peakRSS), all.toTopic.of(peakRSS), all.inPlace.of(peakRSS))
 	r.report.atMost("Orderly's peak MiB per process", peak, memoryLimitMiB)
@@ -53,9 +54,9 @@ func (r *rig) standardBacklog() workload { return r.standard(2_000_000) }
 
 func drain(ctx context.Context, r *rig) error {
 	f, err := r.race(ctx, "standard", r.standardBacklog(), toTopic(), streams(), flink())
-	r.report.atLeast("rekey and apply: events/s, times Kafka Streams'", times(perSecond, f.rekeyApply, f.streams), 2)
-	r.report.atLeast("rekey --to-topic: events/s, times Flink's", times(perSecond, f.toTopic, f.flink), 1)
-	r.report.atLeast("apply --source: events/s, times Flink's", times(perSecond, f.inPlace, f.flink), 1.5)
+	r.raceTarget("rekey and apply: events/s, times Kafka Streams'", f.rekeyApply, f.streams, 2)
+	r.raceTarget("rekey --to-topic: events/s, times Flink's", f.toTopic, f.flink, 1)
+	r.raceTarget("apply --source: events/s, times Flink's", f.inPlace, f.flink, 1.5)
 	r.report.atMost("apply --source: memory, times Flink's", times(peakRSS, f.inPlace, f.flink), 0.25)
 	return err
 }
@@ -69,8 +70,8 @@ func (r *rig) largeBacklog() workload {
 
 func large(ctx context.Context, r *rig) error {
 	f, err := r.race(ctx, "1 KB", r.largeBacklog(), toTopic().onRequest(), streams(), flink())
-	r.report.atLeast("rekey and apply: events/s, times Kafka Streams'", times(perSecond, f.rekeyApply, f.streams), 2)
-	r.report.atLeast("apply --source: events/s, times Flink's", times(perSecond, f.inPlace, f.flink), 1.5)
+	r.raceTarget("rekey and apply: events/s, times Kafka Streams'", f.rekeyApply, f.streams, 2)
+	r.raceTarget("apply --source: events/s, times Flink's", f.inPlace, f.flink, 1.5)
 	return err
 }
 
@@ -88,7 +89,7 @@ func distant(ctx context.Context, r *rig) error {
 	}
 	defer func() { r.via = "" }()
 	f, err := r.race(ctx, "1 KB, 10 ms away", r.largeBacklog(), toTopic().onRequest(), streams(), flink().with(largeRequests))
-	r.report.atLeast("rekey and apply: events/s, times Kafka Streams'", times(perSecond, f.rekeyApply, f.streams), 2)
+	r.raceTarget("rekey and apply: events/s, times Kafka Streams'", f.rekeyApply, f.streams, 2)
 	return err
 }
 

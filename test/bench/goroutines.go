@@ -19,9 +19,7 @@ const stageLabel, goroutineLabel = "stage", "goroutine"
 // goroutines profiles one run of each path, and reports the busiest goroutines of each stage. A stage cannot use
 // more cores than one over its busiest goroutine's share.
 func goroutines(ctx context.Context, r *rig) error {
-	given := r.Profile
-	r.Profile = cmp.Or(given, r.dir)
-	defer func() { r.Profile = given }()
+	defer r.profiling()()
 	spread := r.standardBacklog()
 	spread.Hot = 0
 	single := spread
@@ -39,12 +37,7 @@ func (r *rig) profileStages(ctx context.Context, label string, c contender, w wo
 		return nil
 	}
 	return r.withTrial(ctx, c, w, backlog, func(ctx context.Context, t *trial) error {
-		_, err := timeDrain(ctx, t)
-		err = errors.Join(err, t.stop()) // a profile is written at the exit
-		if err != nil {
-			return err
-		}
-		samples, err := readProfiles(filepath.Join(t.Profile, t.name+"-*.prof"))
+		_, samples, err := profileDrain(ctx, t)
 		if err != nil {
 			return err
 		}

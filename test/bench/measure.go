@@ -34,11 +34,18 @@ const (
 	eventBytes  metric = "bytes/event"
 	quotaShare  metric = "% of the quota"
 	stageShare  metric = "% of the stage's CPU"
+
+	// The first four are the parts of cpu.
+	ownCPU         metric = "of it own code"
+	compressionCPU metric = "of it compression"
+	libraryCPU     metric = "of it other libraries"
+	systemCPU      metric = "of it kernel and collector"
+	ceiling        metric = "events/s without own code"
 )
 
 var metrics = []metric{
 	count, perSecond, lagSlope, maxLag, p50, p95, p99, pause, lead, coreShare, cpu, compilerCPU, brokerCPU, harnessCPU, idleShare, otherShare,
-	peakRSS, eventBytes, quotaShare, stageShare,
+	peakRSS, eventBytes, quotaShare, stageShare, ownCPU, compressionCPU, libraryCPU, systemCPU, ceiling,
 }
 
 // figures is the outcome of one run, or the medians of several.

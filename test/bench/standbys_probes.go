@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	// 5,000 probes a second reach every partition many times in any pause.
-	probesPerTick, probeTick = 50, 10 * time.Millisecond
+	// 1,000 probes a second reach every partition many times in any pause. Each reads the disk, so many more would
+	// time a backlog on the cores that the restore shares.
+	probesPerTick, probeTick = 10, 10 * time.Millisecond
 	// aftermath is how long after a change its effects are watched for.
 	aftermath = 3 * time.Second
 )
