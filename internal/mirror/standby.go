@@ -50,6 +50,7 @@ func (m *Mirror) KeepWarm(ctx context.Context, report func(warm []int32)) error 
 }
 
 func (m *Mirror) watchWarmth(ctx context.Context, spans map[int32]kafka.Span, report func(warm []int32)) error {
+	cold := coldCopies{}
 	for {
 		ends, err := m.cluster.StableEnds(ctx, m.Topic.Name)
 		if err != nil {
@@ -57,7 +58,7 @@ func (m *Mirror) watchWarmth(ctx context.Context, spans map[int32]kafka.Span, re
 		}
 		behind := func(p int32) bool {
 			next, _ := m.Table(p).Position()
-			return max(next, spans[p].From) < ends[m.Topic.Name][p]
+			return max(next, spans[p].From) < ends[m.Topic.Name][p] || cold[p] && m.Table(p).Busy()
 		}
 		deadline := time.Now().Add(warmWithin)
 		for slices.ContainsFunc(m.standby, behind) && time.Now().Before(deadline) {
@@ -65,9 +66,23 @@ func (m *Mirror) watchWarmth(ctx context.Context, spans map[int32]kafka.Span, re
 				return err
 			}
 		}
-		report(slices.DeleteFunc(slices.Clone(m.standby), behind))
+		report(cold.measure(m.standby, behind))
 		if err := wait.Sleep(ctx, time.Until(deadline)); err != nil {
 			return err
 		}
 	}
+}
+
+// coldCopies are the partitions that the last report left out. Such a copy becomes warm only once its files are at rest
+// too, since the work that catching up leaves behind would lengthen the pause of a hand-over.
+type coldCopies map[int32]bool
+
+func (c coldCopies) measure(partitions []int32, behind func(int32) bool) (warm []int32) {
+	for _, p := range partitions {
+		c[p] = behind(p)
+		if !c[p] {
+			warm = append(warm, p)
+		}
+	}
+	return warm
 }

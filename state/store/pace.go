@@ -19,6 +19,8 @@ type paced struct {
 	storage.Storage
 	// urgent is true while a save or a close may be waiting for the files, which then take no turn.
 	urgent atomic.Bool
+	// merging is true while a compaction has a turn or waits for one.
+	merging atomic.Bool
 }
 
 func (p *paced) Create(fd storage.FileDesc) (storage.Writer, error) {
@@ -28,8 +30,12 @@ func (p *paced) Create(fd storage.FileDesc) (storage.Writer, error) {
 	}
 	endTurn := func() {}
 	if !p.urgent.Load() {
+		p.merging.Store(true)
 		mergers <- struct{}{}
-		endTurn = sync.OnceFunc(func() { <-mergers })
+		endTurn = sync.OnceFunc(func() {
+			<-mergers
+			p.merging.Store(false)
+		})
 	}
 	return &tableFile{bufio.NewWriterSize(yielding{file}, writeBuffer), file, endTurn}, nil
 }

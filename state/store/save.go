@@ -98,6 +98,13 @@ func sortEntries(rows []entry) {
 	slices.SortFunc(rows, func(a, b entry) int { return bytes.Compare(a.key, b.key) })
 }
 
+// Busy reports whether the table is being saved or compacted.
+func (t *Table) Busy() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.saving != nil || t.disk.files.merging.Load()
+}
+
 // Err returns the disk failure that made the table unusable, if any.
 func (t *Table) Err() error {
 	t.mu.Lock()
