@@ -256,11 +256,15 @@ func (s *session) admit(l *lane.Lane) {
 // commit runs the committer until the session has drained, and then commits what is left.
 func (s *session) commit(drained <-chan struct{}) error {
 	st := s.stage
+	caches := st.topics.Rows.ShareCaches(s.partitions)
 	config := committer.Config{
 		Writer: s.writer, Flow: st.flow, Backlog: s.backlog, Lanes: s.lanes.Committables(), Counters: &st.counters, Now: time.Now,
-		BeforeCommit: func() { s.writer.Note = s.lanes.Report(s.writer.Instance()) },
-		AfterCommit:  s.track,
-		Width:        s.writer.Width,
+		BeforeCommit: func() {
+			caches.Divide(time.Now())
+			s.writer.Note = s.lanes.Report(s.writer.Instance())
+		},
+		AfterCommit: s.track,
+		Width:       s.writer.Width,
 	}
 	for _, in := range st.shape.layout.Inputs {
 		config.Inputs = append(config.Inputs, in.Topic)

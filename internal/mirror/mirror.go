@@ -139,7 +139,7 @@ func (m *Mirror) load(p int32, records []*kgo.Record, next int64, since time.Tim
 }
 
 func (m *Mirror) open(p int32, span kafka.Span) (err error) {
-	options := store.Options{Dir: m.path(p), TopicID: m.Topic.ID, CacheBytes: m.cacheBytes / len(m.tables)}
+	options := store.Options{Dir: m.path(p), TopicID: m.Topic.ID, CacheBytes: m.evenShare()}
 	t := m.Table(p)
 	if t == nil {
 		if t, err = store.Open(options); err != nil {
@@ -147,6 +147,7 @@ func (m *Mirror) open(p int32, span kafka.Span) (err error) {
 		}
 	}
 	t.Rollback()
+	t.ResizeCache(options.CacheBytes)
 	if !m.usable(t, span) {
 		m.tables[p].Store(nil)
 		if err := t.Destroy(); err != nil {

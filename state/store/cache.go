@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"iter"
+	"maps"
 	"slices"
 )
 
@@ -19,6 +20,8 @@ type cache struct {
 	// index finds a row by the hash of its key. A key whose hash is taken is in collided.
 	index    map[uint32]place
 	collided map[string]place
+	// most is the longest that index has been.
+	most int
 }
 
 type place struct{ page, at uint32 }
@@ -143,6 +146,7 @@ func entries(pages [][]byte, without byte) iter.Seq[entry] {
 
 // dropPage forgets the rows of the oldest page.
 func (c *cache) dropPage() {
+	c.most = max(c.most, len(c.index))
 	for e := range entries(c.pages[:1], replaced) {
 		if _, ok := c.collided[string(e.key)]; ok {
 			delete(c.collided, string(e.key))
@@ -154,4 +158,8 @@ func (c *cache) dropPage() {
 	c.size -= cap(c.pages[0])
 	c.pages[0] = nil
 	c.pages, c.first = c.pages[1:], c.first+1
+	if len(c.index) < c.most/4 {
+		// A map never gives memory back, and a clone has as much.
+		c.index, c.most = maps.Collect(maps.All(c.index)), 0
+	}
 }

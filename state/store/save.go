@@ -33,13 +33,16 @@ func Open(o Options) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Table{rows: map[string]*Row{}, cache: newCache(), mark: m, disk: d, savedAt: time.Now(), rewritten: Rewritten(o.Dir)}, nil
+	return &Table{
+		rows: map[string]*Row{}, cache: newCache(), cacheBytes: o.CacheBytes,
+		mark: m, disk: d, savedAt: time.Now(), rewritten: Rewritten(o.Dir),
+	}, nil
 }
 
 // advance notes the table's position, and saves in the background when that is due.
 func (t *Table) advance(next int64, current time.Time) error {
 	t.mark.Next, t.mark.Current = max(t.mark.Next, next), current
-	due := t.unsaved > t.disk.CacheBytes/2
+	due := t.unsaved > t.cacheBytes/2
 	if due {
 		t.awaitSave() // a slow disk must slow the writer, not fill the memory
 	}
@@ -52,7 +55,7 @@ func (t *Table) advance(next int64, current time.Time) error {
 
 // trim forgets the oldest rows, as far as the disk has them, and reports whether the cache has room.
 func (t *Table) trim() bool {
-	full := func() bool { return t.cache.size > t.disk.CacheBytes }
+	full := func() bool { return t.cache.size > t.cacheBytes }
 	if full() && t.saved == t.cache.first && t.unsaved == 0 && t.saving == nil && t.err == nil {
 		t.saved = t.cache.turnPage()
 	}

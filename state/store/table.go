@@ -19,7 +19,10 @@ type Table struct {
 	rows  map[string]*Row
 	ready []*Row
 	cache cache
-	mark  mark
+	// cacheBytes is the cache's limit, and traffic what has entered it since the last TakeTraffic.
+	cacheBytes int
+	traffic    Traffic
+	mark       mark
 	// loading is true while the cache is ahead of the mark.
 	loading bool
 
@@ -70,12 +73,15 @@ func (t *Table) Get(key []byte) ([]byte, error) {
 		return nil, t.err
 	}
 	value, err := t.disk.get(key)
-	if err != nil {
+	if err != nil || value == nil {
 		t.err = err
-	} else if value != nil && t.trim() {
+		return nil, err
+	}
+	t.traffic.Read += slotBytes + len(key) + len(value)
+	if t.trim() {
 		t.cache.put(entry{key, value}, fromDisk)
 	}
-	return value, err
+	return value, nil
 }
 
 // Put writes a row, or deletes it when value is nil. The table keeps value.
@@ -155,7 +161,9 @@ func (t *Table) Load(key, value []byte) {
 
 func (t *Table) commit(key, value []byte) {
 	t.cache.put(entry{key, value}, 0)
-	t.unsaved += slotBytes + len(key) + len(value)
+	size := slotBytes + len(key) + len(value)
+	t.unsaved += size
+	t.traffic.Written += size
 }
 
 // Loaded says that every record below offset next is loaded, by a read that began at since.

@@ -103,12 +103,11 @@ func (n *neighbours) claim(key []byte, mine claim) (other int32, found bool, err
 	if found {
 		return other, true, nil
 	}
-	marker := formats.AppendSideKey(nil, key, nil)
 	for _, partition := range suspects {
 		if partition == mine.partition {
 			continue
 		}
-		row, err := n.first(partition, key, marker)
+		row, err := n.row(partition, key)
 		if err != nil {
 			return 0, false, fault.Fatal(err)
 		}
@@ -119,11 +118,13 @@ func (n *neighbours) claim(key []byte, mine claim) (other int32, found bool, err
 	return 0, false, nil
 }
 
-func (n *neighbours) first(partition int32, keys ...[]byte) (row []byte, err error) {
-	for i := 0; i < len(keys) && row == nil && err == nil; i++ {
-		row, err = n.assignment.Get(partition, keys[i])
+// row returns an order's row in a partition, or else its marker.
+func (n *neighbours) row(partition int32, key []byte) ([]byte, error) {
+	row, err := n.assignment.Get(partition, key)
+	if row != nil || err != nil {
+		return row, err
 	}
-	return row, err
+	return n.assignment.Get(partition, formats.AppendSideKey(nil, key, nil))
 }
 
 func isAlone(row []byte) bool {
@@ -145,7 +146,7 @@ func (n *neighbours) note(key []byte, mine claim) (other int32, found bool) {
 	}
 	if len(n.claims) >= n.pruneAt {
 		maps.DeleteFunc(n.claims, n.written)
-		n.pruneAt = 2*len(n.claims) + 1024
+		n.pruneAt = 2*len(n.claims) + 32 // soon, while the rows are still in the processor's cache
 	}
 	n.claims[string(key)] = mine
 	return 0, false
@@ -156,6 +157,6 @@ func (n *neighbours) written(key string, c claim) bool {
 	if c.partition == spread {
 		return false
 	}
-	row, _ := n.first(c.partition, []byte(key), formats.AppendSideKey(nil, []byte(key), nil)) // after an error the claim stays
+	row, _ := n.row(c.partition, []byte(key)) // after an error the claim stays
 	return row != nil && (c.seed || isAlone(row))
 }
