@@ -107,6 +107,7 @@ func (c *Cluster) CreateDraft(ctx context.Context, d *Draft) (t *Topic, err erro
 	if err != nil {
 		return nil, err
 	}
+	c.awaitKnown(ctx, name)
 	for _, r := range d.Refused {
 		if t.Config[r.Key] != r.Value {
 			c.Log.Warn("the cluster refused a topic setting", "topic", name, "setting", r.Key, "wanted", r.Value, "has", t.Config[r.Key], "reason", r.Reason)
